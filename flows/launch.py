@@ -1,0 +1,83 @@
+"""Start flows from the command line, with no more machinery than the work needs."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from vendimia import progress
+from vendimia.config.params import Changes, load_params
+from vendimia.data import spark
+from vendimia.errors import PassingError, UserError
+from vendimia.files import remove
+from vendimia.flows import server
+from vendimia.layout import Workspace
+from vendimia.tasks import routine
+from vendimia.tasks.runner import running
+from vendimia.workspace import state, store, sync
+from vendimia.workspace.guard import exclusive
+from vendimia.workspace.registry import Registry
+
+
+def run(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, bool]:
+    """Bring the workspace up to date. Returns, for each data set, whether there was work to do."""
+    with exclusive(workspace):
+        stale = routine.refresh(workspace, changes, accept_shrink=accept_shrink)
+        due = state.unfinished(workspace, stale)
+        if due:
+            _retrain(workspace, stale, due)
+        else:
+            for name in stale:
+                routine.conclude(workspace, name)
+            sync.push(workspace)
+    return {name: name in due for name in stale}
+
+
+def _retrain(workspace: Workspace, stale: dict[str, list[str]], due: list[str]) -> None:
+    """Prefect, Spark and PyTorch each take seconds to start, so they start together."""
+    is_new = any(stage.startswith("prepare@") for stages in stale.values() for stage in stages)
+    if is_new:
+        spark.check_java()
+    progress.say(f"Starting on {', '.join(due)}.")
+    with running(workspace) as runner:
+        runner.workers.warm()
+        with server.connection(workspace) as connect:
+            if is_new:
+                threading.Thread(target=_warm_spark, args=(workspace,), daemon=True).start()
+            from vendimia.flows.retrain import retrain
+
+            for name in due:
+                runner.run("check", name)
+            connect()
+            retrain(str(workspace.root), stale=stale)
+
+
+def _warm_spark(workspace: Workspace) -> None:
+    with contextlib.suppress(Exception):  # the stage that needs it will try again, and say what is wrong
+        spark.session(load_params(workspace.params).compute, workspace.state)
+
+
+def sort(workspace: Workspace, model: str, source: str, destination: str, **options: bool) -> Any:
+    with server.connection(workspace) as connect:
+        from vendimia.flows.catalog import catalog
+
+        connect()
+        return catalog(model, source, destination, str(workspace.root), **options)
+
+
+def move_champion(workspace: Workspace, name: str, move: Callable[[Registry], None]) -> str:
+    """Change the registry by hand, in step with other clones. Returns the champion's version."""
+    with exclusive(workspace):
+        sync.pull(workspace)
+        registry = store.open_registry(workspace, name)
+        move(registry)
+        sync.push(workspace)
+        paths = workspace.dataset(name)
+        if paths.report.exists():
+            try:
+                routine.update_report(workspace, name)
+            except (UserError, PassingError, OSError):
+                # Its data is not all here. A report that names the wrong champion is worse than none.
+                remove(paths.report)
+                progress.say("The next `vendimia run` writes the report again.")
+    return registry.find().version

@@ -1,0 +1,139 @@
+"""A Prefect server on loopback that ends with its parent. It keeps its history in the workspace."""
+
+import asyncio
+import os
+import sqlite3
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from vendimia import processes
+from vendimia.errors import PassingError, UserError
+from vendimia.files import atomic, remove, write_text
+from vendimia.layout import Workspace
+
+STARTUP_SECONDS = 300
+
+
+def is_up(api: str) -> bool:
+    try:
+        # Never through a proxy: this is loopback.
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{api}/health", timeout=2):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def connection(workspace: Workspace, *, port: int | None = None) -> Iterator[Callable[[], str]]:
+    """Find or start a server, and yield a function that waits for it and points Prefect at it.
+
+    PREFECT_API_URL comes first, then the server of a running `vendimia schedule`. Asking for a `port`
+    starts a full server, with the scheduler and the UI.
+    """
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    folder = workspace.state / "prefect"
+    advertised = folder / "url"
+    with ExitStack() as stack:
+        api, child = PREFECT_API_URL.value(), None
+        if not api and advertised.exists() and is_up(advertised.read_text()):
+            api = advertised.read_text()
+        if not api:
+            api = f"http://127.0.0.1:{_available(port)}/api"
+            child = processes.start(
+                __name__, str(folder), api, log=workspace.log("prefect"), env=_settings(folder, api, port)
+            )
+            stack.callback(processes.stop, child)
+            os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
+                filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+            )
+
+        def connect() -> str:
+            deadline = time.monotonic() + STARTUP_SECONDS
+            while child and not is_up(api):
+                if child.poll() is not None or time.monotonic() > deadline:
+                    last = workspace.log("prefect").read_text().strip().rpartition("\n")[2]
+                    raise PassingError(f"Prefect's server did not start: {last} (see .vendimia/logs/prefect.log).")
+                time.sleep(0.1)
+            if child and port:
+                write_text(advertised, api)
+                stack.callback(remove, advertised)
+            stack.enter_context(temporary_settings({PREFECT_API_URL: api}))
+            stack.callback(_drain)
+            return str(api)
+
+        yield connect
+
+
+def _available(port: int | None) -> int:
+    try:
+        return processes.free_port(port or 0)
+    except (OSError, OverflowError):
+        raise UserError(f"Port {port} is not free: choose another with --port, or set PREFECT_API_URL.") from None
+
+
+def _settings(folder: Path, api: str, port: int | None) -> dict[str, str]:
+    settings = {
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{folder / 'prefect.db'}",
+        "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+        "PREFECT__SERVER_FINAL": "1",
+    }
+    if port:
+        return settings | {"PREFECT_SERVER_UI_API_URL": api, "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")}
+    return settings | {
+        "PREFECT__SERVER_EPHEMERAL": "1",
+        "PREFECT_SERVER_UI_ENABLED": "false",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    }
+
+
+def _drain() -> None:
+    """Send what Prefect's background threads still hold, while there is a server to take it."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all(timeout=10)
+    EventsWorker.drain_all(timeout=10)
+
+
+def _migrate(folder: Path) -> None:
+    """Building the database takes longer than starting the server, so an empty one is kept per user."""
+    from prefect.server.database import provide_database_interface
+
+    database, ready = folder / "prefect.db", folder / "migrated"
+    template = Path.home() / ".cache" / "vendimia" / f"prefect-{version('prefect')}.db"
+    if ready.exists() and database.exists() and ready.read_text() == version("prefect"):
+        return
+    is_new = not ready.exists() or not database.exists()
+    if is_new:  # or half built, by a run that was killed
+        remove(folder)
+        folder.mkdir(parents=True)
+    if is_new and template.exists():
+        database.write_bytes(template.read_bytes())
+    else:
+        asyncio.run(provide_database_interface().create_db())
+    if is_new and not template.exists():
+        with suppress(OSError), atomic(template) as draft, closing(sqlite3.connect(database)) as source:
+            source.execute("VACUUM INTO ?", [str(draft)])
+    write_text(ready, version("prefect"))
+
+
+def _serve(folder: Path, api: str) -> None:
+    processes.follow_parent()
+    os.dup2(2, 1)
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    _migrate(folder)
+    port = int(api.rpartition(":")[2].partition("/")[0])
+    uvicorn.run(create_app(), host="127.0.0.1", port=port, log_level="error")
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,30 @@
+"""What every run does before and after its stages. A run with nothing stale does only this, without Prefect."""
+
+from vendimia.config.params import Changes
+from vendimia.layout import Workspace
+from vendimia.report import freshness
+from vendimia.tasks.runner import running
+from vendimia.workspace import promotion, setup, state, sync
+
+
+def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, list[str]]:
+    """Catch up with other clones, save the changes and look at the sources. Returns each data set's stale stages."""
+    sync.pull(workspace)
+    state.restore_feedback(workspace)
+    names = setup.configure(workspace, setup.with_source(workspace, changes), accept_shrink=accept_shrink)
+    for name in names:
+        setup.track_feedback(workspace, name)
+    return state.restore_outputs(workspace, names)
+
+
+def conclude(workspace: Workspace, name: str) -> None:
+    """For a data set whose model is registered: finish whatever a kill may have cut short, and the report."""
+    setup.commit(workspace, f"Update {name}")
+    promotion.crown(workspace, name)
+    update_report(workspace, name)
+
+
+def update_report(workspace: Workspace, name: str) -> None:
+    if not freshness.is_current(workspace, name):
+        with running(workspace) as runner:
+            runner.run("report", name)

@@ -1,0 +1,3 @@
+from vendimia.cli import main
+
+main()

@@ -1,0 +1,51 @@
+"""The command line: parse, call, print. Each command imports what it needs, so that --help is instant."""
+
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import vendimia
+from vendimia.cli import pictures, pipeline, registry
+from vendimia.errors import PassingError, UserError, describe, is_disk_full
+from vendimia.layout import Workspace
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    *(pipeline.demo, pipeline.run, registry.manifest, registry.models, registry.promote, registry.rollback),
+    *(pictures.predict, pictures.sort, pictures.feedback, registry.export, pictures.filter_),
+    *(pipeline.schedule, pipeline.doctor, pipeline.sync, pipeline.stage),
+):
+    app.command(command.__name__.rstrip("_"))(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"vendimia {vendimia.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The workspace.")] = Path(),
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Keeps the best image classifier for a growing collection of labelled pictures."""
+    context.obj = Workspace.at(folder)
+
+
+def main() -> None:
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="vendimia")
+    except Exception as error:
+        if not isinstance(error, UserError | PassingError | OSError) and not is_disk_full(error):
+            traceback.print_exc()
+        print(f"Error: {describe(error)}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,121 @@
+"""Commands that run the pipeline."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Exit, Option
+
+from vendimia.errors import UserError
+from vendimia.layout import Workspace
+
+if TYPE_CHECKING:
+    from vendimia.config.params import Changes
+
+_SMALL = "recipe: scratch, size: 48, batch_size: 16, learning_rate: 0.002, presets: [demo]"
+DEMO_CANDIDATES = (
+    f"candidates.small-cnn={{architecture: grape-cnn, epochs: 5, {_SMALL}}}",
+    f"candidates.dense-cnn={{architecture: logo-cnn, head: hidden, epochs: 5, {_SMALL}}}",
+    f"candidates.resnet10={{architecture: resnet10t, epochs: 3, {_SMALL}}}",
+)
+
+
+def demo(context: Context, folder: Annotated[Path | None, Argument(metavar="[DIR]")] = None) -> None:
+    """Run the whole pipeline on a small synthetic data set, in DIR (default: ./demo). Needs no download."""
+    from vendimia.config.params import Changes
+    from vendimia.data.synthetic import DEMO, draw_set
+
+    workspace = Workspace.at(folder or ("demo" if context.obj.root == Path.cwd().resolve() else context.obj.root))
+    pictures = workspace.root / ".pictures"
+    if workspace.root.exists() and not pictures.exists() and any(workspace.root.iterdir()):
+        raise UserError(f"{workspace.root} is not empty: name a new folder for the demo.")
+    draw_set(pictures)
+    counts = ", ".join(f"{count} {label}" for label, count in DEMO.items())
+    print(f"The demo's pictures are synthetic, so its scores say nothing about real leaves: {counts}.", flush=True)
+    _run(workspace, Changes(name="demo", source=str(pictures), preset="demo", assignments=DEMO_CANDIDATES))
+    print(f"Try: vendimia -C {shlex.quote(str(workspace.root))} predict demo {shlex.quote(str(pictures / 'healthy'))}")
+
+
+def run(
+    context: Context,
+    source: Annotated[str | None, Argument(help="A folder, archive, CSV, s3://prefix or kaggle:owner/name.")] = None,
+    name: Annotated[str | None, Option(help="The data set; by default all, or named after SOURCE.")] = None,
+    preset: Annotated[str | None, Option(help="quick, default, best, grape-study or logo-study.")] = None,
+    only: Annotated[str | None, Option(metavar="CANDIDATE,…", help="Train these, in place of the preset's.")] = None,
+    assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+    budget: Annotated[str | None, Option(help="Plan for about this long, such as 5m; or none.")] = None,
+    accept_shrink: Annotated[bool, Option("--accept-shrink", help="Go on although the source shrank.")] = False,
+) -> None:
+    """Bring the workspace up to date. SOURCE first adds a data set. Options are saved to params.yaml."""
+    from vendimia.config.params import Changes
+
+    changes = Changes(name=name, source=source, preset=preset, only=only, budget=budget, assignments=assignments or ())
+    _run(context.obj, changes, accept_shrink=accept_shrink)
+
+
+def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = False) -> None:
+    from vendimia.cli.display import print_table, showing_progress
+    from vendimia.files import read_json
+    from vendimia.flows import launch
+    from vendimia.report.leaderboard import leaderboard, outcome
+    from vendimia.workspace import promotion
+    from vendimia.workspace.registry import Registry
+
+    with showing_progress():
+        worked = launch.run(workspace, changes, accept_shrink=accept_shrink)
+    for name, did_work in worked.items():
+        paths, latest = workspace.dataset(name), promotion.registered(workspace, name)
+        if did_work:
+            rows = leaderboard(read_json(paths.metrics))
+            print_table(rows, "* on a sample" if any("*" in row["Val macro-F1"] for row in rows) else None)
+        assert latest
+        print(f"{name}: {'' if did_work else 'nothing changed. '}{outcome(Registry(workspace, name), latest)}")
+        print(f"Report: {paths.report}")
+
+
+def schedule(
+    context: Context,
+    cron: Annotated[str, Option(help="Five cron fields, such as '0 2 * * *'.")],
+    timezone: Annotated[str | None, Option(help="Such as Europe/Madrid; by default this machine's.")] = None,
+    name: Annotated[str | None, Option(help="Retrain only this data set.")] = None,
+    port: Annotated[int, Option(min=1, help="For Prefect's server and UI, unless PREFECT_API_URL is set.")] = 4200,
+) -> None:
+    """Retrain on a schedule, until interrupted."""
+    from vendimia.cli.display import showing_progress
+    from vendimia.flows.schedule import serve
+
+    with showing_progress():
+        serve(context.obj, cron, timezone, port, name)
+
+
+def doctor(context: Context) -> None:
+    """Check Java, GPU, disk, remotes and credentials, and say how to mend each."""
+    from vendimia.cli.checks import examine
+
+    findings = list(examine(context.obj))
+    for finding in findings:
+        print(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.subject}: {finding.text}")
+    raise Exit(0 if all(finding.ok for finding in findings) else 1)
+
+
+def sync(context: Context) -> None:
+    """Rewrite dvc.yaml and inputs.json from params.yaml and the sources, before a plain `dvc repro`."""
+    from vendimia.config.params import Changes
+    from vendimia.workspace.guard import exclusive
+    from vendimia.workspace.setup import configure
+
+    with exclusive(context.obj):
+        configure(context.obj, Changes())
+
+
+def stage(context: Context, kind: str, name: str, candidate: Annotated[str | None, Argument()] = None) -> None:
+    """Run one stage, as dvc.yaml does."""
+    from vendimia.cli.display import showing_progress
+    from vendimia.data import spark
+    from vendimia.stages import run_stage
+
+    try:
+        with showing_progress():
+            run_stage(context.obj, kind, name, *([candidate] if candidate else []))
+    finally:
+        spark.stop()

@@ -1,0 +1,124 @@
+"""Commands about registered versions."""
+
+import json
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+from vendimia.errors import UserError
+from vendimia.layout import Workspace
+
+if TYPE_CHECKING:
+    from vendimia.workspace.registry import Registry
+
+Reference = Annotated[str, Argument(metavar="NAME[@VERSION]")]
+
+
+def manifest(context: Context, reference: Reference) -> None:
+    """Print a CSV row for each source file: its hash, label, group, split, repeats and status."""
+    from vendimia.data.manifest import write_manifest
+    from vendimia.data.records import SourceFile
+    from vendimia.tables import read_rows
+    from vendimia.workspace import store
+
+    name, _, wanted = reference.partition("@")
+    registry, path = store.open_registry(context.obj, name), context.obj.dataset(name).manifest
+    if wanted or not path.exists():
+        path = store.versioned(context.obj, name, registry.find(wanted or "latest"), path)
+    write_manifest(sys.stdout, read_rows(path, SourceFile))
+
+
+def models(
+    context: Context,
+    name: str,
+    as_json: Annotated[bool, Option("--json", help="With full metrics and lineage.")] = False,
+) -> None:
+    """List a data set's versions. The champion's stage is prod."""
+    from vendimia.cli.display import print_table
+    from vendimia.workspace.registry import PROD
+    from vendimia.workspace.store import open_registry
+
+    registry = open_registry(context.obj, name)
+    champion = registry.champion
+    versions = [
+        {
+            "version": each.version,
+            "stage": PROD if each == champion else None,
+            "registered": datetime.fromtimestamp(each.time, UTC).isoformat(),
+            "commit": each.commit,
+            **each.record,
+        }
+        for each in registry.versions
+    ]
+    if as_json:
+        print(json.dumps(versions, indent=2, ensure_ascii=False))
+    elif versions:
+        print_table([_line(version) for version in versions])
+    else:
+        print(f"'{name}' has no model yet: `vendimia run` trains one.")
+
+
+def _line(version: dict[str, Any]) -> dict[str, str]:
+    metrics, gate = version.get("metrics"), version.get("gate")
+    return {
+        "Version": version["version"],
+        "Stage": version["stage"] or "",
+        "Registered": version["registered"][:10],
+        "Winner": version.get("winner", ""),
+        "Val macro-F1": f"{metrics['val']['macro_f1']:.2%}" if metrics else "",
+        "Test accuracy": f"{metrics['test']['accuracy']:.2%}" if metrics else "",
+        "Data": version.get("lineage", {}).get("data_hash", "")[:8],
+        "Gate": f"{'passed' if gate['promote'] else 'held'}: {gate['reason']}" if gate else "",
+    }
+
+
+def promote(context: Context, name: str, version: str) -> None:
+    """Make a version the champion, whatever the gate said."""
+    from vendimia.workspace.store import model_folder
+
+    def move(registry: "Registry") -> None:
+        chosen = registry.find(version)
+        model_folder(context.obj, name, chosen)
+        if chosen != registry.champion:
+            registry.promote(chosen)
+
+    _move_champion(context.obj, name, move)
+
+
+def rollback(context: Context, name: str) -> None:
+    """Go back to the champion before this one. Repeat it to go further."""
+    from vendimia.workspace.store import model_folder
+
+    def move(registry: "Registry") -> None:
+        for earlier in registry.reigns[-2:-1]:
+            model_folder(context.obj, name, earlier)
+        registry.rollback()
+
+    _move_champion(context.obj, name, move)
+
+
+def _move_champion(workspace: Workspace, name: str, move: Callable[["Registry"], None]) -> None:
+    from vendimia.cli.display import showing_progress
+    from vendimia.flows.launch import move_champion
+
+    with showing_progress():
+        print(f"{name}@{move_champion(workspace, name, move)} is the champion.")
+
+
+def export(
+    context: Context, reference: Reference, out: Annotated[Path, Argument(help="An .onnx file or a folder.")]
+) -> None:
+    """Write the model as ONNX, with its class names, preprocessing and thresholds."""
+    from vendimia.models.export import export as write_onnx
+    from vendimia.workspace.store import open_model
+
+    model = open_model(context.obj, reference)
+    target = out if out.suffix.lower() == ".onnx" else out / f"{reference.partition('@')[0]}.onnx"
+    if target.exists():
+        raise UserError(f"{target} exists already: delete it, or name another file.")
+    gap = write_onnx(model, target)
+    print(f"Wrote {target}; its probabilities are within {gap:.1g} of the model's.")

@@ -1,0 +1,172 @@
+"""Read params.yaml, and edit it with the user's comments kept."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap
+
+from vendimia.config.schema import Dataset, Params, suggestion
+from vendimia.errors import UserError
+
+TEMPLATE = Path(__file__).with_name("template.yaml")
+MAX_BYTES = 2**20
+_TEXT_SETTINGS = {"source", "group_pattern", "weights", "architecture", "notify"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """What one `vendimia run` asks to save to params.yaml."""
+
+    name: str | None = None
+    source: str | None = None
+    preset: str | None = None
+    only: str | None = None
+    budget: str | None = None
+    assignments: Sequence[str] = ()
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 1000
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    return yaml
+
+
+def read_document(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path.name} is larger than 1 MiB, which no settings file needs.")
+        document = _yaml().load(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise UserError(
+            f"{path.parent} is not a workspace: name one with -C, or make one with `vendimia -C DIR run SOURCE`."
+        ) from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path.name} is not UTF-8 text: save it again with that encoding.") from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = str(getattr(error, "problem", error)).splitlines()[0].split(" with value")[0]
+        hint = "; indent with spaces, not tabs" if "\\t" in problem else ""
+        raise UserError(f"{path.name}{f', line {mark.line + 1}' if mark else ''}: {problem}{hint}.") from None
+    if not isinstance(document, dict):
+        raise UserError(f"{path.name} holds no settings: restore it with `git checkout {path.name}`.")
+    return document
+
+
+def dump(document: Any) -> str:
+    stream = io.StringIO()
+    _yaml().dump(document, stream)
+    return stream.getvalue()
+
+
+def explain(error: ValidationError) -> str:
+    """Pydantic's first complaint, as the end of a sentence."""
+    first = error.errors()[0]
+    where = ".".join(str(part) for part in first["loc"] if part != "[key]")
+    if first["type"] == "value_error":
+        problem = str(first["ctx"]["error"])
+    elif first["type"] == "missing":
+        problem = "is missing"
+    elif first["type"] in ("model_type", "dict_type"):
+        problem = f"should hold `key: value` settings, not {first['input']!r}"
+    else:
+        problem = f"{first['msg'].removeprefix('Input ')}, not {first['input']!r}"
+        problem += " (put text in quotes)" if first["type"] == "string_type" else ""
+    return f"{where}{': ' if where else ''}{problem}{'' if problem.endswith('?') else '.'}"
+
+
+def validate(document: Any) -> Params:
+    try:
+        return Params.model_validate(document)
+    except ValidationError as error:
+        raise UserError(f"params.yaml: {explain(error)}") from None
+
+
+def load_params(path: Path) -> Params:
+    return validate(read_document(path))
+
+
+def known_dataset(names: Any, name: str) -> str:
+    if name not in names:
+        advice = suggestion(name, names) if names else "add one with `vendimia run SOURCE`"
+        raise UserError(f"There is no data set '{name}' in this workspace; {advice.removesuffix('?')}.")
+    return name
+
+
+def apply(document: Any, changes: Changes) -> None:
+    """Edit the document in place. Without a name, data set settings go to every data set."""
+    datasets = _section(document, "datasets")
+    if changes.name and changes.source:
+        datasets.fa.set_block_style()
+        _section(datasets, changes.name)["source"] = changes.source
+    names = [known_dataset(datasets, changes.name)] if changes.name else list(datasets)
+    for name in names:
+        dataset = _section(datasets, name)
+        if changes.preset:
+            dataset.update(preset=changes.preset, only=[])
+        if changes.only is not None:
+            dataset["only"] = inline([key.strip() for key in changes.only.split(",") if key.strip()])
+        if changes.budget:
+            dataset.update(budget=None if changes.budget.lower() == "none" else changes.budget)
+    complete(document)
+    for assignment in changes.assignments:
+        _assign(document, names, assignment)
+
+
+def complete(document: Any) -> None:
+    """Write out the settings that were left to their defaults: DVC can depend only on keys that exist."""
+    defaults = Dataset(source="-").model_dump(exclude={"source"})
+    document.setdefault("seed", Params.model_fields["seed"].default)
+    for name in _section(document, "datasets"):
+        dataset = _section(document["datasets"], name)
+        dataset.update({key: inline(value) for key, value in defaults.items() if key not in dataset})
+
+
+def inline(value: Any) -> Any:
+    """The value, marked to be written on one line."""
+    yaml = YAML(typ="safe")
+    yaml.default_flow_style = True
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    stream = io.StringIO()
+    yaml.dump([value], stream)
+    return _yaml().load(stream.getvalue())[0]
+
+
+def _section(parent: Any, key: str) -> Any:
+    if parent.get(key) is None:
+        parent[key] = CommentedMap()
+    if not isinstance(parent[key], dict):
+        raise UserError(f"params.yaml: {key} should hold `key: value` settings, not {parent[key]!r}.")
+    return parent[key]
+
+
+def _assign(document: Any, names: list[str], assignment: str) -> None:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals or not key:
+        raise UserError(f"--set takes KEY=VALUE, such as seed=1, not '{assignment}'.")
+    path = key.split(".")
+    if path[0] in document.get("candidates", ()) and path[0] not in {*Params.model_fields, *Dataset.model_fields}:
+        path = ["candidates", *path]
+    targets = [["datasets", name, *path] for name in names] if path[0] in Dataset.model_fields else [path]
+    for target in targets:
+        # Class names and Spark's keys may hold dots themselves.
+        depth = 3 if target[2:3] == ["rename"] else 2 if target[1:2] == ["spark_conf"] else len(target)
+        free_key = ".".join(target[depth:])
+        *parents, last = [*target[:depth], free_key] if free_key else target
+        section = document
+        for parent in parents:
+            section = _section(section, parent)
+        section[last] = (text or None) if free_key or last in _TEXT_SETTINGS else _value(key, text)
+
+
+def _value(key: str, text: str) -> Any:
+    try:
+        return _yaml().load(text)
+    except YAMLError:
+        raise UserError(f"--set {key}: '{text}' is not a YAML value; put text in quotes.") from None

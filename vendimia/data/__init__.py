@@ -1,0 +1,1 @@
+"""From a source to training examples: ingest, prepare, split and oversample."""

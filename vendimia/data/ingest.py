@@ -1,0 +1,80 @@
+"""Copy the source's files into the workspace, so that a model's data outlives the source.
+
+Originals lie in uncompressed zip packs, each under its content hash. A pack is never rewritten: new
+pictures make new packs, so a few of them cost a few bytes to store and upload.
+"""
+
+import hashlib
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from vendimia import progress, storage
+from vendimia.data.records import OK, SourceFile
+from vendimia.data.scan import Scan
+from vendimia.data.sources import Found
+from vendimia.errors import PassingError
+from vendimia.files import atomic, digest, remove
+from vendimia.parallel import ordered_map
+from vendimia.tables import read_rows, write_rows
+
+PACK_FILES = 256
+PACK_BYTES = 64 * 2**20
+
+
+def ingest(scan: Scan, originals: Path, files: Path) -> None:
+    originals.mkdir(parents=True, exist_ok=True)
+    packs = {pack: _contents(pack) for pack in originals.glob("*.zip")}
+    stored = set().union(*packs.values())
+    earlier = {(row.file, row.etag): row.hash for row in read_rows(files, SourceFile)} if files.exists() else {}
+    wanted = [entry for entry in scan.found if entry.row.status == OK]
+    for entry in wanted:
+        entry.row.hash = entry.row.hash or earlier.get((entry.row.file, entry.row.etag), "")
+
+    # In hash order, so that the packs do not depend on file names.
+    new = sorted((e for e in wanted if e.row.hash not in stored), key=lambda e: e.row.hash or e.row.etag)
+    contents = progress.track(ordered_map(_fetch, new, threads=4), "Copying pictures", len(new))
+    for batch in _batches(contents, stored):
+        _write_pack(originals / f"{digest(list(batch))}.zip", batch)
+
+    live = {entry.row.hash for entry in wanted}
+    for path in list(originals.iterdir()):
+        if path.suffix != ".zip" or (path in packs and not packs[path] & live):
+            remove(path)
+    write_rows(files, [entry.row for entry in scan.found])
+
+
+def _contents(pack: Path) -> set[str]:
+    with zipfile.ZipFile(pack) as archive:
+        return set(archive.namelist())
+
+
+def _fetch(entry: Found) -> tuple[str, bytes]:
+    try:
+        data = storage.read(entry.location)
+    except FileNotFoundError:
+        raise PassingError(f"{entry.row.file} vanished while it was being copied.") from None
+    content = hashlib.sha256(data).hexdigest()
+    if entry.row.hash not in ("", content):
+        raise PassingError(f"{entry.row.file} changed while it was being copied.")
+    entry.row.hash = content
+    return content, data
+
+
+def _batches(contents: Iterable[tuple[str, bytes]], stored: set[str]) -> Iterator[dict[str, bytes]]:
+    batch: dict[str, bytes] = {}
+    for content, data in contents:
+        if content not in stored:
+            stored.add(content)
+            batch[content] = data
+        if len(batch) >= PACK_FILES or sum(map(len, batch.values())) >= PACK_BYTES:
+            yield batch
+            batch = {}
+    if batch:
+        yield batch
+
+
+def _write_pack(path: Path, batch: dict[str, bytes]) -> None:
+    with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for content, data in batch.items():
+            archive.writestr(zipfile.ZipInfo(content), data)  # ZipInfo's date is fixed

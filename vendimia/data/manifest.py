@@ -1,0 +1,49 @@
+"""The manifest for people: as CSV, and in a few sentences."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TextIO
+
+from vendimia.data.records import OK, SPLITS, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.split import LEAK
+from vendimia.tables import write_csv
+
+COLUMNS = ("file", "hash", "label", "group", "split", "repeats", "status")
+
+
+def write_manifest(stream: TextIO, rows: Sequence[SourceFile]) -> None:
+    write_csv(stream, COLUMNS, ([getattr(row, column) for column in COLUMNS] for row in rows))
+
+
+def summarise(rows: Sequence[SourceFile]) -> list[str]:
+    used = [row for row in rows if row.status == OK]
+    sizes = Counter(row.split for row in used)
+    labels = {row.label for row in used}
+    shares = ", ".join(f"{sizes[split]:,} {split}" for split in SPLITS)
+    sentences = [f"{len(used):,} of {len(rows):,} files are used, in {len(labels)} classes: {shares}."]
+
+    split_of = {row.file: row.split for row in used}
+    for split in (TEST, VAL):
+        leaks = [row for row in rows if row.status.startswith(LEAK) and row.status.endswith(f" {split} picture")]
+        if leaks:
+            groups = {row.group for row in leaks}
+            exposed = sum(row.group in groups for row in used if split_of[row.file] == split)
+            sentences.append(
+                f"{exposed:,} of the {sizes[split]:,} {split} pictures have a near-copy or a picture of their group "
+                f"on the training side; those {len(leaks):,} files are left out."
+            )
+    others = Counter(row.status.split(":")[0] for row in rows if row.status != OK and not row.status.startswith(LEAK))
+    if others:
+        sentences.append(f"Left out: {', '.join(f'{count:,} {why}' for why, count in others.most_common())}.")
+
+    for split in (VAL, TEST):
+        if absent := sorted(labels - {row.label for row in used if row.split == split}):
+            sentences.append(f"The {split} split has no pictures of {', '.join(absent)}, so it cannot score them.")
+    before = Counter(row.label for row in used if row.split == TRAIN)
+    after = Counter(row.label for row in used if row.split == TRAIN for _ in range(row.repeats))
+    if raised := [
+        f"{label} {count:,} → {after[label]:,}" for label, count in sorted(before.items()) if after[label] > count
+    ]:
+        more = f" and {len(raised) - 6} more" if len(raised) > 6 else ""
+        sentences.append(f"Oversampled for training: {', '.join(raised[:6])}{more}.")
+    return sentences

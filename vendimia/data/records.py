@@ -1,0 +1,43 @@
+"""The rows that the data stages hand to each other."""
+
+from dataclasses import dataclass
+
+TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")
+OK = "ok"
+# Who gave a label. A person's correction outranks the source, which outranks the model.
+PERSON, SOURCE, MODEL = LABELLERS = ("person", "source", "model")
+
+
+@dataclass(kw_only=True)
+class SourceFile:
+    """One row of the manifest. Each stage fills in what it finds out."""
+
+    file: str
+    hash: str = ""
+    label: str = ""
+    group: str = ""
+    split: str = ""
+    repeats: int = 0
+    status: str = OK
+    labelled_by: str = SOURCE
+    twin: str = ""  # the file on whose account this one was left out
+    etag: str = ""  # on S3, tells an unchanged file without a download
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """What training knows of a picture. It has no file name, so that renaming retrains nothing."""
+
+    hash: str
+    label: str
+    group: str
+    split: str
+    repeats: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fingerprint:
+    hash: str
+    problem: str = ""
+    dhash: bytes = b""
+    thumbnail: bytes = b""

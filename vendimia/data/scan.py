@@ -1,0 +1,137 @@
+"""Look at a source before any work starts: what it holds now, and whether that can be trained on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vendimia import storage
+from vendimia.config.schema import Dataset
+from vendimia.data import feedback
+from vendimia.data.names import label_key, tidy, usual_spellings
+from vendimia.data.records import MODEL, OK, SOURCE, SourceFile
+from vendimia.data.sources import Found, list_source
+from vendimia.errors import UserError
+from vendimia.files import digest, file_hash, read_json, write_json
+from vendimia.images.decode import MAX_BYTES, TOO_LARGE
+from vendimia.layout import Workspace
+from vendimia.parallel import ordered_map
+
+MIN_PER_CLASS = 3
+MAX_SHRINK = 0.3
+
+
+@dataclass(frozen=True)
+class Scan:
+    found: list[Found]
+
+    @property
+    def summary(self) -> dict[str, str | int]:
+        """The entry of inputs.json. It is the same on every machine that sees the same pictures."""
+        rows = [entry.row for entry in self.found]
+        pictures = {row.hash or row.etag for row in rows if row.status == OK and row.labelled_by == SOURCE}
+        # DVC gives up on a folder that holds a broken link or a file that it may not read.
+        hashable = all(entry.listed.size >= 0 and "permission" not in entry.row.status for entry in self.found)
+        hashable &= not any(row.file.endswith(".dvcignore") or "\\" in row.file for row in rows)
+        return {"digest": digest([vars(row) for row in rows]), "pictures": len(pictures), "hashable": hashable}
+
+
+def scan(workspace: Workspace, name: str, dataset: Dataset) -> Scan:
+    scratch = workspace.state / "sources" / name
+    found = list_source(dataset.source, workspace.root, scratch / "unpacked")
+    _check_found(found, dataset.source)
+    _group_by_name(found, dataset.group_pattern)
+    found += feedback.listing(workspace.dataset(name).feedback)
+    found.sort(key=lambda entry: (entry.row.file, entry.row.label))
+    _identify(found, scratch)
+    _name_classes([entry.row for entry in found], dataset.rename)
+    check_classes([entry.row for entry in found])
+    return Scan(found)
+
+
+def check_not_shrunk(name: str, before: int, now: int) -> None:
+    if now < (1 - MAX_SHRINK) * before:
+        raise UserError(
+            f"The source of '{name}' has {now:,} pictures where it had {before:,}: check that all of it is there, "
+            "or run once with --accept-shrink."
+        )
+
+
+def check_classes(rows: Sequence[SourceFile]) -> None:
+    pictures = defaultdict(set)
+    for row in rows:
+        if row.status == OK and row.labelled_by != MODEL:
+            pictures[row.label].add(row.hash or row.etag)
+    if len(pictures) < 2:
+        have = f"only the class '{next(iter(pictures))}'" if pictures else "no usable picture"
+        raise UserError(f"The source has {have}; a classifier needs at least two classes to tell apart.")
+    for label, hashes in sorted(pictures.items()):
+        if len(hashes) < MIN_PER_CLASS:
+            raise UserError(
+                f"The class '{label}' has only {len(hashes)} usable picture{'s' * (len(hashes) > 1)} and needs at "
+                f"least {MIN_PER_CLASS} different ones, for training, validation and test: add some or remove it."
+            )
+
+
+def _check_found(found: list[Found], source: str) -> None:
+    labelled = [entry for entry in found if entry.row.status == OK]
+    if not any(entry.row.status != "system file" for entry in found):
+        raise UserError(f"The source {source} is empty; if it is on a drive, check that it is mounted.")
+    if not labelled:
+        raise UserError(f"The source {source} has no labelled pictures: give each class a folder, or give a CSV.")
+    missing = [entry for entry in labelled if entry.listed.size < 0]
+    if len(missing) > MAX_SHRINK * len(labelled):
+        raise UserError(
+            f"{len(missing):,} of the {len(labelled):,} files that {source} names do not exist, such as "
+            f"{missing[0].location}; paths are taken from the CSV's own folder."
+        )
+
+
+def _group_by_name(found: list[Found], pattern: str | None) -> None:
+    if pattern is None:
+        return
+    matches = [(entry.row, re.search(pattern, entry.row.file)) for entry in found]
+    if not any(match for _, match in matches):
+        raise UserError(f"group_pattern '{pattern}' matches no file, such as {found[0].row.file}.")
+    for row, match in matches:
+        if match and not row.group:
+            row.group = "/".join(filter(None, match.groups())) or match[0]
+
+
+def _name_classes(rows: list[SourceFile], rename: dict[str, str]) -> None:
+    new_names = {label_key(old): tidy(new) for old, new in rename.items()}
+    for row in rows:
+        row.label = new_names.get(label_key(row.label), row.label)
+    spellings = usual_spellings(row.label for row in rows)
+    spellings |= usual_spellings(row.label for row in rows if row.labelled_by == SOURCE)
+    spellings |= usual_spellings(new_names.values())
+    for row in rows:
+        row.label = spellings[label_key(row.label)]
+
+
+def _identify(found: list[Found], scratch: Path) -> None:
+    """Hash local files, but only those that changed since the last scan."""
+    memo = scratch / "hashes.json"
+    known: dict[str, str] = read_json(memo) if memo.exists() else {}
+
+    def identify(entry: Found) -> tuple[str, str]:
+        row, key = entry.row, digest(entry.location, entry.listed.stamp)
+        if row.status != OK:
+            return key, ""
+        if entry.listed.size < 0:
+            row.status = "unreadable: no such file"
+        elif entry.listed.size > MAX_BYTES:
+            row.status = f"unreadable: {TOO_LARGE}"
+        elif entry.listed.size == 0:
+            row.status = "unreadable: empty file"
+        elif storage.is_s3(entry.location):
+            row.etag = entry.listed.stamp
+        else:
+            try:
+                row.hash = known.get(key) or file_hash(Path(entry.location))
+            except PermissionError:
+                row.status = "unreadable: permission denied"
+        return key, row.hash
+
+    write_json(memo, dict(ordered_map(identify, found)))

@@ -1,0 +1,79 @@
+"""Parquet shards: each holds the decoded, bounded pictures of one pack, with their fingerprints."""
+
+import functools
+import io
+import zipfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from vendimia.data.records import Fingerprint
+from vendimia.images.decode import Unreadable, decode, storable
+from vendimia.images.fingerprint import difference_hash, thumbnail
+
+# Training reads in random order, and Parquet reads a row group at a time.
+ROWS_PER_GROUP = 8
+SCHEMA = pa.schema(
+    {"hash": pa.string(), "problem": pa.string(), "dhash": pa.binary(), "thumbnail": pa.binary(), "image": pa.binary()}
+)
+
+
+def shard_of(pack: bytes) -> bytes:
+    """Decode, validate, resize and fingerprint every file of a pack."""
+    with zipfile.ZipFile(io.BytesIO(pack)) as archive:
+        rows = [_row(content, archive.read(content)) for content in archive.namelist()]
+    buffer = io.BytesIO()
+    pq.write_table(
+        pa.Table.from_pylist(rows, SCHEMA),
+        buffer,
+        row_group_size=ROWS_PER_GROUP,
+        compression="none",
+        use_dictionary=False,
+        write_statistics=False,
+    )
+    return buffer.getvalue()
+
+
+def _row(content: str, data: bytes) -> dict[str, str | bytes]:
+    try:
+        image = decode(data)
+    except Unreadable as reason:
+        return {"hash": content, "problem": str(reason), "dhash": b"", "thumbnail": b"", "image": b""}
+    prints = {"dhash": difference_hash(image), "thumbnail": thumbnail(image)}
+    return {"hash": content, "problem": "", **prints, "image": storable(data, image)}
+
+
+def _open(shard: Path) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.OSFile(str(shard)))
+
+
+def read_fingerprints(folder: Path) -> dict[str, Fingerprint]:
+    columns = ["hash", "problem", "dhash", "thumbnail"]
+    tables = (_open(shard).read(columns, use_threads=False) for shard in sorted(folder.glob("*.parquet")))
+    return {row["hash"]: Fingerprint(**row) for table in tables for row in table.to_pylist()}
+
+
+class Pictures:
+    """Random access to the shards by content hash, from any thread or forked process."""
+
+    def __init__(self, folder: Path) -> None:
+        self._places = {
+            content: (shard, row)
+            for shard in sorted(folder.glob("*.parquet"))
+            for row, content in enumerate(_open(shard).read(["hash"], use_threads=False)["hash"].to_pylist())
+        }
+
+    def __getitem__(self, content: str) -> Image.Image:
+        shard, row = self._places[content]
+        group, offset = divmod(row, ROWS_PER_GROUP)
+        with pa.OSFile(str(shard)) as stream:
+            reader = pq.ParquetFile(stream, metadata=_metadata(shard), pre_buffer=False)
+            return decode(reader.read_row_group(group, ["image"], use_threads=False)["image"][offset].as_py())
+
+
+@functools.lru_cache(maxsize=1024)
+def _metadata(shard: Path) -> pq.FileMetaData:
+    """Safe to keep: a shard's name is a digest of its pictures and of the code that wrote it."""
+    return _open(shard).metadata

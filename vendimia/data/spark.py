@@ -1,0 +1,148 @@
+"""One Spark session per process, started only when something needs it."""
+
+import contextlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+from vendimia import progress, storage
+from vendimia.config.schema import Compute
+from vendimia.errors import PassingError, UserError
+from vendimia.files import digest
+from vendimia.parallel import cores
+
+JAVA_ADVICE = "install it with `sudo apt-get install default-jre-headless` or `brew install openjdk@17`"
+_starting = threading.Lock()
+_sessions: list[Any] = []
+
+
+def java_version() -> int:
+    """The major version of the Java that Spark would use, or 0."""
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which(f"{home}/bin/java" if home else "java")
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
+    match = re.search(r'version "(?:1\.)?(\d+)', banner)
+    return int(match[1]) if match else 0
+
+
+def check_java() -> None:
+    if (version := java_version()) < 17:
+        found = f"Java {version}" if version else "none"
+        raise UserError(f"Spark needs Java 17 or newer and found {found}: {JAVA_ADVICE}, and check JAVA_HOME.")
+
+
+def is_local(compute: Compute) -> bool:
+    return not compute.spark_master or compute.spark_master.startswith("local")
+
+
+def staging(compute: Compute, root: Path, near: str) -> str | None:
+    """Where on S3 this workspace and a cluster's executors exchange files, or None if they share a disk.
+
+    Unless set, it is a hidden prefix in the bucket of `near`, the data being worked on.
+    """
+    bucket = "/".join(near.split("/")[:3]) if storage.is_s3(near) else None
+    prefix = compute.spark_staging or (bucket and f"{bucket}/{storage.STAGING}")
+    return storage.join(prefix, digest(socket.gethostname(), str(root))) if prefix and not is_local(compute) else None
+
+
+def session(compute: Compute, state: Path) -> Any:
+    with _starting:
+        if not _sessions:
+            check_java()
+            _sessions.append(_start(compute, state / "spark"))
+        return _sessions[0]
+
+
+def stop() -> None:
+    """Give Java's memory and cores back."""
+    with _starting:
+        if _sessions:
+            from pyspark import SparkContext
+
+            gateway = SparkContext._gateway
+            with contextlib.suppress(Exception):  # a dead Java is already stopped
+                _sessions.pop().stop()
+            gateway.shutdown()
+            gateway.proc.stdin.close()  # Spark's gateway exits when this pipe closes
+            gateway.proc.wait()
+            SparkContext._gateway = SparkContext._jvm = None
+
+
+def _start(compute: Compute, folder: Path) -> Any:
+    from pyspark import SparkConf, SparkContext
+    from pyspark.java_gateway import launch_gateway
+    from pyspark.sql import SparkSession
+
+    shutil.rmtree(folder, ignore_errors=True)  # what a killed run left
+    folder.mkdir(parents=True)
+    options: dict[str, Any] = {
+        "spark.master": compute.spark_master or f"local[{cores()}]",
+        "spark.app.name": "vendimia",
+        "spark.ui.enabled": False,
+        "spark.ui.showConsoleProgress": False,
+        "spark.sql.shuffle.partitions": cores(),
+    }
+    host = (compute.spark_master or "").removeprefix("spark://").rpartition(":")[0]
+    if is_local(compute) or host in ("127.0.0.1", "localhost"):
+        os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        options |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    if is_local(compute):
+        # The work is in Python. Java only hands out tasks, so it should start fast and stay small.
+        options["spark.driver.extraJavaOptions"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms64m"
+        options["spark.local.dir"] = folder if "," not in str(folder) else os.environ.get("TMPDIR", "/tmp")
+    conf = SparkConf(loadDefaults=False)
+    for key, value in (options | compute.spark_conf).items():
+        conf.set(key, str(value).lower() if isinstance(value, bool) else str(value))
+    with (folder / "spark.log").open("w") as log, _spark_errors():
+        gateway = launch_gateway(conf, popen_kwargs={"stdout": log, "stderr": log, "cwd": folder})
+        return SparkSession(SparkContext(conf=conf, gateway=gateway))
+
+
+@contextlib.contextmanager
+def _spark_errors() -> Iterator[None]:
+    """Spark's errors are pages of Java; keep the line that names the cause."""
+    from py4j.protocol import Py4JError
+    from pyspark.errors import PySparkException
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (Py4JError, PySparkException) as error:
+        lines = re.findall(r"^[\w.]*?(\w+(?:Error|Exception)): (.+)$", str(error), re.MULTILINE)
+        kind, cause = lines[-1] if lines else ("", " ".join(str(error).splitlines()[:2]))
+        if kind == "UserError":
+            raise UserError(cause) from None
+        raise PassingError(f"Spark failed: {cause[:400]} (see .vendimia/spark/spark.log).") from None
+
+
+def run_tasks(spark: Any, function: Callable[[Any], Any], items: Sequence[Any], text: str) -> list[Any]:
+    """Apply a function to each item in the executors. Items and results are small: paths, not pixels."""
+    context = spark.sparkContext
+    done = context.accumulator(0)
+
+    def counted(item: Any) -> Any:
+        result = function(item)
+        done.add(1)
+        return result
+
+    with ThreadPoolExecutor(1) as pool, _spark_errors():
+        job = pool.submit(context.parallelize(items, len(items)).map(counted).collect)
+        try:
+            while wait([job], timeout=0.3).not_done:
+                progress.emit(progress.Event(text, min(done.value, len(items) - 1), len(items)))
+        finally:
+            if not job.done():
+                context.cancelAllJobs()
+        results = list(job.result())
+    progress.emit(progress.Event(text, len(items), len(items)))
+    return results

@@ -1,0 +1,1 @@
+"""Metrics, calibration, the race, selection and the promotion gate."""

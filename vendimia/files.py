@@ -1,0 +1,67 @@
+"""Files that appear whole or not at all, and the digests that name them."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+PARTIAL = ".partial"
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a name to write a file or folder under; it becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name[:60]}.{os.getpid()}{PARTIAL}")
+    remove(draft)
+    try:
+        yield draft
+        if draft.is_dir():
+            remove(path)
+        draft.replace(path)
+    finally:
+        remove(draft)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write atomically, and leave a file that already says this untouched."""
+    data = text.encode()
+    if not path.exists() or path.read_bytes() != data:
+        with atomic(path) as draft:
+            draft.write_bytes(data)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def digest(*values: Any) -> str:
+    """A short, stable name for plain data."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def code_digest(*parts: str) -> str:
+    """Digest of the named modules and packages of Vendimia, so that new code outdates old results."""
+    paths = [Path(__file__).parent / part for part in parts]
+    sources = [file for path in paths for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])]
+    return digest([file_hash(source) for source in sources])

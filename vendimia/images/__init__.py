@@ -1,0 +1,1 @@
+"""From a file to pixels: the one decoder, preprocessing, filters and fingerprints."""

@@ -1,0 +1,30 @@
+"""From a decoded picture to the square of pixels that a network takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from vendimia.config.schema import Filter
+
+Pixels = NDArray[np.uint8]
+
+
+def fit(image: Image.Image, size: int) -> Pixels:
+    """Show the whole picture, padded with its border's colour. Past 2:1 it is squeezed, never cropped."""
+    width, height = (max(size // 2, round(size * side / max(image.size))) for side in image.size)
+    pixels = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+    border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    square = np.full((size, size, 3), np.median(border, axis=0), np.uint8)
+    top, left = (size - height) // 2, (size - width) // 2
+    square[top : top + height, left : left + width] = pixels
+    return square
+
+
+def filtered(pixels: Pixels, filters: Sequence[Filter]) -> Pixels:
+    for spec in filters:
+        from vendimia.images.filters import apply_filter  # OpenCV is slow to import, and seldom needed
+
+        pixels = apply_filter(pixels, spec)
+    return pixels

@@ -1,0 +1,1 @@
+"""Architectures, bundles and prediction. Imports neither Prefect, Spark nor DVC."""

@@ -1,0 +1,121 @@
+"""Predict with a bundle."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from threadpoolctl import threadpool_limits
+
+from vendimia import storage
+from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, normalise
+from vendimia.models.bundle import Bundle
+from vendimia.models.head import Head, softmax
+from vendimia.parallel import ordered_map
+
+Picture = str | os.PathLike[str] | bytes | Image.Image
+Item = TypeVar("Item")
+OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    label: str  # the best guess, even when unsure; empty only when unreadable
+    confidence: float
+    status: str
+    reason: str = ""  # why it is not ok
+    probabilities: dict[str, float]
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+class Classifier:
+    def __init__(self, folder: str | os.PathLike[str], cache: Path | None = None) -> None:
+        """Open a bundle's folder. `cache` is where its ONNX graphs are kept."""
+        self.bundle = Bundle(Path(folder))
+        self.engine = self.bundle.engine(
+            cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
+        )
+        self._head = Head(self.bundle.tensors)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.bundle.card.classes
+
+    def predict(self, pictures: Picture | Iterable[Picture]) -> list[Prediction]:
+        """One prediction for each path, file content or PIL image, in order."""
+        single = isinstance(pictures, str | os.PathLike | bytes | Image.Image)
+        return list(self.stream([pictures] if single else pictures))  # type: ignore[list-item,arg-type]
+
+    def stream(self, pictures: Iterable[Picture], threads: int | None = None) -> Iterator[Prediction]:
+        """Like `predict`, with only a few pictures in memory at a time."""
+        # A PIL image may still be reading from its file, which is not safe to do from several threads.
+        opened = (_settled(picture) if isinstance(picture, Image.Image) else picture for picture in pictures)
+        for chunk in chunks(ordered_map(self._features, opened, threads), 64):
+            with threadpool_limits(1, "blas"):  # idle BLAS threads spin, on the cores that the backbone needs
+                readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)])
+            for result in chunk:
+                if isinstance(result, Unreadable):
+                    yield Prediction(label="", confidence=0, status=UNREADABLE, reason=str(result), probabilities={})
+                else:
+                    yield readable.pop(0)
+
+    def decide(self, features: list[NDArray]) -> list[Prediction]:
+        if not features:
+            return []
+        card = self.bundle.card
+        logits, supports, similarities = self._head(np.array(features, np.float64))
+        predictions = []
+        for row, support, similarity in zip(softmax(logits / card.temperature), supports, similarities, strict=True):
+            unfamiliar = card.thresholds.doubts(1.0, support, similarity)
+            unsure = card.thresholds.doubts(row.max(), support, similarity)
+            reason = "unlike the training pictures of any class" if unfamiliar else "hesitates between classes"
+            predictions.append(
+                Prediction(
+                    label=card.classes[row.argmax()],
+                    confidence=float(row.max()),
+                    status=UNSURE if unsure else OK,
+                    reason=reason if unsure else "",
+                    probabilities=dict(zip(card.classes, row.tolist(), strict=True)),
+                )
+            )
+        return predictions
+
+    def _features(self, picture: Picture | Unreadable) -> NDArray | Unreadable:
+        if isinstance(picture, Unreadable):
+            return picture
+        try:
+            image = picture if isinstance(picture, Image.Image) else decode(_content(picture))
+        except Unreadable as reason:
+            return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
+        return self.engine.run_tail(self.engine.run_trunk(self.engine.spec.pixels(image)))
+
+
+def _settled(image: Image.Image) -> Image.Image | Unreadable:
+    try:
+        return normalise(image)
+    except OSError as error:
+        return Unreadable(f"damaged or truncated ({error})")
+
+
+def _content(picture: str | os.PathLike[str] | bytes) -> bytes:
+    if isinstance(picture, bytes):
+        return picture
+    location = os.fspath(picture)
+    if not storage.is_s3(location):
+        size = storage.describe(location, "").size
+        if size < 0 or size > MAX_BYTES:
+            raise Unreadable("no such file" if size < 0 else TOO_LARGE)
+    try:
+        return storage.read(location, MAX_BYTES + 1 if storage.is_s3(location) else -1)
+    except OSError as error:
+        raise Unreadable((error.strerror or str(error)).lower()) from None

@@ -1,0 +1,76 @@
+"""From a backbone's features to scores. Written once for NumPy and PyTorch, which is passed as `xp`.
+
+Every model has a kernel model of its training pictures: a ridge regression on their similarity to
+the picture at hand. Its scores fall toward zero away from them, which tells an unfamiliar picture.
+A model with dense layers classifies by those; one without classifies by the kernel's scores.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+Array = Any
+Tensors = Mapping[str, Array]
+# Chosen by cross-validation on the training and validation pictures of the two study data sets.
+KERNEL_WIDTH = 0.7
+MAX_EMBEDDING = 4096
+
+
+def embedding(features: Array) -> Array:
+    """The features, averaged in runs if they are a flattened map too long to keep."""
+    length = int(features.shape[1])
+    run = next(n for n in range(1, length + 1) if length % n == 0 and length // n <= MAX_EMBEDDING)
+    return features.reshape(-1, length // run, run).mean(2) if run > 1 else features
+
+
+def unit(vectors: Array) -> Array:
+    return vectors / ((vectors * vectors).sum(1)[:, None] + 1e-12) ** 0.5
+
+
+def dense_logits(tensors: Tensors, features: Array) -> Array:
+    values, layer = features, 0
+    while f"dense.{layer}.weight" in tensors:
+        values = values * (values > 0) if layer else values
+        values = values @ tensors[f"dense.{layer}.weight"].T + tensors[f"dense.{layer}.bias"]
+        layer += 1
+    return values
+
+
+def softmax(logits: Array, xp: Any = np) -> Array:
+    weights = xp.exp(logits - xp.amax(logits, 1)[:, None])
+    return weights / weights.sum(1)[:, None]
+
+
+class Kernel:
+    def __init__(self, tensors: Tensors, xp: Any = np) -> None:
+        self.tensors, self.xp = tensors, xp
+        self._standard_centres = self._standard(tensors["kernel.centres"]).T
+        self._plain_centres = unit(tensors["kernel.centres"]).T
+
+    def _standard(self, embeddings: Array) -> Array:
+        return unit((embeddings - self.tensors["kernel.mean"]) / self.tensors["kernel.scale"])
+
+    def basis(self, embeddings: Array) -> Array:
+        return self.xp.exp(KERNEL_WIDTH * (2 * self._standard(embeddings) @ self._standard_centres - 2))
+
+    def scores(self, embeddings: Array) -> Array:
+        return self.basis(embeddings) @ self.tensors["kernel.weights"]
+
+    def similarity(self, embeddings: Array) -> Array:
+        """The cosine to the nearest training picture."""
+        return self.xp.amax(unit(embeddings) @ self._plain_centres, 1)
+
+
+class Head:
+    def __init__(self, tensors: Tensors, xp: Any = np) -> None:
+        convert = (lambda value: value.astype(np.float64)) if xp is np else (lambda value: xp.tensor(value).float())
+        self._tensors = {key: convert(value) for key, value in tensors.items() if key.startswith(("dense", "kernel"))}
+        self._kernel, self._xp = Kernel(self._tensors, xp), xp
+
+    def __call__(self, features: Array) -> tuple[Array, Array, Array]:
+        """Each picture's logits, its support among the training pictures, and its similarity to them."""
+        embeddings = embedding(features)
+        scores = self._kernel.scores(embeddings)
+        logits = dense_logits(self._tensors, features) if "dense.0.weight" in self._tensors else scores
+        return logits, self._xp.amax(scores, 1), self._kernel.similarity(embeddings)

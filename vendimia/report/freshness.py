@@ -1,0 +1,19 @@
+"""Whether a report still tells the truth, found without building it."""
+
+from vendimia.files import code_digest, digest, file_hash
+from vendimia.layout import Workspace
+from vendimia.workspace.registry import Registry
+
+
+def stamp(workspace: Workspace, name: str) -> str:
+    paths, registry = workspace.dataset(name), Registry(workspace, name)
+    versions = [[each.commit for each in group] for group in (registry.versions, registry.reigns)]
+    return digest(file_hash(paths.metrics), file_hash(paths.manifest), versions, code_digest("report"))
+
+
+def is_current(workspace: Workspace, name: str) -> bool:
+    report = workspace.dataset(name).report
+    if not report.exists():
+        return False
+    with report.open("rb") as page:
+        return stamp(workspace, name).encode() in page.read(1000)

@@ -1,0 +1,46 @@
+"""A run's results as text, for the terminal, Prefect and the page alike."""
+
+from typing import Any
+
+from vendimia.workspace.registry import Registry, Version
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def leaderboard(metrics: dict[str, Any]) -> list[dict[str, str]]:
+    best = max(line["val"]["macro_f1"] for line in metrics["candidates"].values() if "reason" not in line)
+    rows = []
+    for key, line in metrics["candidates"].items():
+        if key == metrics["winner"]:
+            verdict = "winner" if line["val"]["macro_f1"] == best else "winner: ties on validation, and is cheaper"
+        else:
+            verdict = f"dropped: {line['reason']}" if "reason" in line else "beaten"
+        sampled = "*" if "reason" in line else ""
+        rows.append(
+            {
+                "Candidate": key,
+                "Val macro-F1": f"{line['val']['macro_f1']:.2%}{sampled}",
+                "Test accuracy": f"{line['test']['accuracy']:.2%}{sampled}",
+                "Time": duration(line["seconds"]),
+                "Size": "" if sampled else f"{line['megabytes']:g} MB",
+                "Pictures/s": "" if sampled else f"{line['pictures_per_second']:,.0f}",
+                "Verdict": verdict,
+            }
+        )
+    blank = dict.fromkeys(rows[0], "")
+    return rows + [blank | {"Candidate": key, "Verdict": f"skipped: {why}"} for key, why in metrics["skipped"].items()]
+
+
+def outcome(registry: Registry, latest: Version) -> str:
+    """What became of the model that the last run selected."""
+    champion, gate = registry.champion, latest.record["gate"]
+    subject = f"{latest.version} ({latest.record['winner']})"
+    if latest == champion:
+        return f"{subject} is the champion: {gate['reason'] if gate['promote'] else 'it was promoted by hand'}."
+    live = f"{champion.version} is the champion" if champion else "there is no champion"
+    if registry.was_champion(latest):
+        return f"{subject} was promoted and later replaced; {live}."
+    return f"{subject} was not promoted, as {gate['reason']}; {live}."

@@ -1,0 +1,1 @@
+"""Filing a heap of pictures by class, and learning from a person's corrections."""

@@ -1,0 +1,24 @@
+"""List the pictures that a user points at."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from vendimia import storage
+from vendimia.data.names import is_system_file
+from vendimia.errors import UserError
+from vendimia.storage import Listed
+
+
+def files_in(folder: str) -> Iterator[Listed]:
+    return (entry for entry in storage.walk(folder) if not is_system_file(entry.name))
+
+
+def expand(paths: Sequence[str]) -> list[str]:
+    """Files stand for themselves, even missing ones, which are then reported; folders for what they hold."""
+    files = []
+    for path in paths:
+        is_folder = path.endswith("/") or not storage.exists(path) if storage.is_s3(path) else Path(path).is_dir()
+        files += [storage.join(path, entry.name) for entry in files_in(path)] if is_folder else [path]
+    if not any(map(storage.exists, files)):
+        raise UserError(f"There is no picture at {paths[0]}.")
+    return files

@@ -1,0 +1,51 @@
+"""From the source to the examples that training reads."""
+
+from functools import partial
+
+from vendimia import progress
+from vendimia.data import balance, spark
+from vendimia.data.ingest import ingest as copy_originals
+from vendimia.data.ledger import read_ledger, write_ledger
+from vendimia.data.manifest import summarise
+from vendimia.data.prepare import prepare as write_shards
+from vendimia.data.records import SourceFile
+from vendimia.data.scan import check_classes, check_not_shrunk, scan
+from vendimia.data.shards import read_fingerprints
+from vendimia.data.split import check_splits, place
+from vendimia.files import read_json
+from vendimia.stages import Context
+from vendimia.tables import read_rows, write_rows
+
+
+def ingest(context: Context) -> None:
+    found = scan(context.workspace, context.name, context.dataset)
+    accepted = read_json(context.workspace.inputs)["sources"][context.name].get("pictures", 0)
+    check_not_shrunk(context.name, accepted, int(found.summary["pictures"]))
+    copy_originals(found, context.paths.originals, context.paths.files)
+
+
+def prepare(context: Context) -> None:
+    compute = context.params.compute
+    staging = spark.staging(compute, context.workspace.root, context.dataset.source)
+    session = partial(spark.session, compute, context.workspace.state)
+    write_shards(context.paths.originals, context.paths.shards, session, staging)
+
+
+def split(context: Context) -> None:
+    paths = context.paths
+    ledger = read_ledger(paths.ledger)
+    files, prints = read_rows(paths.files, SourceFile), read_fingerprints(paths.shards)
+    rows, entries = place(files, prints, ledger, context.dataset.split, context.params.seed)
+    check_splits(rows)
+    check_classes(rows)
+    write_ledger(paths.ledger, ledger + entries)
+    write_rows(paths.placed, rows)
+
+
+def oversample(context: Context) -> None:
+    session = partial(spark.session, context.params.compute, context.workspace.state)
+    manifest = balance.oversample(read_rows(context.paths.placed, SourceFile), context.dataset.balance, session)
+    write_rows(context.paths.manifest, manifest)
+    write_rows(context.paths.examples, balance.examples_of(manifest))
+    for sentence in summarise(manifest):
+        progress.say(f"{context.name}: {sentence}")

@@ -1,0 +1,43 @@
+"""Count the work that one picture costs a backbone."""
+
+import functools
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from vendimia.evaluation.budget import Cost
+from vendimia.models import networks
+from vendimia.models.spec import BackboneSpec
+
+
+def measure(spec: BackboneSpec) -> Cost:
+    return _measure(spec.model_dump_json(exclude={"filters"}))
+
+
+@functools.cache
+def _measure(described: str) -> Cost:
+    spec = BackboneSpec.model_validate_json(described)
+    backbone = networks.build(spec).requires_grad_(False)
+    trunk, tail = networks.trunk_and_tail(spec, backbone)
+    values: list[int] = []
+
+    def count(layer: nn.Module, inputs: object, output: object) -> None:
+        values.append(output.numel() if isinstance(output, torch.Tensor) else 0)
+
+    for layer in networks.last_layers(backbone, None).values():
+        layer.register_forward_hook(count)
+    with FlopCounterMode(display=False) as front:
+        activations = trunk(torch.zeros(1, spec.size, spec.size, 3, dtype=torch.uint8))
+    in_trunk = sum(values)
+    with FlopCounterMode(display=False) as back:
+        tail(activations)
+    products = front.get_flop_counts().get("Global", {}).get(torch.ops.aten.addmm, 0)
+    return Cost(
+        trunk_gflops=front.get_total_flops() / 1e9,
+        tail_gflops=back.get_total_flops() / 1e9,
+        int8_gflops=products / 1e9 if spec.precision == "int8" else 0,
+        trunk_values=in_trunk,
+        tail_values=sum(values) - in_trunk,
+        weights=sum(weight.numel() for weight in backbone.parameters()),
+    )

@@ -1,0 +1,71 @@
+"""What differs between training on a GPU and on the CPU."""
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from vendimia.images.preprocess import Pixels
+from vendimia.models import networks
+from vendimia.models.classifier import chunks
+from vendimia.models.engine import Engine
+from vendimia.parallel import cores, ordered_map
+
+Item = TypeVar("Item")
+
+
+def choose() -> torch.device:
+    torch.set_num_threads(cores())
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.backends.cudnn.benchmark = True
+    return torch.device("cuda")
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel and faults it in again, a quarter of a CPU step's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+
+
+def needs_loss_scaling(device: torch.device) -> bool:
+    return bool(device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[None]:
+    dtype = torch.float16 if needs_loss_scaling(device) else torch.bfloat16
+    return torch.autocast(device.type, dtype, enabled=device.type == "cuda")
+
+
+def loader_workers(device: torch.device) -> int:
+    """On the CPU the arithmetic needs every core, and loading is a small part."""
+    return min(cores() - 1, 16) if device.type == "cuda" else 0
+
+
+class TorchEngine(Engine):
+    """The trunk on a GPU, at full precision, so that its results match the CPU's at prediction."""
+
+    BATCH = 32
+
+    @cached_property
+    def _trunk(self) -> nn.Module:
+        trunk, _ = networks.trunk_and_tail(self.spec, networks.restore(self.spec, self.weights, self.tuned))
+        return trunk.to(choose())
+
+    def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
+        device = choose()
+        for chunk in chunks(ordered_map(load, items), self.BATCH):
+            # Always a full batch: kernels are chosen by shape, and round differently.
+            batch = np.stack(chunk + chunk[-1:] * (self.BATCH - len(chunk)))
+            with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                results = self._trunk(torch.from_numpy(batch).to(device)).cpu().numpy()
+            yield from results[: len(chunk)]

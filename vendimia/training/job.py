@@ -1,0 +1,203 @@
+"""Train one candidate to the end: network, head, calibration, bundle and scores."""
+
+import platform
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+import vendimia
+from vendimia.config.schema import Candidate, Unsure
+from vendimia.data.records import TEST, TRAIN, VAL
+from vendimia.errors import UserError
+from vendimia.evaluation.calibration import fit_temperature, fit_thresholds
+from vendimia.evaluation.metrics import Outcome, scores
+from vendimia.files import atomic, code_digest, digest, file_hash, remove, write_json
+from vendimia.models.bundle import TUNED, Bundle, short_hashes, write_bundle
+from vendimia.models.classifier import chunks
+from vendimia.models.head import Head, dense_logits, embedding, softmax
+from vendimia.parallel import cores
+from vendimia.tables import write_rows
+from vendimia.training import TRAINING_CODE, solvers
+from vendimia.training.checkpoints import Checkpoint
+from vendimia.training.cost import measure
+from vendimia.training.features import Features
+from vendimia.training.loop import Point
+from vendimia.training.recipes import Job, Trained, train_network
+from vendimia.training.solvers import Points
+
+PACKAGES = ("torch", "torchvision", "timm", "onnxruntime", "albumentations", "pillow", "numpy", "scikit-learn")
+
+
+def train(job: Job, unsure: Unsure, checkpoints: str, output: Path) -> None:
+    """Write `bundle/`, `result.json` and `outcomes.parquet` into `output`."""
+    started = time.monotonic()
+    lineage = _lineage(job)
+    key = digest([lineage[part] for part in ("data_hash", "settings", "code", "base_weights")])
+    checkpoint = Checkpoint(f"{checkpoints}/{key}.pt")
+    with atomic(output) as draft:
+        draft.mkdir()
+        trained = train_network(job, checkpoint, draft / "weights")
+        features = job.features(trained.weights, trained.tuned)
+        tensors, outcomes, calibration, ending = _finish(job, trained, features, unsure)
+        tensors |= {TUNED + name: value for name, value in trained.tuned.items()}
+        tensors["trained"] = short_hashes(example.hash for example in job.examples if example.split == TRAIN)
+        card = {"classes": job.classes, "backbone": job.spec, "lineage": lineage, **calibration}
+        bundle = write_bundle(draft / "bundle", trained.weights, tensors, **card)
+        result = {
+            **_scores(outcomes),
+            "seconds": round(time.monotonic() - started, 1),
+            **_serving(job, bundle, features),
+            "curves": trained.curves or ending,
+        }
+        remove(draft / "weights")
+        write_rows(draft / "outcomes.parquet", outcomes)
+        write_json(draft / "result.json", result)
+
+
+def trial(job: Job, unsure: Unsure) -> dict[str, Any]:
+    """Score a kernel head on the frozen backbone, for the race. The job holds only a sample."""
+    started = time.monotonic()
+    frozen = Candidate(
+        **job.candidate.model_dump(include={"architecture", "weights", "size", "pooling", "precision", "oversample"})
+    )
+    job = replace(job, candidate=frozen)
+    outcomes = _finish(job, Trained(weights=job.start), job.features(job.start), unsure)[1]
+    return {
+        **_scores(outcomes),
+        "seconds": round(time.monotonic() - started, 1),
+        "gflops": measure(job.spec).serving_gflops,
+        "outcomes": [vars(outcome) for outcome in outcomes if outcome.split == VAL],
+    }
+
+
+def _finish(
+    job: Job, trained: Trained, features: Features, unsure: Unsure
+) -> tuple[dict[str, NDArray], list[Outcome], dict[str, Any], list[Point]]:
+    """Fit what the network still lacks, calibrate on validation, and predict every example.
+
+    Returns the head's tensors, the outcomes, the calibration, and the curves' one point for a solved head.
+    """
+    candidate, classes = job.candidate, len(job.classes)
+    splits = np.array([example.split for example in job.examples])
+    targets = np.searchsorted(job.classes, [example.label for example in job.examples])
+    embeddings, logits = _read(features.of(job.views(range(1)), keep=candidate.caches_activations), trained.dense)
+    points = Points(embeddings, targets, np.array([job.repeats(example) for example in job.examples], float))
+    training, validation = points[splits == TRAIN], points[splits == VAL]
+    if candidate.is_solved and candidate.views:
+        training = _with_views(training, _read(features.of(job.views(range(1, candidate.views + 1), TRAIN)), {})[0])
+
+    ridge = candidate.regularisation if candidate.head_kind == "kernel" else None
+    tensors = solvers.fit_kernel(training, validation, classes, ridge) | trained.dense
+    if candidate.is_solved and candidate.head_kind == "linear":
+        tensors |= solvers.fit_linear(training, validation, classes, candidate.regularisation)
+    head = Head({key: value for key, value in tensors.items() if key not in trained.dense})
+    results = [head(part.embeddings.astype(np.float64)) for part in points.chunks()]
+    solved, support, similarity = map(np.concatenate, zip(*results, strict=True))
+    logits = logits if trained.dense else solved
+
+    val = splits == VAL
+    temperature = fit_temperature(logits[val], targets[val])
+    probabilities = softmax(logits / temperature)
+    confidence, guesses = probabilities.max(1), probabilities.argmax(1)
+    thresholds = fit_thresholds((guesses == targets)[val], confidence[val], support[val], similarity[val], unsure)
+    doubts = thresholds.doubts(confidence, support, similarity)
+    audit = solvers.out_of_fold(
+        replace(points, weights=np.ones(len(targets))), [e.group for e in job.examples], classes
+    )
+    outcomes = [
+        Outcome(
+            hash=example.hash,
+            group=example.group,
+            split=example.split,
+            label=example.label,
+            predicted=job.classes[guesses[i]],
+            confidence=round(float(confidence[i]), 5),
+            unsure=bool(doubts[i]),
+            audit_label=job.classes[audit[i].argmax()],
+            suspicion=round(float(audit[i].max() - audit[i, targets[i]]), 3),
+        )
+        for i, example in enumerate(job.examples)
+    ]
+    losses, right = -np.log(probabilities[np.arange(len(targets)), targets] + 1e-12), guesses == targets
+    ending = [
+        {
+            "split": split,
+            "epoch": 0,
+            "step": 0,
+            "loss": losses[splits == split].mean(),
+            "accuracy": right[splits == split].mean(),
+        }
+        for split in (TRAIN, VAL)
+    ]
+    return tensors, outcomes, {"temperature": temperature, "thresholds": thresholds}, ending
+
+
+def _read(features: Iterable[NDArray], dense: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
+    """Embeddings, and the dense layers' logits, without ever holding all the features."""
+    dense = {key: value.astype(np.float64) for key, value in dense.items()}
+    embeddings, logits = [], []
+    with threadpool_limits(1, "blas"):  # idle BLAS threads spin, on the cores that the backbone needs
+        for chunk in chunks(features, 64):
+            values = np.array(chunk, np.float64)
+            if not np.isfinite(values).all():
+                raise UserError("The backbone gives numbers that are not finite: check its weights.")
+            embeddings.append(embedding(values).astype(np.float32))
+            logits.append(dense_logits(dense, values) if dense else np.empty((len(chunk), 0)))
+    return np.concatenate(embeddings), np.concatenate(logits)
+
+
+def _with_views(plain: Points, augmented: NDArray) -> Points:
+    copies = 1 + len(augmented) // len(plain.targets)
+    embeddings = np.concatenate([plain.embeddings, augmented])
+    return Points(embeddings, np.tile(plain.targets, copies), np.tile(plain.weights, copies) / copies)
+
+
+def _scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    return {split: scores([outcome for outcome in outcomes if outcome.split == split]) for split in (VAL, TEST)}
+
+
+def _serving(job: Job, bundle: Bundle, features: Features) -> dict[str, float]:
+    """Size and speed at prediction. The speed is timed on this machine, and decides nothing."""
+    engine, sample = features.engine, [example.hash for example in job.examples[: 4 * cores()]]
+
+    def seconds(hashes: list[str]) -> float:
+        started = time.perf_counter()
+        list(engine.features(engine.activations(lambda content: job.spec.pixels(job.pictures[content]), hashes)))
+        return time.perf_counter() - started
+
+    seconds(sample[: cores()])
+    return {
+        "megabytes": round(sum(file.stat().st_size for file in bundle.folder.iterdir()) / 1e6, 1),
+        "pictures_per_second": round(len(sample) / seconds(sample), 1),
+        "gflops": measure(job.spec).serving_gflops,
+    }
+
+
+def _lineage(job: Job) -> dict[str, Any]:
+    candidate = job.candidate
+    origin = (candidate.weights or candidate.architecture) if candidate.starts_pretrained else "random"
+    return {
+        "data_hash": digest([astuple(example) for example in job.examples]),
+        "settings": {
+            "seed": job.seed,
+            "filters": [spec.model_dump() for spec in job.filters],
+            **candidate.model_dump(exclude={"presets", "race"}),
+        },
+        "base_weights": {"name": origin, "sha256": file_hash(job.start)},
+        "code": code_digest(*TRAINING_CODE),
+        "packages": {"vendimia": vendimia.__version__, **{package: version(package) for package in PACKAGES}},
+        "machine": {
+            "python": platform.python_version(),
+            "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
+            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+            "threads": cores(),
+        },
+    }

@@ -1,0 +1,166 @@
+"""The training loop: epochs of steps, validated and checkpointed after each."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from vendimia import progress
+from vendimia.config.schema import Candidate
+from vendimia.errors import UserError
+from vendimia.evaluation.metrics import macro_f1
+from vendimia.models.classifier import chunks
+from vendimia.training import device as devices
+from vendimia.training.batches import Batches, Request, Row, shuffled, steps_per_epoch
+from vendimia.training.checkpoints import Checkpoint
+from vendimia.training.optimizers import make_optimizer, rate_factor
+
+# Reading a loss makes the CPU wait for the GPU, so it is done for a few steps at a time.
+STEPS_PER_POINT = 4
+Point = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    body: nn.Module
+    head: nn.Module
+    layers: Sequence[nn.Module]  # those of the body that learn, once the frozen epochs are over
+    whole: bool  # whether that is all of them
+
+
+class Loop:
+    def __init__(self, learner: Learner, batches: Batches, candidate: Candidate, seed: int, title: str) -> None:
+        self.learner, self.batches, self.candidate, self.seed, self.title = learner, batches, candidate, seed, title
+        self.device = devices.choose()
+        devices.keep_freed_memory()
+        self.network = nn.Sequential(learner.body, learner.head).to(self.device, memory_format=torch.channels_last)
+        self.tuned = [weight for layer in learner.layers for weight in layer.parameters(recurse=False)]
+        head_factor = candidate.head_rate_factor if candidate.recipe == "finetune" else 1
+        groups = [{"params": list(learner.head.parameters()), "factor": head_factor}]
+        groups += [{"params": self.tuned, "factor": 1}] if self.tuned else []
+        self.optimizer = make_optimizer(candidate, groups, fused=self.device.type == "cuda")
+        self.scaler = torch.amp.GradScaler(enabled=devices.needs_loss_scaling(self.device))
+        self.micro_batch = candidate.batch_size
+        self.curves: list[Point] = []
+
+    def run(self, training: Sequence[Row], validation: Sequence[Row], checkpoint: Checkpoint) -> list[Point]:
+        """Train, leave the network at its best epoch on validation, and return the curves."""
+        parts = {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+        best = None
+        if saved := checkpoint.load():
+            for name, part in parts.items():
+                part.load_state_dict(saved[name])
+            best, self.curves = saved["best"], saved["curves"]
+            progress.say(f"{self.title} resumes after epoch {len(self._validations())}.")
+        while not self._finished():
+            epoch = len(self._validations())
+            self.train_epoch(training, epoch)
+            self.curves.append({**self.curves[-1], "split": "val", **self.validate(validation)})
+            if self._best_epoch() == epoch:
+                best = {key: value.to("cpu", copy=True) for key, value in self.network.state_dict().items()}
+            checkpoint.save(
+                {name: part.state_dict() for name, part in parts.items()} | {"best": best, "curves": self.curves}
+            )
+        self.network.load_state_dict(best)
+        self.network.to("cpu", memory_format=torch.contiguous_format).eval()
+        return self.curves
+
+    def train_epoch(self, rows: Sequence[Row], epoch: int) -> None:
+        torch.manual_seed(self.seed * 100_003 + epoch)
+        self._set_modes(frozen=epoch < self.candidate.frozen_epochs)
+        steps = steps_per_epoch(len(rows), self.candidate.batch_size)
+        losses = [point["loss"] for point in self._validations()[self.candidate.frozen_epochs :]]
+        batches = self._load(shuffled(rows, self.candidate.batch_size, self.seed, epoch))
+        title = f"{self.title} epoch {epoch + 1}/{self.candidate.epochs}"
+        recent = []
+        for step, batch in enumerate(progress.track(batches, title, steps), epoch * steps):
+            factor = rate_factor(self.candidate.schedule, step / (steps * self.candidate.epochs), losses)
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.candidate.learning_rate * group["factor"] * factor
+            recent.append(self.step(*batch))
+            if len(recent) >= max(STEPS_PER_POINT, steps // 25) or (step + 1) % steps == 0:
+                loss, accuracy = _finite(torch.stack(recent).mean(0)).tolist()
+                self.curves.append(
+                    {"split": "train", "epoch": epoch + 1, "step": step + 1, "loss": loss, "accuracy": accuracy}
+                )
+                recent = []
+
+    def step(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """One update; returns its loss and accuracy. Out of memory, it sums the gradients of smaller parts."""
+        while True:
+            self.optimizer.zero_grad()
+            try:
+                totals = self._backward(inputs, targets)
+                break
+            except torch.OutOfMemoryError:
+                if self.micro_batch < 4:
+                    raise UserError("Even two pictures do not fit in the GPU's memory: lower 'size'.") from None
+                self.micro_batch //= 2
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return totals
+
+    def _backward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        parts = max(1, len(targets) // self.micro_batch)
+        totals = torch.zeros(2, device=self.device)
+        for some_inputs, some_targets in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
+            with devices.mixed_precision(self.device):
+                logits = self.network(some_inputs)
+            loss = cross_entropy(logits.float(), some_targets, reduction="sum") / len(targets)
+            self.scaler.scale(loss).backward()
+            totals += torch.stack([loss.detach(), (logits.argmax(1) == some_targets).sum() / len(targets)])
+        return totals
+
+    def validate(self, rows: Sequence[Row]) -> Point:
+        self.network.eval()
+        requests = [(chunk, None) for chunk in chunks(rows, self.micro_batch)]
+        batches = progress.track(self._load(requests), f"{self.title} validating", len(requests))
+        with torch.no_grad(), devices.mixed_precision(self.device):
+            logits = torch.cat([self.network(inputs).float() for inputs, _ in batches]).cpu()
+        targets = torch.tensor([row.target for row in rows])
+        return {
+            "loss": _finite(cross_entropy(logits, targets)).item(),
+            "accuracy": (logits.argmax(1) == targets).double().mean().item(),
+            "macro_f1": macro_f1(targets.numpy(), logits.argmax(1).numpy()),
+        }
+
+    def _load(self, requests: Iterable[Request]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        loader = torch.utils.data.DataLoader(
+            self.batches,
+            sampler=list(requests),
+            batch_size=None,
+            num_workers=devices.loader_workers(self.device),
+            pin_memory=self.device.type == "cuda",
+        )
+        for inputs, targets in loader:
+            yield inputs.to(self.device, non_blocking=True), targets.to(self.device, non_blocking=True)
+
+    def _set_modes(self, *, frozen: bool) -> None:
+        """A frozen layer is also in evaluation mode, or its batch norm would go on learning."""
+        self.learner.head.train()
+        self.learner.body.requires_grad_(False).train(self.learner.whole and not frozen)
+        for layer in self.learner.layers:
+            layer.training = not frozen
+        for weight in self.tuned:
+            weight.requires_grad_(not frozen)
+
+    def _validations(self) -> list[Point]:
+        return [point for point in self.curves if point["split"] == "val"]
+
+    def _best_epoch(self) -> int:
+        ranks = [(point["macro_f1"], -point["loss"]) for point in self._validations()]
+        return ranks.index(max(ranks))
+
+    def _finished(self) -> bool:
+        done, patience = len(self._validations()), self.candidate.patience
+        waited = done and done - max(self._best_epoch() + 1, self.candidate.frozen_epochs)
+        return done >= self.candidate.epochs or (patience is not None and waited >= patience)
+
+
+def _finite(values: torch.Tensor) -> torch.Tensor:
+    if not torch.isfinite(values).all():
+        raise UserError("The loss is no longer a finite number, so training was aborted: lower 'learning_rate'.")
+    return values

@@ -1,0 +1,113 @@
+"""The recipes: how a candidate's starting weights become a trained backbone and head."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from vendimia.config.schema import Candidate, Filter
+from vendimia.data.records import TRAIN, VAL, Example
+from vendimia.data.shards import Pictures
+from vendimia.models import networks
+from vendimia.models.engine import Engine
+from vendimia.models.spec import BackboneSpec
+from vendimia.training.batches import Batches, CachedBatches, PixelBatches, Row
+from vendimia.training.checkpoints import Checkpoint
+from vendimia.training.device import TorchEngine
+from vendimia.training.features import Features, View
+from vendimia.training.loop import Learner, Loop, Point
+from vendimia.training.weights import spec_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One candidate on one data set."""
+
+    title: str
+    candidate: Candidate
+    seed: int
+    filters: Sequence[Filter]
+    examples: Sequence[Example]
+    pictures: Pictures
+    start: Path  # the starting weights
+    cache: Path
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({example.label for example in self.examples})
+
+    @cached_property
+    def spec(self) -> BackboneSpec:
+        return spec_of(self.candidate, self.filters)
+
+    def repeats(self, example: Example) -> int:
+        return example.repeats if self.candidate.oversample else 1
+
+    def views(self, numbers: range, split: str | None = None) -> list[View]:
+        return [(e.hash, number) for number in numbers for e in self.examples if split in (None, e.split)]
+
+    def features(self, weights: Path, tuned: dict[str, NDArray] | None = None) -> Features:
+        engine = (TorchEngine if torch.cuda.is_available() else Engine)(self.spec, weights, self.cache, tuned)
+        return Features(engine, self.pictures, f"{self.title} features", self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trained:
+    weights: Path
+    tuned: dict[str, NDArray] = field(default_factory=dict)  # the tail's layers, which override `weights`
+    dense: dict[str, NDArray] = field(default_factory=dict)
+    curves: list[Point] = field(default_factory=list)
+
+
+def train_network(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
+    candidate = job.candidate
+    if candidate.is_solved:
+        return Trained(weights=job.start)
+    backbone = networks.restore(job.spec, job.start)
+    layers = {} if candidate.recipe == "head" else networks.last_layers(backbone, candidate.unfreeze)
+    body, batches = _body_and_batches(job, backbone)
+    with torch.no_grad():
+        width = backbone(torch.zeros(1, 3, job.spec.size, job.spec.size)).shape[1]
+    torch.manual_seed(job.seed)
+    head = _head(candidate, width, len(job.classes))
+    whole = bool(layers) and candidate.unfreeze is None
+    learner = Learner(body=body, head=head, layers=list(layers.values()), whole=whole)
+    curves = Loop(learner, batches, candidate, job.seed, job.title).run(_rows(job, TRAIN), _rows(job, VAL), checkpoint)
+
+    linear = [layer for layer in head if isinstance(layer, nn.Linear)]
+    dense = {
+        f"dense.{i}.{key}": value.numpy() for i, layer in enumerate(linear) for key, value in layer.state_dict().items()
+    }
+    if candidate.caches_activations:
+        state = backbone.state_dict().items()
+        tuned = {key: value.numpy() for key, value in state if key.rpartition(".")[0] in layers}
+        return Trained(weights=job.start, tuned=tuned, dense=dense, curves=curves)
+    scratch.write_bytes(networks.serialise(backbone))
+    return Trained(weights=scratch, dense=dense, curves=curves)
+
+
+def _body_and_batches(job: Job, backbone: nn.Module) -> tuple[nn.Module, Batches]:
+    if not job.candidate.caches_activations:
+        batches = PixelBatches(job.pictures, job.spec, job.seed, augment=job.candidate.augment)
+        return nn.Sequential(networks.Normalise(job.spec), backbone), batches
+    views, features = job.candidate.views or 0, job.features(job.start)
+    features.fill(job.views(range(1)) + job.views(range(1, views + 1), TRAIN))
+    return networks.trunk_and_tail(job.spec, backbone)[1], CachedBatches(features, views)
+
+
+def _head(candidate: Candidate, width: int, classes: int) -> nn.Sequential:
+    if candidate.head_kind == "linear":
+        return nn.Sequential(nn.Linear(width, classes))
+    hidden = candidate.hidden_width
+    return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(candidate.dropout), nn.Linear(hidden, classes))
+
+
+def _rows(job: Job, split: str) -> list[Row]:
+    examples = [example for example in job.examples if example.split == split]
+    targets = np.searchsorted(job.classes, [example.label for example in examples]).tolist()
+    return [Row(e.hash, target, n) for e, target in zip(examples, targets, strict=True) for n in range(job.repeats(e))]

@@ -1,0 +1,77 @@
+"""A candidate's starting weights: downloaded, read from a file, or random when it asks for that."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import timm
+import torch
+from torch import nn
+
+from vendimia.config.schema import Candidate, Filter
+from vendimia.errors import PassingError, UserError, causes, describe, is_disk_full
+from vendimia.files import atomic, code_digest, digest, file_hash
+from vendimia.models import architectures, networks
+from vendimia.models.spec import BackboneSpec
+
+
+def spec_of(candidate: Candidate, filters: Sequence[Filter] = ()) -> BackboneSpec:
+    architecture = architectures.find(candidate.architecture)
+    if candidate.starts_pretrained and not candidate.weights and not architecture.download:
+        raise UserError(f"'{candidate.architecture}' has no pretrained weights: set 'recipe' to scratch.")
+    return BackboneSpec(
+        architecture=candidate.architecture,
+        size=candidate.size or architecture.size,
+        mean=architecture.mean,
+        std=architecture.std,
+        filters=list(filters),
+        pooling=candidate.pooling,
+        precision="fp32" if torch.cuda.is_available() else candidate.precision,
+        tail_layers=candidate.unfreeze if candidate.caches_activations else None,
+    )
+
+
+def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -> Path:
+    """A safetensors file in the cache that fills every layer of the backbone."""
+    spec = spec_of(candidate)
+    file = root / Path(candidate.weights).expanduser() if candidate.weights else None
+    origin = file_hash(file) if file else "download" if candidate.starts_pretrained else seed
+    key = digest(spec.architecture, spec.size, origin, timm.__version__, code_digest("models/architectures.py"))
+    path = cache / "weights" / f"{key}.safetensors"
+    if not path.exists():
+        torch.manual_seed(seed)
+        backbone = _built(spec)
+        if candidate.starts_pretrained:
+            _load_pretrained(backbone, spec, file)
+        with atomic(path) as draft:
+            draft.write_bytes(networks.serialise(backbone))
+    os.utime(path)  # in use: see `prune`
+    return path
+
+
+def _built(spec: BackboneSpec) -> nn.Module:
+    try:
+        backbone = networks.build(spec)
+        with torch.no_grad():
+            backbone(torch.zeros(1, 3, spec.size, spec.size))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise UserError(f"{spec.architecture} cannot take pictures of size {spec.size} ({describe(error)}).") from None
+    return backbone
+
+
+def _load_pretrained(backbone: nn.Module, spec: BackboneSpec, file: Path | None) -> None:
+    architecture = architectures.find(spec.architecture)
+    try:
+        if file:
+            architectures.fill(backbone, architecture.adapt(architectures.read_weights(file), backbone))
+        elif architecture.download:
+            architectures.fill(backbone, architecture.download(spec.size))
+    except Exception as error:
+        if is_disk_full(error):
+            raise
+        if file:
+            raise UserError(f"{file} does not hold weights for {spec.architecture} ({describe(error)}).") from None
+        raise PassingError(
+            f"The weights of {spec.architecture} could not be downloaded ({describe(causes(error)[-1])[:120]}): "
+            "check the network, or set 'weights' to a local file."
+        ) from None

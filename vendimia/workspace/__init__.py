@@ -1,0 +1,1 @@
+"""The only code that writes to Git, DVC or the registry."""

@@ -1,0 +1,135 @@
+"""DVC, through its Python API: what is stale, and recording and moving what is not."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from vendimia.errors import PassingError, UserError, causes, describe, is_disk_full
+from vendimia.files import digest
+from vendimia.layout import Workspace
+from vendimia.workspace.guard import one_writer, writing
+
+_SECRET = re.compile(
+    r"^\s*\w*(secret|password|token|access_key|account_key|connection_string)\w*\s*=|://[^/\s]+:[^/\s]+@", re.M
+)
+
+
+@contextmanager
+def _repo(workspace: Workspace) -> Iterator[Any]:
+    from dvc.exceptions import DvcException
+    from dvc.lock import LockError
+    from dvc.repo import Repo
+
+    for library in ("dvc", "dvc_data", "dvc_objects"):  # which also hides their progress bars
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    try:
+        # DVC reads stage names as relative to the current folder. Everything else here uses absolute paths.
+        with one_writer, chdir(workspace.root), Repo(str(workspace.root), _wait_for_lock=True) as repo:
+            yield repo
+    except LockError:
+        raise PassingError("Another DVC command is using this workspace: wait for it to end.") from None
+    except DvcException as error:
+        raise UserError(f"DVC stopped: {' '.join(str(error).split())[:400]}") from error
+
+
+def stale(workspace: Workspace, stages: Sequence[str] | None = None) -> dict[str, list[Any]]:
+    """The stages whose own inputs or outputs changed, with why. Those downstream show only later."""
+    with _repo(workspace) as repo:
+        return dict(repo.status(stages and list(stages)))
+
+
+def record(workspace: Workspace, stage: str) -> None:
+    """Note a stage's outputs as the result of its present inputs. Only for a stage that just succeeded."""
+    with writing(workspace, lock_file=True), _repo(workspace) as repo:
+        repo.commit(stage, force=True, relink=False)
+
+
+def recall(workspace: Workspace, stage: str) -> bool:
+    """Restore a stage's outputs from an earlier run with the same inputs, if DVC remembers one."""
+    from dvc.exceptions import DvcException
+
+    with writing(workspace), _repo(workspace) as repo, repo.lock, suppress(DvcException):
+        repo.stage_cache.restore(repo.stage.get_target(stage))
+        return True
+    return False
+
+
+def track(workspace: Workspace, folder: Path) -> None:
+    with writing(workspace), _repo(workspace) as repo:
+        repo.add([str(folder)], relink=False)
+
+
+def restore(workspace: Workspace, stages: Sequence[str]) -> None:
+    """Bring back recorded outputs from the cache or the remote. What neither has is left to be rebuilt."""
+    from dvc.exceptions import CheckoutError
+
+    with writing(workspace), _repo(workspace) as repo:
+        if repo.config["core"].get("remote"):
+            with _reaching(repo, "fetch from"):
+                repo.fetch(list(stages))
+        with suppress(CheckoutError):
+            repo.checkout(list(stages), force=True, allow_missing=True)
+
+
+def remote(workspace: Workspace) -> str | None:
+    """A name for the default remote's address, if there is one."""
+    config = (workspace.root / ".dvc/config", workspace.root / ".dvc/config.local")
+    if not any("[core]" in (text := path.read_text()) and "remote" in text for path in config if path.exists()):
+        return None
+    with _repo(workspace) as repo:
+        name = repo.config["core"].get("remote")
+        return digest(repo.config["remote"].get(name, {}).get("url")) if name else None
+
+
+def config_has_secret(workspace: Workspace) -> bool:
+    return bool(_SECRET.search((workspace.root / ".dvc/config").read_text()))
+
+
+def push(workspace: Workspace, commits: Sequence[str] = ()) -> None:
+    """Upload what the workspace needs now, and what these commits do."""
+    with _repo(workspace) as repo, _reaching(repo, "push to"):
+        repo.push(revs=list(commits) or None)
+
+
+def check_remote(workspace: Workspace) -> str:
+    """The default remote's address, once it has answered."""
+    with _repo(workspace) as repo, _reaching(repo, "reach"):
+        store = repo.cloud.get_remote_odb()
+        with suppress(FileNotFoundError):
+            store.fs.ls(store.path)
+        return str(store.fs.unstrip_protocol(store.path))
+
+
+def cached(workspace: Workspace, md5: str) -> Path:
+    """A file of any version by its DVC hash, fetched from the remote if the cache lacks it."""
+    path = workspace.root / ".dvc/cache/files/md5" / md5[:2] / md5[2:]
+    if path.exists():  # the usual place, which saves importing DVC
+        return path
+    with _repo(workspace) as repo:
+        path = Path(repo.cache.local.oid_to_path(md5))
+        if not path.exists():
+            if not repo.config["core"].get("remote"):
+                raise UserError("it is not in this clone, and no DVC remote is set to fetch it from.")
+            with _reaching(repo, "fetch from"):
+                store = repo.cloud.get_remote_odb()
+                repo.cache.local.add(store.oid_to_path(md5), store.fs, md5)
+    return path
+
+
+@contextmanager
+def _reaching(repo: Any, action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_disk_full(error):
+            raise
+        name = repo.config["core"]["remote"]
+        url = re.sub(r"://[^/@]+@", "://", repo.config["remote"].get(name, {}).get("url", ""))
+        chain = causes(error)
+        cause = next((each for each in chain if type(each).__module__.startswith("botocore")), chain[0])
+        refused = any(isinstance(each, PermissionError) or "Credentials" in type(each).__name__ for each in chain)
+        message = f"Could not {action} the DVC remote '{name}' at {url} ({describe(cause)})."
+        raise (UserError if refused else PassingError)(message) from None

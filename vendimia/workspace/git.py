@@ -1,0 +1,71 @@
+"""Git, through its command line."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from vendimia.errors import UserError
+
+TRAILER = "Made-by: vendimia"
+_FALLBACK_IDENTITY = {"NAME": "Vendimia", "EMAIL": "vendimia@localhost"}
+# A hook or another tool may have pointed these at a different repository.
+_FOREIGN = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+class GitError(Exception):
+    pass
+
+
+class Git:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._env = {key: value for key, value in os.environ.items() if key not in _FOREIGN}
+        self._env |= {"LC_ALL": "C", "GIT_CEILING_DIRECTORIES": str(root.parent), "GIT_OPTIONAL_LOCKS": "0"}
+
+    def run(self, *args: str, stdin: str = "") -> str:
+        try:
+            # Without background upkeep, which would outlive the run.
+            command = ["git", "-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false", *args]
+            done = subprocess.run(command, cwd=self.root, env=self._env, input=stdin.encode(), capture_output=True)
+        except FileNotFoundError:
+            raise UserError("Git is not installed, and a workspace is a Git repository: install it.") from None
+        if done.returncode:
+            said = " ".join((done.stderr + done.stdout).decode(errors="replace").split())
+            raise GitError(re.sub(r"://[^/@ ]+@", "://", said))  # a remote's address may hold a password
+        return done.stdout.decode(errors="replace").rstrip("\n")
+
+    def ask(self, *args: str) -> str | None:
+        """The output, or None where Git says no."""
+        try:
+            return self.run(*args)
+        except GitError:
+            return None
+
+    def commit_of(self, revision: str) -> str | None:
+        return self.ask("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}")
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", older, newer) is not None
+
+    def identity(self) -> str:
+        """The user's `name <address>`, or Vendimia's own on a machine where Git knows nobody."""
+        if self.ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT") is None:
+            for role in ("AUTHOR", "COMMITTER"):
+                for field, value in _FALLBACK_IDENTITY.items():
+                    self._env.setdefault(f"GIT_{role}_{field}", value)
+        return self.run("var", "GIT_COMMITTER_IDENT").rsplit(" ", 2)[0]
+
+    def changed(self, paths: Sequence[str]) -> list[str]:
+        """Those of these files that are not as in the last commit."""
+        status = self.run("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *paths)
+        return [entry[3:] for entry in status.split("\0") if entry]
+
+    def commit(self, paths: Sequence[str], subject: str) -> None:
+        """Commit these files and no others; whatever else the user has staged stays staged."""
+        if changed := self.changed(paths):
+            self.identity()
+            self.run("add", "--", *changed)
+            if changed := self.changed(changed):
+                self.run("commit", "--no-verify", "--only", "-m", subject, "-m", TRAILER, "--", *changed)

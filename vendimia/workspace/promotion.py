@@ -1,0 +1,86 @@
+"""Gate the selected model against the champion, and register it."""
+
+from vendimia.config.schema import Params
+from vendimia.data.names import label_key, tidy
+from vendimia.data.records import TEST, VAL, Example
+from vendimia.evaluation.gate import Answers, Verdict, decide
+from vendimia.files import read_json
+from vendimia.layout import Workspace
+from vendimia.models.bundle import Bundle
+from vendimia.tables import read_rows
+from vendimia.workspace import setup, store
+from vendimia.workspace.registry import Registry, Version
+
+
+def registered(workspace: Workspace, name: str) -> Version | None:
+    """The version that holds the selected model. A bundle is gated once, so a rollback stays."""
+    return Registry(workspace, name).holding(Bundle(workspace.dataset(name).model).card.identity)
+
+
+def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
+    """Score both models now, on today's validation pictures."""
+    champion = Registry(workspace, name).champion
+    if champion is None:
+        return Verdict(True, "it is the first model")
+    paths, dataset = workspace.dataset(name), params.datasets[name]
+    old, new = Bundle(store.model_folder(workspace, name, champion)), Bundle(paths.model)
+    examples = read_rows(paths.examples, Example)
+    # The ledger sees to it that there are none, unless the user moved pictures between splits.
+    seen = {
+        example.group for example, hit in zip(examples, old.trained_on(e.hash for e in examples), strict=True) if hit
+    }
+    fair = [example for example in examples if example.split == VAL and example.group not in seen]
+    names = {label_key(label): label for label in new.card.classes}
+    renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in dataset.rename.items()}
+    answers = [_answers(workspace, name, old, fair, renamed | names), _answers(workspace, name, new, fair, {})]
+    verdict = decide([example.label for example in fair], *answers, settings=dataset.gate)
+    return Verdict(verdict.promote, verdict.reason.replace("the champion's", f"{champion.version}'s"))
+
+
+def _answers(
+    workspace: Workspace, name: str, bundle: Bundle, examples: list[Example], names: dict[str, str]
+) -> Answers:
+    """`names` gives today's name for each of the model's classes; several may have become one."""
+    from vendimia.data.shards import Pictures
+    from vendimia.models.classifier import Classifier, chunks
+    from vendimia.training.features import Features
+
+    model = Classifier(bundle.folder, workspace.cache)
+    features = Features(model.engine, Pictures(workspace.dataset(name).shards), f"{name} gate")
+    today = {label: names.get(label_key(label), label) for label in model.classes}
+    rows = []
+    for chunk in chunks(features.of([(example.hash, 0) for example in examples], keep=bundle.is_frozen), 64):
+        for prediction in model.decide(chunk):
+            rows.append(dict.fromkeys(today.values(), 0.0))
+            for label, probability in prediction.probabilities.items():
+                rows[-1][today[label]] += probability
+    return Answers(sorted(set(today.values())), rows)
+
+
+def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:
+    """Commit the run and tag it. Every selected model becomes a version; only the verdict makes it champion."""
+    paths, registry = workspace.dataset(name), Registry(workspace, name)
+    card, metrics = Bundle(paths.model).card, read_json(paths.metrics)
+    setup.commit(workspace, f"Train {name} {registry.next_version()} with {metrics['winner']}")
+    version = registry.register(
+        {
+            "identity": card.identity,
+            "winner": metrics["winner"],
+            "classes": card.classes,
+            "metrics": {split: metrics[split] for split in (VAL, TEST)},
+            "lineage": card.lineage,
+            "gate": vars(verdict),
+        }
+    )
+    crown(workspace, name)
+    return version
+
+
+def crown(workspace: Workspace, name: str) -> None:
+    """Carry out the latest verdict. Apart from `register`, since a kill can fall between the two tags."""
+    registry = Registry(workspace, name)
+    latest = registry.versions[-1]
+    if latest.record.get("gate", {}).get("promote") and not registry.was_champion(latest):
+        registry.promote(latest)
+        # Made ready now, so that it predicts later without writing to a disk that may be full.
+        store.model_folder(workspace, name, latest)

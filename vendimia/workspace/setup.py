@@ -1,0 +1,160 @@
+"""Make a folder a workspace, and keep its generated files in step with params.yaml and the sources."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vendimia import progress, storage
+from vendimia.config import params as settings
+from vendimia.config.params import Changes
+from vendimia.config.schema import Params
+from vendimia.data import feedback
+from vendimia.data.scan import check_not_shrunk, scan
+from vendimia.data.sources import default_name, is_remote
+from vendimia.errors import UserError
+from vendimia.evaluation.budget import machine_speed
+from vendimia.files import code_digest, digest, file_hash, read_json, remove, write_json, write_text
+from vendimia.layout import Workspace
+from vendimia.workspace import dvc, pipeline
+from vendimia.workspace.git import Git
+from vendimia.workspace.guard import writing
+
+INPUTS_FORMAT = 1
+SCAFFOLD = {
+    ".gitignore": "/.vendimia/\n/data/\n/feedback/*/*/\n/models/\n/reports/\n/runs/\n/dvc_plots/\n",
+    ".dvcignore": "/.vendimia/\n/reports/\n.*.partial\n",
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
+}
+
+
+def with_source(workspace: Workspace, changes: Changes) -> Changes:
+    """Name a new source, and make its path hold wherever the command is next run from."""
+    if not changes.source:
+        return changes
+    source = (
+        changes.source if is_remote(changes.source) or "://" in changes.source else storage.absolute(changes.source)
+    )
+    if Path(source).is_relative_to(workspace.root):
+        source = workspace.relative(Path(source))
+    if changes.name:
+        return replace(changes, source=source)
+    known = settings.load_params(workspace.params).datasets if workspace.params.exists() else {}
+    name = next((name for name, dataset in known.items() if dataset.source == source), default_name(changes.source))
+    if name in known and known[name].source != source:
+        raise UserError(f"The data set '{name}' has another source: give --name {name} to replace it, or a new --name.")
+    return replace(changes, source=source, name=name)
+
+
+def configure(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False, look: bool = True) -> list[str]:
+    """Check the settings and, with `look`, the sources; only then save. Returns the data sets to run."""
+    is_new = not workspace.params.exists() and bool(changes.source)
+    if is_new and any(not path.name.startswith(".") for path in workspace.root.iterdir()):
+        raise UserError(f"{workspace.root} is neither a workspace nor empty: name a new folder with -C.")
+    document = settings.read_document(settings.TEMPLATE if is_new else workspace.params)
+    unchanged = settings.dump(document)
+    settings.apply(document, changes)
+    params = settings.validate(document)
+    names = [changes.name] if changes.name else list(params.datasets)
+    if not names:
+        raise UserError("This workspace has no data set: add one with `vendimia run SOURCE`.")
+    for name in names:
+        if params.datasets[name].budget and not params.datasets[name].speed:
+            document["datasets"][name]["speed"] = machine_speed()
+    inputs = _inputs(workspace, params, names if look else [], accept_shrink)
+    described = pipeline.render(workspace, params, inputs)
+
+    if is_new or settings.dump(document) != unchanged:
+        write_text(workspace.params, settings.dump(document))
+    write_json(workspace.inputs, inputs)
+    write_text(workspace.root / "dvc.yaml", described)
+    _initialise(workspace)
+    for name in params.datasets:
+        _drop_retired(workspace, params, name)
+    return names
+
+
+def commit(workspace: Workspace, subject: str) -> None:
+    """Commit the files that the pipeline owns."""
+    owned = ["params.yaml", "inputs.json", "dvc.yaml", "dvc.lock", ":(glob)feedback/*/*.dvc"]
+    for name in settings.load_params(workspace.params).datasets:
+        paths = workspace.dataset(name)
+        owned += map(workspace.relative, (paths.ledger, paths.metrics, paths.curves, paths.confusion))
+    if dvc.config_has_secret(workspace):
+        progress.say(".dvc/config holds a credential, so it is not committed: use `dvc remote modify --local`.")
+    else:
+        owned.append(".dvc/config")
+    git = Git(workspace.root)
+    # Once committed, the ignore files are the user's.
+    owned += [
+        name for name in SCAFFOLD if name.endswith("ignore") and git.ask("cat-file", "-e", f"HEAD:{name}") is None
+    ]
+    with writing(workspace):
+        git.commit(owned, subject)
+
+
+def track_feedback(workspace: Workspace, name: str) -> None:
+    for batch in feedback.batches(workspace.dataset(name).feedback):
+        pointer = batch.with_suffix(".dvc")
+        if not pointer.exists() or not pointer.stat().st_size:
+            remove(pointer)
+            dvc.track(workspace, batch)
+
+
+def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept_shrink: bool) -> dict[str, Any]:
+    before = (
+        read_json(workspace.inputs)
+        if workspace.inputs.exists()
+        else {"format": INPUTS_FORMAT, "sources": {}, "weights": {}}
+    )
+    if before["format"] != INPUTS_FORMAT:
+        raise UserError(f"inputs.json has format {before['format']}: upgrade Vendimia to use this workspace.")
+    sources = {name: before["sources"].get(name, {"pictures": 0}) for name in params.datasets}
+    for name in scanned:
+        summary = scan(workspace, name, params.datasets[name]).summary
+        check_not_shrunk(name, 0 if accept_shrink else sources[name]["pictures"], int(summary["pictures"]))
+        sources[name] = summary
+    entrants = {name: params.entrants(name) for name in params.datasets}
+    return {
+        "format": INPUTS_FORMAT,
+        "code": {group: code_digest(*modules) for group, modules in pipeline.CODE.items()},
+        "sources": sources,
+        "entrants": {
+            name: digest([(key, params.candidates[key].model_dump()) for key in keys], params.racers(name))
+            for name, keys in entrants.items()
+        },
+        "weights": {key: _weights_hash(workspace, params, key) for keys in entrants.values() for key in keys},
+    }
+
+
+def _weights_hash(workspace: Workspace, params: Params, key: str) -> str:
+    weights = params.candidates[key].weights
+    path = workspace.root / Path(weights or "").expanduser()
+    if weights and not path.is_file():
+        raise UserError(f"params.yaml: candidates.{key}.weights: there is no file {path}.")
+    return file_hash(path) if weights else ""
+
+
+def _initialise(workspace: Workspace) -> None:
+    root, git = workspace.root, Git(workspace.root)
+    for name, text in SCAFFOLD.items():
+        if not (root / name).exists():
+            write_text(root / name, text)
+    if git.ask("rev-parse", "--git-dir") is None:
+        with writing(workspace):
+            git.run("init", "--initial-branch=main")
+    # For a repository that came with a .gitignore of its own.
+    exclude = root / git.run("rev-parse", "--git-path", "info/exclude")
+    lines = exclude.read_text() if exclude.exists() else ""
+    if git.ask("check-ignore", "data/x") is None:
+        write_text(exclude, lines + SCAFFOLD[".gitignore"])
+
+
+def _drop_retired(workspace: Workspace, params: Params, name: str) -> None:
+    """`race` and `select` depend on whole folders. What earlier candidates made stays in DVC's cache."""
+    paths = workspace.dataset(name)
+    for folder, keys in ((paths.trials, params.racers(name)), (paths.candidates, params.entrants(name))):
+        for path in folder.glob("*"):
+            if path.stem not in keys:
+                remove(path)

@@ -1,0 +1,42 @@
+"""What a run has to do."""
+
+from collections.abc import Sequence
+
+from vendimia.config.params import load_params
+from vendimia.config.schema import Params
+from vendimia.files import read_json
+from vendimia.layout import Workspace
+from vendimia.workspace import dvc, pipeline, promotion
+
+
+def stages_of(workspace: Workspace, params: Params, name: str) -> list[str]:
+    members = pipeline.members(params, read_json(workspace.inputs))
+    return [
+        f"{kind}@{key}" for kind, items in members.items() for key, item in items.items() if item["dataset"] == name
+    ]
+
+
+def restore_outputs(workspace: Workspace, names: Sequence[str]) -> dict[str, list[str]]:
+    """`dvc pull` for the outputs that are not as recorded. Returns each data set's stale stages."""
+    params = load_params(workspace.params)
+    stages = {name: stages_of(workspace, params, name) for name in names}
+    wanted = [stage for group in stages.values() for stage in group]
+    stale = dvc.stale(workspace, wanted)
+    lock = workspace.root / "dvc.lock"
+    recorded = lock.read_text() if lock.exists() else ""
+    lost = [stage for stage, why in stale.items() if "changed outs" in str(why) and f"\n  {stage}:" in recorded]
+    if lost:
+        dvc.restore(workspace, lost)
+        stale = dvc.stale(workspace, wanted)
+    return {name: [stage for stage in group if stage in stale] for name, group in stages.items()}
+
+
+def restore_feedback(workspace: Workspace) -> None:
+    pointers = [path for path in workspace.root.glob("feedback/*/*.dvc") if not path.with_suffix("").exists()]
+    if pointers:
+        dvc.restore(workspace, list(map(str, pointers)))
+
+
+def unfinished(workspace: Workspace, stale: dict[str, list[str]]) -> list[str]:
+    """The data sets with a stale stage, or with a selected model that has not been through the gate."""
+    return [name for name, stages in stale.items() if stages or not promotion.registered(workspace, name)]

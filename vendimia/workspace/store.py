@@ -1,0 +1,90 @@
+"""Get the files of any registered version, from this clone's DVC cache or from the remote."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ruamel.yaml import YAML
+
+from vendimia.config.params import known_dataset, read_document
+from vendimia.errors import PassingError, UserError
+from vendimia.files import atomic, read_json, remove
+from vendimia.layout import Workspace
+from vendimia.workspace import dvc
+from vendimia.workspace.git import Git
+from vendimia.workspace.registry import Registry, Version
+
+if TYPE_CHECKING:
+    from vendimia.models.classifier import Classifier
+
+UNUSED_DAYS = 14
+
+
+def open_registry(workspace: Workspace, name: str) -> Registry:
+    """A data set's versions stay usable after it has left params.yaml, and while that file has a mistake."""
+    registry = Registry(workspace, name)
+    if not registry.versions:
+        known_dataset(read_document(workspace.params).get("datasets") or {}, name)
+    return registry
+
+
+def resolve(workspace: Workspace, reference: str) -> tuple[str, Version]:
+    name, _, wanted = reference.partition("@")
+    return name, open_registry(workspace, name).find(wanted)
+
+
+def open_model(workspace: Workspace, reference: str) -> Classifier:
+    from vendimia.models.classifier import Classifier
+
+    return Classifier(model_folder(workspace, *resolve(workspace, reference)), workspace.cache)
+
+
+def model_folder(workspace: Workspace, name: str, version: Version) -> Path:
+    return versioned(workspace, name, version, workspace.dataset(name).model)
+
+
+def versioned(workspace: Workspace, name: str, version: Version, output: Path) -> Path:
+    """A stage's output as it was in that version."""
+    relative = workspace.relative(output)
+    target = workspace.state / "versions" / f"{version.commit[:16]}-{relative.replace('/', '-')}"
+    if not target.exists():
+        lock = YAML(typ="safe").load(Git(workspace.root).run("show", f"{version.commit}:dvc.lock"))
+        [md5] = {out["md5"] for stage in lock["stages"].values() for out in stage["outs"] if out["path"] == relative}
+        try:
+            _place(workspace, md5, target)
+        except (UserError, PassingError) as error:
+            raise type(error)(f"{name}@{version.version} cannot be fetched: {error}") from None
+    return target
+
+
+def _place(workspace: Workspace, md5: str, target: Path) -> None:
+    with atomic(target) as draft:
+        if not md5.endswith(".dir"):
+            _link(dvc.cached(workspace, md5), draft)
+            return
+        draft.mkdir()
+        for entry in read_json(dvc.cached(workspace, md5)):
+            _link(dvc.cached(workspace, entry["md5"]), draft / Path(entry["relpath"]).name)
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # DVC's cache may be on another disk
+        shutil.copyfile(source, target)
+
+
+def prune(workspace: Workspace, names: list[str]) -> None:
+    """Drop what has lain unused for a while, so that a year of nightly runs does not fill the disk."""
+    champions = {champion.commit[:16] for name in names if (champion := Registry(workspace, name).champion)}
+    folders = [
+        workspace.state / "versions",
+        *(workspace.cache / kind for kind in ("graphs", "features", "weights", "heat")),
+    ]
+    for path in (path for folder in folders for path in folder.glob("*")):
+        if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400 and path.name[:16] not in champions:
+            remove(path)
