@@ -47,7 +47,7 @@ class Worker:
 
     def run(self, *args: str) -> Any:
         process = self.start()
-        assert process.stdin and process.stdout
+        assert process.stdout
         print(json.dumps(args), file=process.stdin, flush=True)
         for line in process.stdout:
             answer = json.loads(line)

@@ -126,7 +126,7 @@ def read(location: str, limit: int = -1) -> bytes:
     """The file's bytes, or its first `limit`."""
     if not is_s3(location):
         with Path(location).open("rb") as stream:
-            return stream.read(limit)
+            return stream.read(min(limit, os.fstat(stream.fileno()).st_size))
     with aws_errors(location):
         body = aws_client("s3").get_object(**_address(location))["Body"]
         return bytes(body.read(None if limit < 0 else limit))
@@ -141,7 +141,7 @@ def write(location: str, data: bytes) -> None:
         draft.write_bytes(data)
 
 
-def copy(source: str, target: str) -> None:
+def copy(source: str, target: str, *, keep_time: bool = False) -> None:
     """Copy a file of any size. The target appears whole or not at all."""
     if is_s3(target):
         with aws_errors(target):
@@ -157,6 +157,8 @@ def copy(source: str, target: str) -> None:
                 aws_client("s3").download_file(**_address(source), Filename=str(draft))
         else:
             shutil.copyfile(source, draft)
+            if keep_time:
+                os.utime(draft, ns=(Path(source).stat().st_atime_ns, Path(source).stat().st_mtime_ns))
 
 
 def delete(location: str) -> None:

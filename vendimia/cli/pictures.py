@@ -48,8 +48,9 @@ def sort(
     from vendimia import storage
     from vendimia.cli.display import showing_progress
     from vendimia.flows import launch
+    from vendimia.sorting.folders import TABLE
     from vendimia.sorting.job import open_job
-    from vendimia.sorting.journal import TABLE, write_table
+    from vendimia.sorting.journal import write_table
 
     with showing_progress():
         job = open_job(context.obj, reference, source, destination)

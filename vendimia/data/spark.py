@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from vendimia import progress, storage
 from vendimia.config.schema import Compute
 from vendimia.errors import PassingError, UserError
@@ -58,7 +60,7 @@ def session(compute: Compute, state: Path) -> Any:
     with _starting:
         if not _sessions:
             check_java()
-            _sessions.append(_start(compute, state / "spark"))
+            _sessions.append(_start(compute, state))
         return _sessions[0]
 
 
@@ -77,13 +79,18 @@ def stop() -> None:
             SparkContext._gateway = SparkContext._jvm = None
 
 
-def _start(compute: Compute, folder: Path) -> Any:
+def _start(compute: Compute, state: Path) -> Any:
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway
     from pyspark.sql import SparkSession
 
-    shutil.rmtree(folder, ignore_errors=True)  # what a killed run left
-    folder.mkdir(parents=True)
+    folder = state / "spark"
+    (state / "logs").mkdir(parents=True, exist_ok=True)
+    for left in folder.glob("[0-9]*"):  # by runs that were killed
+        if not psutil.pid_exists(int(left.name)):
+            shutil.rmtree(left, ignore_errors=True)
+    folder /= str(os.getpid())
+    folder.mkdir(parents=True, exist_ok=True)
     options: dict[str, Any] = {
         "spark.master": compute.spark_master or f"local[{cores()}]",
         "spark.app.name": "vendimia",
@@ -103,7 +110,7 @@ def _start(compute: Compute, folder: Path) -> Any:
     conf = SparkConf(loadDefaults=False)
     for key, value in (options | compute.spark_conf).items():
         conf.set(key, str(value).lower() if isinstance(value, bool) else str(value))
-    with (folder / "spark.log").open("w") as log, _spark_errors():
+    with (state / "logs/spark.log").open("w") as log, _spark_errors():
         gateway = launch_gateway(conf, popen_kwargs={"stdout": log, "stderr": log, "cwd": folder})
         return SparkSession(SparkContext(conf=conf, gateway=gateway))
 
@@ -122,13 +129,17 @@ def _spark_errors() -> Iterator[None]:
         kind, cause = lines[-1] if lines else ("", " ".join(str(error).splitlines()[:2]))
         if kind == "UserError":
             raise UserError(cause) from None
-        raise PassingError(f"Spark failed: {cause[:400]} (see .vendimia/spark/spark.log).") from None
+        raise PassingError(f"Spark failed: {cause[:400]} (see .vendimia/logs/spark.log).") from None
 
 
-def run_tasks(spark: Any, function: Callable[[Any], Any], items: Sequence[Any], text: str) -> list[Any]:
+def run_tasks(spark: Any, function: Callable[[Any], Any], items: Sequence[Any], text: str = "") -> list[Any]:
     """Apply a function to each item in the executors. Items and results are small: paths, not pixels."""
     context = spark.sparkContext
     done = context.accumulator(0)
+
+    def show(count: int) -> None:
+        if text:
+            progress.emit(progress.Event(text, count, len(items)))
 
     def counted(item: Any) -> Any:
         result = function(item)
@@ -139,10 +150,10 @@ def run_tasks(spark: Any, function: Callable[[Any], Any], items: Sequence[Any], 
         job = pool.submit(context.parallelize(items, len(items)).map(counted).collect)
         try:
             while wait([job], timeout=0.3).not_done:
-                progress.emit(progress.Event(text, min(done.value, len(items) - 1), len(items)))
+                show(min(done.value, len(items) - 1))
         finally:
             if not job.done():
                 context.cancelAllJobs()
         results = list(job.result())
-    progress.emit(progress.Event(text, len(items), len(items)))
+    show(len(items))
     return results

@@ -51,12 +51,17 @@ class Classifier:
     def classes(self) -> list[str]:
         return self.bundle.card.classes
 
+    def warm(self) -> "Classifier":
+        """Load the graphs now, not at the first picture."""
+        self._features(Image.new("RGB", (8, 8)))
+        return self
+
     def predict(self, pictures: Picture | Iterable[Picture]) -> list[Prediction]:
         """One prediction for each path, file content or PIL image, in order."""
         single = isinstance(pictures, str | os.PathLike | bytes | Image.Image)
         return list(self.stream([pictures] if single else pictures))  # type: ignore[list-item,arg-type]
 
-    def stream(self, pictures: Iterable[Picture], threads: int | None = None) -> Iterator[Prediction]:
+    def stream(self, pictures: Iterable[Picture | Unreadable], threads: int | None = None) -> Iterator[Prediction]:
         """Like `predict`, with only a few pictures in memory at a time."""
         # A PIL image may still be reading from its file, which is not safe to do from several threads.
         opened = (_settled(picture) if isinstance(picture, Image.Image) else picture for picture in pictures)
@@ -91,10 +96,11 @@ class Classifier:
         return predictions
 
     def _features(self, picture: Picture | Unreadable) -> NDArray | Unreadable:
-        if isinstance(picture, Unreadable):
-            return picture
+        content = content_of(os.fspath(picture)) if isinstance(picture, str | os.PathLike) else picture
+        if isinstance(content, Unreadable):
+            return content
         try:
-            image = picture if isinstance(picture, Image.Image) else decode(_content(picture))
+            image = content if isinstance(content, Image.Image) else decode(content)
         except Unreadable as reason:
             return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
         return self.engine.run_tail(self.engine.run_trunk(self.engine.spec.pixels(image)))
@@ -107,15 +113,11 @@ def _settled(image: Image.Image) -> Image.Image | Unreadable:
         return Unreadable(f"damaged or truncated ({error})")
 
 
-def _content(picture: str | os.PathLike[str] | bytes) -> bytes:
-    if isinstance(picture, bytes):
-        return picture
-    location = os.fspath(picture)
-    if not storage.is_s3(location):
-        size = storage.describe(location, "").size
-        if size < 0 or size > MAX_BYTES:
-            raise Unreadable("no such file" if size < 0 else TOO_LARGE)
+def content_of(location: str) -> bytes | Unreadable:
+    size = 0 if storage.is_s3(location) else storage.describe(location, "").size
+    if not 0 <= size <= MAX_BYTES:
+        return Unreadable("no such file" if size < 0 else TOO_LARGE)
     try:
-        return storage.read(location, MAX_BYTES + 1 if storage.is_s3(location) else -1)
+        return storage.read(location, MAX_BYTES + 1)
     except OSError as error:
-        raise Unreadable((error.strerror or str(error)).lower()) from None
+        return Unreadable((error.strerror or str(error)).lower())

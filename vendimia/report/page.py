@@ -1,5 +1,111 @@
-from vendimia.report.freshness import stamp
+"""Gather what the page shows, and render it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from vendimia.config.schema import Params
+from vendimia.data.manifest import summarise
+from vendimia.data.records import OK, TEST, TRAIN, Example, SourceFile
+from vendimia.data.shards import Pictures, read_fingerprints
+from vendimia.evaluation.metrics import Outcome
+from vendimia.evaluation.shortcut import border_check
+from vendimia.files import read_json
+from vendimia.layout import DatasetPaths, Workspace
+from vendimia.models.bundle import Bundle
+from vendimia.report import freshness, plots
+from vendimia.report.gallery import Gallery
+from vendimia.report.leaderboard import leaderboard, outcome
+from vendimia.tables import read_rows
+from vendimia.workspace.registry import Registry
+
+FILES_PER_REASON = 200
 
 
-def render(w, p, n):
-    return stamp(w, n)
+@dataclass(frozen=True)
+class Detail:
+    """One trained candidate, on the test split."""
+
+    name: str
+    scores: dict[str, Any]
+    curves: list[str]
+    confusion: Counter[tuple[str, str]]
+    totals: Counter[str]
+
+
+def render(workspace: Workspace, params: Params, name: str) -> str:
+    paths, registry = workspace.dataset(name), Registry(workspace, name)
+    metrics, bundle = read_json(paths.metrics), Bundle(paths.model)
+    manifest = read_rows(paths.manifest, SourceFile)
+    winner = metrics["winner"]
+    latest = registry.holding(bundle.card.identity)
+    scored = [version for version in registry.versions if version.record]
+    trained = [key for key, line in metrics["candidates"].items() if "reason" not in line]
+    candidate = params.candidates[winner]
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
+    return environment.get_template("page.html").render(
+        name=name,
+        stamp=freshness.stamp(workspace, name),
+        champion=registry.champion,
+        latest=latest,
+        verdict=outcome(registry, latest) if latest else "The selected model has not been through the gate yet.",
+        by_photo=params.datasets[name].split.by == "photo",
+        winner=winner,
+        is_augmented=candidate.augment and (bool(candidate.views) or not candidate.caches_activations),
+        is_oversampled=candidate.oversample,
+        classes=bundle.card.classes,
+        lineage=bundle.card.lineage,
+        leaderboard=leaderboard(metrics),
+        details=[_detail(paths, key) for key in sorted(trained, key=lambda key: key != winner)],
+        gallery=Gallery(Pictures(paths.shards), manifest, _outcomes(paths, winner), bundle),
+        summary=summarise(manifest),
+        counts=_class_counts(manifest),
+        left_out=_left_out(manifest),
+        files_per_reason=FILES_PER_REASON,
+        shortcut=border_check(read_rows(paths.examples, Example), read_fingerprints(paths.shards)),
+        versions=scored,
+        history=scored
+        and plots.history(
+            [(v.number, v.record["metrics"][TEST]["accuracy"], registry.was_champion(v)) for v in scored]
+        ),
+    )
+
+
+def _outcomes(paths: DatasetPaths, key: str) -> list[Outcome]:
+    return read_rows(paths.candidate(key) / "outcomes.parquet", Outcome)
+
+
+def _detail(paths: DatasetPaths, key: str) -> Detail:
+    result = read_json(paths.candidate(key) / "result.json")
+    tested = [each for each in _outcomes(paths, key) if each.split == TEST]
+    has_steps = result["curves"][-1]["step"] > 0
+    return Detail(
+        name=key,
+        scores=result[TEST],
+        curves=[plots.curve(result["curves"], measure) for measure in ("accuracy", "loss")] if has_steps else [],
+        confusion=Counter((each.label, each.predicted) for each in tested),
+        totals=Counter(each.label for each in tested),
+    )
+
+
+def _class_counts(manifest: Sequence[SourceFile]) -> dict[str, Counter[str]]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in manifest:
+        if row.status == OK:
+            counts[row.label].update({row.split: 1, "repeated": row.repeats * (row.split == TRAIN)})
+    return dict(sorted(counts.items()))
+
+
+def _left_out(manifest: Sequence[SourceFile]) -> dict[str, list[SourceFile]]:
+    rows = defaultdict(list)
+    for row in manifest:
+        if row.status != OK:
+            rows[row.status.partition(" (")[0]].append(row)
+    return dict(sorted(rows.items(), key=lambda item: -len(item[1])))

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: setup java demo lint test tools drills
+
+setup: .venv/installed java
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Vendimia needs Python 3.11 or newer: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+java:
+	@sh infra/ensure-java.sh
+
+demo: setup
+	$(BIN)/vendimia demo
+
+# mypy does not follow pyproject.toml's mapping of flows/ and tasks/, so it reads a tree of links.
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed/vendimia
+	ln -s "$(CURDIR)"/vendimia/* "$(CURDIR)"/flows "$(CURDIR)"/tasks build/typed/vendimia/
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p vendimia
+	$(BIN)/cfn-lint infra/cloudformation.yaml
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# SeaweedFS is the S3 server of the drills; Compose checks infra/compose.yaml.
+tools: .tools/bin/weed
+
+.tools/bin/weed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge seaweedfs docker-compose
+
+drills: setup tools
+	$(BIN)/pytest -m drill -v

@@ -1,0 +1,138 @@
+# Written from params.yaml by `vendimia run` and `vendimia sync`. Stages that you add are kept.
+stages:
+  download:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      desc: Ingest from a source that DVC cannot watch. Vendimia notes its changes in inputs.json.
+      cmd: vendimia stage ingest ${item.dataset}
+      params:
+        - datasets.${item.dataset}.source
+        - datasets.${item.dataset}.group_pattern
+        - datasets.${item.dataset}.rename
+        - inputs.json: [code.ingest, "sources.${item.dataset}"]
+      outs:
+        - data/${item.dataset}/originals: {persist: true}
+        - data/${item.dataset}/files.parquet: {persist: true}
+  prepare:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      cmd: vendimia stage prepare ${item.dataset}
+      deps: ["data/${item.dataset}/originals"]
+      params:
+        - inputs.json: [code.prepare]
+      outs:
+        - data/${item.dataset}/shards: {persist: true}
+  split:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      cmd: vendimia stage split ${item.dataset}
+      deps: ["data/${item.dataset}/files.parquet", "data/${item.dataset}/shards"]
+      params:
+        - seed
+        - datasets.${item.dataset}.split
+        - inputs.json: [code.split]
+      outs:
+        - data/${item.dataset}/placed.parquet
+        - ledgers/${item.dataset}.csv: {cache: false, persist: true}
+  oversample:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      cmd: vendimia stage oversample ${item.dataset}
+      deps: ["data/${item.dataset}/placed.parquet"]
+      params:
+        - datasets.${item.dataset}.balance
+        - inputs.json: [code.split]
+      outs: ["data/${item.dataset}/manifest.parquet", "data/${item.dataset}/examples.parquet"]
+  plan:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      cmd: vendimia stage plan ${item.dataset}
+      deps: ["data/${item.dataset}/examples.parquet"]
+      params:
+        - datasets.${item.dataset}.budget
+        - datasets.${item.dataset}.speed
+        - datasets.${item.dataset}.preset
+        - datasets.${item.dataset}.only
+        - inputs.json: [code.race, "entrants.${item.dataset}"]
+      outs: ["runs/${item.dataset}/race/estimates.json", "runs/${item.dataset}/race/plans"]
+  trial:
+    foreach:
+      grape-mobilenet: {dataset: grape, candidate: mobilenet}
+      grape-dinov2: {dataset: grape, candidate: dinov2}
+      grape-clip: {dataset: grape, candidate: clip}
+      logos-mobilenet: {dataset: logos, candidate: mobilenet}
+      logos-dinov2: {dataset: logos, candidate: dinov2}
+      logos-clip: {dataset: logos, candidate: clip}
+    do:
+      cmd: vendimia stage trial ${item.dataset} ${item.candidate}
+      deps:
+        - data/${item.dataset}/examples.parquet
+        - data/${item.dataset}/shards
+        - runs/${item.dataset}/race/plans/${item.candidate}.json
+      params: &train-params
+        - seed
+        - candidates.${item.candidate}
+        - datasets.${item.dataset}.filters
+        - datasets.${item.dataset}.unsure
+        - inputs.json: [code.train, "weights.${item.candidate}"]
+      outs: ["runs/${item.dataset}/race/trials/${item.candidate}.json"]
+  race:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      cmd: vendimia stage race ${item.dataset}
+      deps: ["runs/${item.dataset}/race"]
+      params:
+        - inputs.json: [code.race]
+      outs: ["runs/${item.dataset}/orders", "runs/${item.dataset}/standings.json"]
+  train:
+    foreach:
+      grape-mobilenet: {dataset: grape, candidate: mobilenet}
+      grape-dinov2: {dataset: grape, candidate: dinov2}
+      grape-clip: {dataset: grape, candidate: clip}
+      logos-mobilenet: {dataset: logos, candidate: mobilenet}
+      logos-dinov2: {dataset: logos, candidate: dinov2}
+      logos-clip: {dataset: logos, candidate: clip}
+    do:
+      cmd: vendimia stage train ${item.dataset} ${item.candidate}
+      deps:
+        - data/${item.dataset}/examples.parquet
+        - data/${item.dataset}/shards
+        - runs/${item.dataset}/orders/${item.candidate}.json
+      params: *train-params
+      outs: ["runs/${item.dataset}/candidates/${item.candidate}"]
+  select:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      cmd: vendimia stage select ${item.dataset}
+      deps: ["runs/${item.dataset}/candidates", "runs/${item.dataset}/standings.json"]
+      params:
+        - inputs.json: [code.select]
+      outs:
+        - models/${item.dataset}
+        - plots/${item.dataset}: {cache: false}
+      metrics:
+        - metrics/${item.dataset}.json: {cache: false}
+plots:
+  - grape-accuracy: {x: step, y: {plots/grape/curves.csv: [train_accuracy, val_accuracy]}}
+  - grape-loss: {x: step, y: {plots/grape/curves.csv: [train_loss, val_loss]}}
+  - grape-confusion: {template: confusion, x: predicted, y: {plots/grape/confusion.csv: actual}}
+  - logos-accuracy: {x: step, y: {plots/logos/curves.csv: [train_accuracy, val_accuracy]}}
+  - logos-loss: {x: step, y: {plots/logos/curves.csv: [train_loss, val_loss]}}
+  - logos-confusion: {template: confusion, x: predicted, y: {plots/logos/confusion.csv: actual}}
+artifacts:
+  grape: {path: models/grape, type: model}
+  logos: {path: models/logos, type: model}

@@ -1,0 +1,18 @@
+"""File a heap of pictures by class."""
+
+from prefect import flow
+from prefect.artifacts import create_table_artifact
+
+from vendimia.flows.supervision import logged
+from vendimia.layout import Workspace
+from vendimia.sorting.job import open_job
+from vendimia.tasks.sorting import sort
+
+
+@flow(persist_result=False)
+def catalog(model: str, source: str, destination: str, workspace: str = ".", move: bool = False) -> dict[str, int]:
+    """`model` is a data set's name, or `name@version`. The two folders may be on S3."""
+    with logged():
+        counts: dict[str, int] = sort(open_job(Workspace.at(workspace), model, source, destination), move)
+        create_table_artifact([{"Folder": key, "Files": count} for key, count in counts.items()], key="catalog")
+    return counts

@@ -1,0 +1,21 @@
+# One image for the Prefect worker, AWS Batch jobs and Spark executors. Build it from the project's root:
+#   docker build -f infra/Dockerfile -t vendimia .
+# PyTorch's wheels bring the CUDA libraries, so the host needs only NVIDIA's driver and container toolkit.
+FROM python:3.11-slim-bookworm
+
+# Spark's launch scripts need ps.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends git openjdk-17-jre-headless openssh-client procps tini \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY . /opt/vendimia
+RUN pip install --no-cache-dir --constraint /opt/vendimia/constraints.txt /opt/vendimia
+
+RUN useradd --create-home --uid 1000 vendimia && install -d -o vendimia /workspace
+USER 1000
+WORKDIR /workspace
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility PYTHONUNBUFFERED=1 DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false
+
+# AWS Batch replaces the command but not the entry point.
+ENTRYPOINT ["tini", "--"]
+CMD ["vendimia", "--help"]

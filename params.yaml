@@ -1,0 +1,148 @@
+# Every setting of this workspace; Vendimia's docs/settings.md explains them.
+version: 1
+seed: 0
+
+datasets:
+  grape:
+    source: kaggle:piyushmishra1999/plantvillage-grape
+    preset: default
+    only: []
+    budget:
+    speed:
+    group_pattern:
+    rename: {}
+    filters: []
+    split: {train: 0.7, val: 0.2, test: 0.1, by: group, near_copies: true}
+    balance: {oversample: true, minority_below: 0.67, max_repeats: 10}
+    unsure: {min_confidence: 0.8, max_error: 0.02, min_support: 0.65, outliers: 0.005}
+    gate: {recall_tolerance: 0.05, new_class_recall: 0.5}
+  logos:
+    source: kaggle:volkandl/car-brand-logos
+    preset: default
+    only: []
+    budget:
+    speed:
+    group_pattern:
+    rename: {}
+    filters: []
+    split: {train: 0.7, val: 0.2, test: 0.1, by: group, near_copies: true}
+    balance: {oversample: true, minority_below: 0.67, max_repeats: 10}
+    unsure: {min_confidence: 0.8, max_error: 0.02, min_support: 0.65, outliers: 0.005}
+    gate: {recall_tolerance: 0.05, new_class_recall: 0.5}
+
+# A data set trains the candidates of its preset, or those in its `only`.
+# Any timm model, or torchvision:NAME, is one more line, such as
+#   convnext: {architecture: convnext_tiny.fb_in22k, presets: [default]}
+candidates:
+  mobilenet: {architecture: mobilenetv3_large_100.ra_in1k, presets: [quick, default]}
+  dinov2: {architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, presets: [default]}
+  clip: {architecture: vit_base_patch32_clip_quickgelu_224.openai, presets: [default]}
+
+  clip-b16: {architecture: vit_base_patch16_clip_quickgelu_224.openai, presets: [best]}
+  dinov2-336: {architecture: vit_small_patch14_dinov2.lvd142m, size: 336, pooling: both, presets: [best]}
+  mobilenet-tuned: {architecture: mobilenetv3_large_100.ra_in1k, recipe: finetune, unfreeze: 21, views: 2, epochs: 8, frozen_epochs: 1, presets: [best]}
+
+  # The grape study (de la Iglesia López, 2023), as it specifies them.
+  googlenet:
+    architecture: torchvision:googlenet
+    presets: [grape-study]
+    race: false
+    recipe: finetune
+    head_rate_factor: 10
+    optimizer: momentum
+    learning_rate: 0.0003
+    schedule: constant
+    epochs: 2
+    augment: false
+    oversample: false
+  resnet50:
+    architecture: resnet50.tv_in1k
+    presets: [grape-study]
+    race: false
+    recipe: finetune
+    head_rate_factor: 10
+    optimizer: momentum
+    learning_rate: 0.0003
+    schedule: constant
+    epochs: 2
+    augment: false
+    oversample: false
+  grape-cnn:
+    architecture: grape-cnn
+    presets: [grape-study]
+    recipe: scratch
+    optimizer: momentum
+    learning_rate: 0.0003
+    schedule: constant
+    epochs: 2
+    augment: false
+    oversample: false
+
+  # The logo study (Santos Mena, 2021). It names the methods; the numbers are ours.
+  logo-cnn:
+    architecture: logo-cnn
+    presets: [logo-study]
+    recipe: scratch
+    head: hidden
+    hidden_width: 128
+    optimizer: adam
+    learning_rate: 0.001
+    schedule: plateau
+    epochs: 15
+    patience: 5
+  inception-v3:
+    architecture: inception_v3.tv_in1k
+    presets: [logo-study]
+    race: false
+    recipe: finetune
+    head: hidden
+    unfreeze: 18
+    views: 1
+    optimizer: adam
+    learning_rate: 0.0001
+    schedule: plateau
+    epochs: 7
+    frozen_epochs: 2
+    patience: 3
+  nasnet-large:
+    architecture: nasnetalarge.tf_in1k
+    presets: [logo-study]
+    race: false
+    recipe: finetune
+    head: hidden
+    unfreeze: 32
+    batch_size: 16
+    optimizer: adam
+    learning_rate: 0.0001
+    schedule: plateau
+    epochs: 7
+    frozen_epochs: 2
+    patience: 3
+  resnet50v2:
+    architecture: resnetv2_50.a1h_in1k
+    presets: [logo-study]
+    race: false
+    recipe: finetune
+    head: linear
+    unfreeze: 13
+    views: 1
+    optimizer: adam
+    learning_rate: 0.0001
+    schedule: plateau
+    epochs: 7
+    frozen_epochs: 2
+    patience: 3
+  resnet101:
+    architecture: resnet101.a1h_in1k
+    presets: [logo-study]
+    race: false
+    recipe: finetune
+    head: linear
+    unfreeze: 12
+    views: 1
+    optimizer: adam
+    learning_rate: 0.0001
+    schedule: plateau
+    epochs: 7
+    frozen_epochs: 2
+    patience: 3

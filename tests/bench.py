@@ -1,0 +1,98 @@
+"""Ways to run Vendimia in tests: as the installed command, or stage by stage in this process."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from vendimia.config.params import Changes, load_params
+from vendimia.stages import run_stage
+from vendimia.tasks import routine
+from vendimia.workspace import dvc, promotion, setup, state
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parent.parent
+LEAVES = {"healthy": 14, "mildew": 30, "rot": 30}
+# Candidates that need no download and a second or two: random frozen features, and a small network.
+TINY = ("candidates.tiny={architecture: logo-cnn, pretrained: false, size: 32}",)
+LEARNER = (
+    "candidates.learner={architecture: grape-cnn, recipe: scratch, size: 32, epochs: 4, batch_size: 8, "
+    "learning_rate: 0.002}",
+)
+HOPELESS = (
+    "candidates.hopeless={architecture: logo-cnn, recipe: scratch, size: 16, epochs: 1, learning_rate: 1.0e-9}",
+)
+
+
+def sets(*assignments):
+    return [word for assignment in assignments for word in ("--set", assignment)]
+
+
+def environment(**extra):
+    return {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **extra}
+
+
+def command(*args, cwd=None, ok=True, **env):
+    done = subprocess.run(list(map(str, args)), cwd=cwd, env=environment(**env), capture_output=True, text=True)
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done
+
+
+def vendimia(workspace, *args, **options):
+    return command("vendimia", "-C", workspace.root, *args, **options)
+
+
+def start(workspace, *args, **env):
+    words = ["vendimia", "-C", str(workspace.root), *map(str, args)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(words, env=environment(**env), start_new_session=True, **pipes)
+
+
+def git(workspace, *args):
+    return command("git", "-c", "user.name=t", "-c", "user.email=t@localhost", *args, cwd=workspace.root).stdout.strip()
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def versions(workspace, name="leaves"):
+    return json.loads(vendimia(workspace, "models", name, "--json").stdout)
+
+
+def stages_of(workspace, name="leaves"):
+    return [(version["version"], version["stage"]) for version in versions(workspace, name)]
+
+
+def wait_for(condition, seconds=240, pause=0.1):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause)
+    return result
+
+
+def run_here(workspace, *assignments, until=None, **changes):
+    """The flow's steps without Prefect and its worker processes. Returns the stages that ran."""
+    workspace.root.mkdir(exist_ok=True)
+    [name] = routine.refresh(workspace, Changes(assignments=assignments, **changes))
+    ran = []
+    order = ("ingest", "download", "prepare", "split", "oversample", "plan", "trial", "race", "train", "select")
+    stages = state.stages_of(workspace, load_params(workspace.params), name)
+    for stage in sorted(stages, key=lambda stage: order.index(stage.partition("@")[0])):
+        kind, _, job = stage.partition("@")
+        if dvc.stale(workspace, [stage]):
+            candidate = [job.removeprefix(f"{name}-")] if job != name else []
+            run_stage(workspace, kind.replace("download", "ingest"), name, *candidate)
+            dvc.record(workspace, stage)
+            ran.append(stage)
+        if kind == until:
+            return ran
+    if not promotion.registered(workspace, name):
+        promotion.register(workspace, name, promotion.gate(workspace, load_params(workspace.params), name))
+    setup.commit(workspace, "Update")
+    return ran

@@ -1,0 +1,105 @@
+import re
+
+import pytest
+
+from tests.bench import ROOT
+from vendimia.config import params, schema
+from vendimia.config.params import TEMPLATE, Changes
+from vendimia.errors import UserError
+
+
+def changed(*assignments, **changes):
+    document = params.read_document(TEMPLATE)
+    params.apply(document, Changes(name="g", source="/pictures", assignments=assignments, **changes))
+    return document
+
+
+def test_presets_hold_the_candidates_that_the_design_names():
+    def entrants(preset):
+        return params.validate(changed(preset=preset)).entrants("g")
+
+    assert len(entrants("quick")) == 1
+    assert len(entrants("Default")) >= 3
+    assert entrants("grape-study") == ["googlenet", "resnet50", "grape-cnn"]
+    assert entrants("logo-study") == ["logo-cnn", "inception-v3", "nasnet-large", "resnet50v2", "resnet101"]
+
+
+@pytest.mark.parametrize("key", ["googlenet", "resnet50", "grape-cnn"])
+def test_the_grape_study_is_as_the_thesis_has_it(key):
+    settings = params.validate(changed(preset="grape-study"))
+    c = settings.candidates[key]
+    assert (c.optimizer, c.momentum, c.learning_rate, c.weight_decay) == ("momentum", 0.9, 3e-4, 1e-4)
+    assert (c.batch_size, c.epochs, c.schedule, c.augment, c.oversample) == (32, 2, "constant", False, False)
+    assert (c.unfreeze, c.frozen_epochs, c.head_rate_factor) == (None, 0, 10)
+    assert settings.racers("g") == []
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("candidates.resnet50.epoch=3", "candidates.resnet50: 'epoch' is not a setting; did you mean 'epochs'?"),
+        ("resnet50.epochs=many", "candidates.resnet50.epochs: should be a valid integer"),
+        ("mobilenet.learning_rate=0.1", "'learning_rate' has no effect on recipe 'head'"),
+        ("split.val=0.5", "must add up to 1, not 1.3"),
+        ("preset=quik", "did you mean 'quick'"),
+        ("only=resnet5", "'resnet5' is not a candidate"),
+        ("budget=soon", "not a duration"),
+        ("filters=[blur]", "'blur' is not a filter"),
+        ("group_pattern=(", "not a regular expression"),
+        ("datasets.uvá.source=x", "'uvá' cannot be a name"),
+        ("compute.spark_conf.spark.hadoop.fs.s3a.secret.key=x", "is a credential"),
+        ("version=2", "version 2 is not format 1"),
+        ("seed", "KEY=VALUE"),
+    ],
+)
+def test_a_mistake_is_one_sentence_that_names_it(assignment, message):
+    with pytest.raises(UserError, match=re.escape(message)) as caught:
+        params.validate(changed(assignment))
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"seed: 1\nseed: 2\n", "line 2: found duplicate key"),
+        (b"datasets:\n\tg: 1\n", "indent with spaces"),
+        ("seed: 1".encode("utf-16"), "not UTF-8"),
+        (b"", "holds no settings"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_cause(tmp_path, text, message):
+    (tmp_path / "params.yaml").write_bytes(text)
+    with pytest.raises(UserError, match=message):
+        params.load_params(tmp_path / "params.yaml")
+
+
+def test_changes_are_saved_with_the_comments_kept(tmp_path):
+    document = changed(
+        "rename.St. John=007", "seed=4", "filters=[{name: mean, size: 5}]", only="clip, dinov2", budget="5m"
+    )
+    (tmp_path / "params.yaml").write_bytes(b"\xef\xbb\xbf" + params.dump(document).replace("\n", "\r\n").encode())
+    saved = params.load_params(tmp_path / "params.yaml")
+    dataset = saved.datasets["g"]
+    assert (saved.seed, saved.entrants("g"), dataset.budget) == (4, ["clip", "dinov2"], "5m")
+    assert (dataset.rename, dataset.filters[0].size) == ({"St. John": "007"}, 5)
+    assert "# The grape study" in params.dump(document)
+
+
+def test_a_preset_replaces_an_earlier_only():
+    document = changed(only="clip")
+    params.apply(document, Changes(preset="quick"))
+    assert params.validate(document).entrants("g") == ["mobilenet"]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("5m", 300), ("5 Min", 300), ("1h30m", 5400), ("0.5h", 1800)]
+)
+def test_durations(text, seconds):
+    assert schema.seconds(text) == seconds
+
+
+def test_the_manual_names_every_setting():
+    manual = (ROOT / "docs/settings.md").read_text()
+    sections = (schema.Params, schema.Dataset, schema.Candidate, schema.Filter, schema.Split, schema.Balance)
+    for section in (*sections, schema.Unsure, schema.Gate, schema.Compute, schema.Batch):
+        assert [key for key in section.model_fields if not re.search(rf"[`.]{key}[`.]", manual)] == []

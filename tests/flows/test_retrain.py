@@ -1,0 +1,133 @@
+"""The installed command, through the real flow, Spark, DVC and Git."""
+
+import json
+import re
+import shutil
+
+import pytest
+from prefect.client.orchestration import SyncPrefectClient
+
+from tests import bench
+from tests.bench import LEARNER, TINY, command, git, sets, stages_of, vendimia
+from vendimia.data.synthetic import draw_set
+from vendimia.files import read_json
+from vendimia.layout import Workspace
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory, leaves):
+    """On a server that the command starts for itself."""
+    workspace = Workspace.at(tmp_path_factory.mktemp("flow") / "my ws")
+    return workspace, vendimia(workspace, "run", leaves, "--only", "tiny,learner", *sets(*TINY, *LEARNER))
+
+
+@pytest.fixture
+def again(first_run, tmp_path, prefect_api, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_api)
+    return Workspace.at(shutil.copytree(first_run[0].root, tmp_path / "ws"))
+
+
+def trained_at(workspace):
+    return {
+        path.parent.name: path.stat().st_mtime_ns for path in workspace.root.glob("runs/*/candidates/*/result.json")
+    }
+
+
+def test_one_command_registers_a_model_and_says_little_else(first_run):
+    workspace, done = first_run
+    assert re.search(r"Candidate +Val macro-F1 +Test accuracy +Time .* Verdict", done.stdout)
+    assert re.search(r"leaves: v1\.0\.0 \(\w+\) is the champion", done.stdout)
+    assert [line for line in done.stderr.splitlines() if not re.match("Starting|leaves|Preparing|Copying", line)] == []
+    metrics = read_json(workspace.dataset("leaves").metrics)
+    assert metrics["test"] == metrics["candidates"][metrics["winner"]]["test"]
+    for line in metrics["candidates"].values():
+        assert set(line["val"]["recall"]) == set(line["test"]["recall"]) == set(bench.LEAVES)
+    assert workspace.dataset("leaves").report.exists()
+    assert git(workspace, "status", "--porcelain") == ""
+
+
+def test_predict_on_the_test_files_gives_the_reported_accuracy(first_run, leaves):
+    workspace = first_run[0]
+    manifest = vendimia(workspace, "manifest", "leaves").stdout
+    assert manifest.startswith("file,hash,label,group,split,repeats,status\n")
+    tested = [row for row in bench.rows(manifest) if row["split"] == "test"]
+    predicted = bench.rows(vendimia(workspace, "predict", "leaves", *(leaves / row["file"] for row in tested)).stdout)
+    right = sum(row["label"] == guess["label"] for row, guess in zip(tested, predicted, strict=True))
+    assert right / len(tested) == read_json(workspace.dataset("leaves").metrics)["test"]["accuracy"]
+
+
+def test_a_second_run_does_nothing_and_starts_nothing(first_run, leaves):
+    workspace = first_run[0]
+    head, before = git(workspace, "rev-parse", "HEAD"), trained_at(workspace)
+    done = vendimia(workspace, "run", leaves, PYTHONPROFILEIMPORTTIME="1")
+    assert "nothing changed" in done.stdout
+    assert not re.search(r"\| +(prefect|pyspark|torch)$", done.stderr, re.M)
+    assert (git(workspace, "rev-parse", "HEAD"), trained_at(workspace)) == (head, before)
+    assert json.loads(command("dvc", "status", "--json", cwd=workspace.root).stdout) == {}
+
+
+def test_one_candidates_setting_retrains_only_it_and_dvc_shows_the_change(again, prefect_api):
+    before = trained_at(again)
+    vendimia(again, "run", "--set", "candidates.learner.epochs=1")
+    assert {key for key, time in trained_at(again).items() if time != before[key]} == {"learner"}
+
+    def dvc(*args):
+        return command("dvc", *args, cwd=again.root).stdout
+
+    assert "candidates.learner.epochs" in dvc("params", "diff", "leaves@v1.0.0")
+    assert "candidates.learner.val.calibration_error" in dvc("metrics", "diff", "leaves@v1.0.0")
+    assert '"train@leaves-learner" -> "select@leaves"' in dvc("dag", "--dot")
+    plots = json.loads(dvc("plots", "show", "--json"))
+    assert ("errors" in plots, len(plots["data"])) == (False, 3)
+    with SyncPrefectClient(prefect_api) as client:
+        [artifact, *_] = [each for each in client.read_artifacts() if each.key == "leaves-leaderboard"]
+    assert {row["Candidate"] for row in json.loads(artifact.data)} == {"tiny", "learner"}
+
+
+def test_a_failed_candidate_is_named_while_the_others_are_kept_and_nothing_is_promoted(again):
+    before = trained_at(again)
+    changes = sets("learner.optimizer=sgd", "learner.learning_rate=1.0e+30", "tiny.size=24")
+    said = vendimia(again, "run", *changes, ok=False).stderr.splitlines()[-1]
+    assert re.match("Error: Nothing was promoted.* learner: The loss is no longer a finite number", said)
+    assert stages_of(again) == [("v1.0.0", "prod")]
+    kept = trained_at(again)
+    assert kept["tiny"] != before["tiny"]
+    # The old settings are in DVC's run cache, so nothing trains now.
+    done = vendimia(again, "run", "--only", "tiny")
+    assert trained_at(again)["tiny"] == kept["tiny"]
+    assert "v2.0.0 (tiny)" in done.stdout
+
+
+def test_an_unknown_architecture_stops_the_run_before_any_stage(again):
+    lock = (again.root / "dvc.lock").read_text()
+    said = vendimia(again, "run", *sets("seed=3", "tiny.architecture=resnet5O"), ok=False).stderr
+    assert said.endswith(
+        "Error: params.yaml: candidates.tiny: 'resnet5O' is not an architecture; did you mean 'resnet50'?\n"
+    )
+    assert (again.root / "dvc.lock").read_text() == lock
+
+
+def test_the_race_and_the_budget_leave_candidates_out_and_say_why(workspace, tmp_path, monkeypatch):
+    import safetensors.torch
+
+    from vendimia.evaluation import race
+    from vendimia.models.architectures import find
+    from vendimia.report.leaderboard import leaderboard
+
+    weights = find("logo-cnn").build(32).state_dict()
+    safetensors.torch.save_file(weights, tmp_path / "good.safetensors")
+    safetensors.torch.save_file({key: 0 * value for key, value in weights.items()}, tmp_path / "blind.safetensors")
+    draw_set(tmp_path / "more", {"healthy": 60, "mildew": 60, "rot": 60})
+    monkeypatch.setattr(race, "SAMPLE", {"train": (45, 1), "val": (30, 1), "test": (6, 1)})
+    racers = [
+        f"candidates.{key}={{architecture: logo-cnn, size: 32, weights: {tmp_path / key}.safetensors, presets: r}}"
+        for key in ("good", "blind")
+    ]
+    slow = "candidates.slow={architecture: resnet18, recipe: scratch, size: 512, presets: r}"
+    bench.run_here(
+        workspace, *racers, slow, "speed=100", source=str(tmp_path / "more"), name="more", preset="r", budget="80s"
+    )
+    verdicts = {row["Candidate"]: row["Verdict"] for row in leaderboard(read_json(workspace.dataset("more").metrics))}
+    assert verdicts["good"] == "winner"
+    assert re.fullmatch(r"dropped: [\d.]+ points of macro-F1 behind good on the sample", verdicts["blind"])
+    assert verdicts["slow"] == "skipped: it does not fit in the budget"

@@ -1,0 +1,101 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import vendimia
+from tests import bench
+from tests.jobs import SCRATCH, train
+from vendimia.data.synthetic import draw_leaf
+from vendimia.errors import UserError
+from vendimia.models import export
+from vendimia.models.classifier import Classifier
+
+
+@pytest.fixture(scope="module")
+def model(trained):
+    return vendimia.load("leaves", workspace=trained.root)
+
+
+def test_paths_bytes_and_pil_images_agree_alone_or_in_a_batch(model, tmp_path):
+    leaf, exif = draw_leaf("mildew", 900), Image.Exif()
+    exif[0x0112] = 6
+    leaf.transpose(Image.Transpose.ROTATE_90).save(path := tmp_path / "sideways", "PNG", exif=exif)
+    [alone] = model.predict(leaf)
+    assert alone.label == "mildew"
+    for each in model.predict([path, str(path), path.read_bytes(), Image.open(path)]):
+        assert each.probabilities == pytest.approx(alone.probabilities, abs=1e-9)
+
+
+def test_an_unreadable_file_gets_no_label_and_shifts_nothing(model, leaves):
+    results = model.predict([b"", leaves / "rot/leaf-0001.jpg", "missing.jpg", leaves / "mildew/leaf-0001.jpg"])
+    assert [(r.label, r.reason) for r in results[::2]] == [("", "empty file"), ("", "no such file")]
+    assert [r.label for r in results[1::2]] == ["rot", "mildew"]
+
+
+def test_what_is_unlike_anything_in_training_is_unsure_but_still_gets_a_guess(model):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8))
+    for result in model.predict([noise, Image.new("RGB", (50, 50), "blue")]):
+        assert (result.status, result.label in model.classes) == ("unsure", True)
+        assert "unlike" in result.reason
+
+
+def test_predict_starts_neither_spark_nor_prefect_nor_torch(trained, leaves):
+    done = bench.vendimia(trained, "predict", "leaves@1", leaves / "healthy", PYTHONPROFILEIMPORTTIME="1")
+    assert done.stdout.startswith("file,label,confidence,status\n")
+    assert len(bench.rows(done.stdout)) == bench.LEAVES["healthy"]
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "onnxruntime" in imported
+    assert not {"prefect", "pyspark", "torch"} & imported
+
+
+def test_a_bundle_holds_no_pickle_and_a_damaged_or_newer_one_is_refused(model, tmp_path):
+    folder = shutil.copytree(model.bundle.folder, tmp_path / "bundle", copy_function=shutil.copyfile)
+    assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".safetensors", ".safetensors"]
+    (folder / "head.safetensors").write_bytes(b"cut")
+    with pytest.raises(UserError, match="damaged"):
+        Classifier(folder, tmp_path)
+    (folder / "bundle.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(UserError, match="upgrade Vendimia"):
+        Classifier(folder, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        SCRATCH,
+        {"architecture": "test_vit", "pretrained": False, "size": 64, "precision": "int8"},
+        {**SCRATCH, "recipe": "finetune", "pretrained": False, "unfreeze": 2, "views": 0, "head": "hidden"},
+    ],
+    ids=["scratch", "int8", "tuned"],
+)
+def test_the_manuals_snippet_runs_the_export_to_the_same_answers(trained, leaves, tmp_path, monkeypatch, settings):
+    model = train(trained, tmp_path, **settings)
+    export.export(model, tmp_path / "grape.onnx")
+    monkeypatch.chdir(tmp_path)
+    draw_leaf("rot", 1, 1100).resize((1100, 700)).save("leaf.jpg")
+    cut_out = draw_leaf("mildew", 1).convert("RGBA")
+    cut_out.putalpha(cut_out.convert("L").point(lambda value: 255 * (value > 200)))
+    cut_out.save("cut-out.png")
+    snippet = {}
+    exec(
+        re.search(r"```python\n(import json.*?)```", (bench.ROOT / "docs/predicting.md").read_text(), re.S)[1], snippet
+    )
+    files = [*sorted(leaves.glob("*/*"))[::3], "leaf.jpg", "cut-out.png"]
+    for file, expected in zip(files, model.predict(files), strict=True):
+        assert snippet["classify"](file) == (
+            expected.label,
+            pytest.approx(expected.confidence, abs=2e-3),
+            expected.status == "unsure",
+        )
+
+
+def test_an_export_that_disagrees_with_pytorch_is_not_written(model, tmp_path, monkeypatch):
+    gap = export._gap
+    monkeypatch.setattr(export, "_gap", lambda graph, inputs, expected: gap(graph, inputs[::-1], expected))
+    with pytest.raises(UserError, match="was not written"):
+        export.export(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

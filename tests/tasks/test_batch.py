@@ -1,0 +1,69 @@
+import boto3
+import pytest
+
+from tests import batch
+from vendimia import storage
+from vendimia.config.params import load_params
+from vendimia.config.schema import Batch
+from vendimia.errors import UserError
+from vendimia.files import read_json, remove
+from vendimia.tasks.batch import BatchJobs
+
+
+@pytest.fixture(scope="module")
+def stack(moto_url):
+    return batch.deploy_stack(moto_url)
+
+
+@pytest.fixture
+def scheduler(moto_url, bucket, monkeypatch):
+    with batch.serving(scheduler := batch.Scheduler(moto_url)) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_BATCH", url)
+        yield scheduler
+
+
+@pytest.fixture
+def train(workspace, stack, bucket, scheduler):
+    def run(**changes):
+        settings = {
+            "queue": stack["Queue"],
+            "job_definition": stack["JobDefinition"],
+            "staging": bucket,
+            "poll": "0.3s",
+        }
+        [weights] = (workspace.cache / "weights").iterdir()
+        BatchJobs(workspace, load_params(workspace.params), Batch(**settings | changes)).train(
+            "leaves", "tiny", weights
+        )
+
+    return run
+
+
+def test_the_template_makes_a_private_bucket_and_spot_machines_that_scale_to_zero(stack, moto_url):
+    s3, name = boto3.client("s3", endpoint_url=moto_url), stack["Staging"].split("/")[2]
+    assert s3.get_bucket_encryption(Bucket=name)["ServerSideEncryptionConfiguration"]["Rules"]
+    [machines] = boto3.client("batch", endpoint_url=moto_url).describe_compute_environments()["computeEnvironments"]
+    assert (machines["computeResources"]["type"], machines["computeResources"]["minvCpus"]) == ("SPOT", 0)
+
+
+def test_a_job_with_only_s3_builds_the_same_model_and_is_not_submitted_twice(workspace, scheduler, train):
+    output = workspace.dataset("leaves").candidate("tiny")
+    local = read_json(output / "bundle/bundle.json")
+    scheduler.machines.set()
+    for _ in range(2):
+        remove(output)
+        train()
+        assert read_json(output / "bundle/bundle.json") == local
+    assert [job["status"] for job in scheduler.jobs.values()] == ["SUCCEEDED"]
+
+
+def test_a_job_that_gets_no_machine_is_given_up_with_the_reason(scheduler, train):
+    with pytest.raises(UserError, match="got no machine in 1s: CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY"):
+        train(queue_timeout="1s")
+    assert [job["status"] for job in scheduler.jobs.values()] == ["FAILED"]
+
+
+def test_a_wrong_queue_is_the_users_mistake(train, bucket):
+    with pytest.raises(UserError, match="AWS refused the Batch queue nowhere"):
+        train(queue="nowhere")
+    assert not any(b"test-secret-key" in storage.read(f"{bucket}/{entry.name}") for entry in storage.walk(bucket))

@@ -1,0 +1,85 @@
+import os
+import signal
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from tests.bench import command, wait_for
+from tests.servers import process
+from vendimia.errors import PassingError, UserError
+from vendimia.parallel import ordered_map
+from vendimia.tasks import processes
+from vendimia.tasks.policy import step
+
+
+@pytest.mark.parametrize("cards", [[], ["0", "1"]])
+def test_one_job_at_a_time_on_each_gpu_or_on_the_cpu(trained, monkeypatch, cards):
+    running, seen, lock = [], set(), threading.Lock()
+
+    def run(worker, *args):
+        card = worker._env.get("CUDA_VISIBLE_DEVICES")
+        with lock:
+            assert card not in running
+            running.append(card)
+            seen.add(len(running))
+        time.sleep(0.05)
+        running.remove(card)
+
+    monkeypatch.setattr(processes, "gpus", lambda: cards)
+    monkeypatch.setattr(processes.Worker, "run", run)
+    list(ordered_map(processes.Workers(trained).run, "abcdef", threads=6))
+    assert max(seen) == max(1, len(cards))
+
+
+def test_a_worker_dies_with_its_parent(tmp_path):
+    code = (
+        "import sys, time; from pathlib import Path; from vendimia import processes;"
+        "processes.start('vendimia.stages.worker', sys.argv[1], log=Path(sys.argv[1], 'log')).wait()"
+    )
+    with process(sys.executable, "-c", code, tmp_path) as parent:
+        [worker] = wait_for(psutil.Process(parent.pid).children)
+        os.kill(parent.pid, signal.SIGKILL)
+        wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, seconds=30)
+    assert parent.returncode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize(
+    ("error", "tries"), [(PassingError("blip"), 3), (UserError("typo"), 1), (OSError(28, "No space left on device"), 1)]
+)
+def test_passing_failures_are_retried_and_a_users_mistake_is_not(prefect_api, error, tries):
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from vendimia.flows.server import _drain
+
+    calls = []
+
+    @step("failing")
+    def failing():
+        calls.append(1)
+        raise error
+
+    with temporary_settings({PREFECT_API_URL: prefect_api}):
+        with pytest.raises(type(error)):
+            failing.with_options(retry_delay_seconds=0)()
+        _drain()
+    assert len(calls) == tries
+
+
+def test_help_imports_nothing_heavy():
+    imports = command("vendimia", "--help", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert not {"numpy", "pydantic", "prefect", "dvc"} & {
+        line.rpartition("|")[2].strip() for line in imports.splitlines()
+    }
+
+
+def test_doctor_says_how_to_mend_what_is_missing(workspace, tmp_path):
+    assert "ok    Source of leaves: 74 pictures" in command("vendimia", "-C", workspace.root, "doctor").stdout
+    command("dvc", "remote", "add", "-d", "store", "s3://bucket/dvc", cwd=workspace.root)
+    said = command(
+        "vendimia", "-C", workspace.root, "doctor", ok=False, JAVA_HOME=str(tmp_path), AWS_MAX_ATTEMPTS="1"
+    ).stdout
+    assert "FAIL  Java: Spark needs Java 17 or newer and found none: install it" in said
+    assert "FAIL  DVC remote: Could not reach the DVC remote 'store' at s3://bucket/dvc" in said

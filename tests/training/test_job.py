@@ -1,0 +1,131 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+import torchvision
+
+from tests.bench import command
+from tests.jobs import SCRATCH, examples_of, make_job, train
+from vendimia.config.schema import Filter
+from vendimia.data.records import SourceFile
+from vendimia.errors import PassingError, UserError
+from vendimia.evaluation.metrics import Outcome
+from vendimia.models import networks
+from vendimia.models.engine import Engine
+from vendimia.report.gallery import suspects
+from vendimia.tables import read_rows
+from vendimia.training.device import TorchEngine
+
+FROZEN = {"architecture": "logo-cnn", "pretrained": False, "size": 32}
+VIT = {"architecture": "test_vit", "pretrained": False, "size": 64}
+TUNED = {"recipe": "finetune", "views": 1, "epochs": 2, "frozen_epochs": 1}
+RECIPES = {
+    "kernel": FROZEN,
+    "linear": {**FROZEN, "head": "linear", "views": 1},
+    "hidden": {**FROZEN, "head": "hidden", "epochs": 3},
+    "scratch": SCRATCH,
+    "filtered": {**SCRATCH, "filters": [Filter(name="gaussian-noise"), Filter(name="sobel")]},
+    "int8": {**VIT, "precision": "int8", "pooling": "both"},
+    "tuned-transformer": {**VIT, **TUNED, "unfreeze": 7},
+    "tuned-cnn": {**FROZEN, **TUNED, "architecture": "resnet10t", "unfreeze": 4},
+}
+
+
+def outcomes(folder):
+    return read_rows(folder / "out/outcomes.parquet", Outcome)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_predict_on_the_files_gives_what_training_reported(trained, leaves, tmp_path, recipe):
+    model = train(trained, tmp_path, **RECIPES[recipe])
+    files = {row.hash: leaves / row.file for row in read_rows(trained.dataset("leaves").manifest, SourceFile)}
+    reported = outcomes(tmp_path)
+    predicted = model.predict([files[each.hash] for each in reported])
+    assert [(p.label, p.status == "unsure") for p in predicted] == [(o.predicted, o.unsure) for o in reported]
+    assert [p.confidence for p in predicted] == pytest.approx([o.confidence for o in reported], abs=1e-5)
+
+
+def test_no_picture_passes_a_frozen_backbone_twice_and_the_cache_changes_nothing(trained, tmp_path, monkeypatch):
+    cold = train(trained, tmp_path / "cold", **FROZEN).bundle.card.identity
+    examples, passed = examples_of(trained), []
+    train(trained, tmp_path, **FROZEN, examples=examples[5:])
+    run_trunk = Engine.run_trunk
+    monkeypatch.setattr(Engine, "run_trunk", lambda self, pixels: passed.append(1) or run_trunk(self, pixels))
+    monkeypatch.setattr("vendimia.training.job._serving", lambda *args: {})  # it times a few pictures
+    assert train(trained, tmp_path, **FROZEN).bundle.card.identity == cold
+    assert len(passed) == 5
+
+
+@pytest.mark.parametrize("recipe", ["kernel", "scratch"])
+def test_the_test_split_has_no_say_in_the_model(trained, tmp_path, recipe):
+    relabelled = [replace(e, label="rot") if e.split == "test" else e for e in examples_of(trained)]
+    first = train(trained, tmp_path / "a", **RECIPES[recipe])
+    second = train(trained, tmp_path / "b", **RECIPES[recipe], examples=relabelled)
+    assert first.bundle.card.identity == second.bundle.card.identity
+
+
+def test_a_class_missing_from_validation_keeps_its_index(trained, tmp_path):
+    examples = [e for e in examples_of(trained) if (e.label, e.split) != ("mildew", "val")]
+    model = train(trained, tmp_path, **FROZEN, examples=examples)
+    assert model.classes == ["healthy", "mildew", "rot"]
+    assert all(each.predicted == each.label for each in outcomes(tmp_path) if each.split == "train")
+
+
+def test_a_flipped_label_is_the_first_suspect(trained, tmp_path):
+    examples = examples_of(trained)
+    index = next(n for n, e in enumerate(examples) if (e.label, e.split) == ("mildew", "train"))
+    examples[index] = replace(examples[index], label="rot")
+    train(trained, tmp_path, **FROZEN, examples=examples)
+    first = suspects(outcomes(tmp_path))[0]
+    assert (first.hash, first.audit_label) == (examples[index].hash, "mildew")
+
+
+def test_the_gpus_engine_agrees_with_the_cpus(trained, tmp_path):
+    job = make_job(trained, tmp_path, **VIT)
+    pixels = [job.spec.pixels(job.pictures[example.hash]) for example in job.examples[:35]]
+    results = [
+        list(kind(job.spec, job.start, tmp_path).activations(lambda p: p, pixels)) for kind in (Engine, TorchEngine)
+    ]
+    assert np.allclose(*results, atol=5e-3)
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".pth"])
+def test_weights_come_from_a_local_file(trained, tmp_path, suffix):
+    state = timm.create_model("resnet10t", num_classes=7).state_dict()
+    (safetensors.torch.save_file if suffix == ".safetensors" else torch.save)(state, tmp_path / f"own{suffix}")
+    job = make_job(trained, tmp_path, architecture="resnet10t", weights=f"own{suffix}", size=32)
+    assert torch.equal(networks.restore(job.spec, job.start).layer4[0].conv1.weight, state["layer4.0.conv1.weight"])
+
+
+def test_weights_that_cannot_be_loaded_are_an_error_and_never_a_random_start(trained, tmp_path):
+    safetensors.torch.save_file({"other": torch.ones(1)}, tmp_path / "wrong.safetensors")
+    torch.save({"conv1.0.weight": Filter(name="mean")}, tmp_path / "pickled.pth")
+    for name in ("wrong.safetensors", "pickled.pth"):
+        with pytest.raises(UserError, match="does not hold weights for resnet10t"):
+            make_job(trained, tmp_path, architecture="resnet10t", weights=name)
+    with pytest.raises(PassingError, match="could not be downloaded"):  # the tests are offline
+        make_job(trained, tmp_path, architecture="test_resnet.r160_in1k")
+    with pytest.raises(UserError, match="did you mean 'resnet50'"):
+        make_job(trained, tmp_path, architecture="resnet5O")
+
+
+def test_googlenet_loads_torchvisions_weights_with_their_input_transform(trained, tmp_path, monkeypatch):
+    published = torchvision.models.googlenet(aux_logits=True, transform_input=True, init_weights=False).eval()
+    name = torchvision.models.GoogLeNet_Weights.DEFAULT.url.rpartition("/")[2]
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    torch.save(published.state_dict(), tmp_path / "hub/checkpoints" / name)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    job = make_job(trained, tmp_path, architecture="torchvision:googlenet")
+    ours, batch = networks.restore(job.spec, job.start), torch.randn(2, 3, 224, 224)
+    assert torch.equal(published.fc(ours(batch)), published(batch))
+    assert ours.transform_input
+    assert ours.train()(batch).shape == (2, 1024)
+
+
+def test_training_and_prediction_import_no_orchestration():
+    modules = "vendimia.stages.training, vendimia.stages.remote, vendimia.models.export"
+    loaded = command("python", "-c", f"import sys, {modules}; print(*sys.modules)").stdout.split()
+    assert not {"prefect", "pyspark", "dvc"} & set(loaded)

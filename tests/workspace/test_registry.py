@@ -1,0 +1,123 @@
+import os
+import shutil
+
+import gto.api
+import pytest
+
+from tests import bench
+from tests.bench import HOPELESS, command, git, run_here, stages_of, vendimia
+from vendimia.data.synthetic import draw_set
+from vendimia.errors import UserError
+from vendimia.workspace import guard, store
+from vendimia.workspace.registry import Registry
+
+
+def add_versions(workspace, count):
+    registry = Registry(workspace, "leaves")
+    for _ in range(count):
+        git(workspace, "commit", "--allow-empty", "-m", "More")
+        registry.promote(registry.register({}))
+    return registry
+
+
+def test_rollback_walks_back_and_gto_agrees_even_within_one_second(workspace):
+    registry = add_versions(workspace, 11)
+    for expected in ("v11.0.0", "v10.0.0", "v9.0.0"):
+        assert registry.rollback().version == expected
+    assert gto.api.show(str(workspace.root), "leaves#prod")[0]["version"] == "v9.0.0"
+    registry.promote(registry.find("1"))
+    assert Registry(workspace, "leaves").rollback().version == "v9.0.0"
+    with pytest.raises(UserError, match="no version '13'"):
+        registry.find("13")
+
+
+def test_the_first_champion_cannot_be_rolled_back(trained):
+    with pytest.raises(UserError, match="no champion before"):
+        Registry(trained, "leaves").rollback()
+
+
+def test_dvc_artifacts_get_gives_the_champion(trained, tmp_path):
+    command("dvc", "artifacts", "get", trained.root, "leaves", "--stage", "prod", "-o", tmp_path / "got")
+    assert (tmp_path / "got/bundle.json").read_bytes() == (trained.dataset("leaves").model / "bundle.json").read_bytes()
+
+
+def test_a_version_records_its_lineage(trained):
+    [version] = bench.versions(trained)
+    lineage = version["lineage"]
+    assert (version["stage"], version["winner"], lineage["settings"]["size"]) == ("prod", "tiny", 32)
+    assert all([lineage["data_hash"], lineage["code"], lineage["packages"]["torch"], lineage["base_weights"]["sha256"]])
+
+
+def test_a_worse_challenger_is_held_and_a_rollback_outlasts_the_next_run(workspace):
+    run_here(workspace, *HOPELESS, only="hopeless")
+    assert stages_of(workspace) == [("v1.0.0", "prod"), ("v2.0.0", None)]
+    assert bench.versions(workspace)[1]["gate"]["reason"].startswith("it is worse")
+    vendimia(workspace, "promote", "leaves", "v2")
+    run_here(workspace, "seed=1", only="tiny")
+    assert stages_of(workspace)[2] == ("v3.0.0", "prod")
+    vendimia(workspace, "rollback", "leaves")
+    assert "v3.0.0 (tiny) was promoted and later replaced; v2.0.0 is the champion" in vendimia(workspace, "run").stdout
+    assert stages_of(workspace) == [("v1.0.0", None), ("v2.0.0", "prod"), ("v3.0.0", None)]
+
+
+def test_a_renamed_class_waits_for_a_person_or_for_the_rename_setting(workspace, leaves, tmp_path):
+    source = shutil.copytree(leaves, tmp_path / "source")
+    run_here(workspace, "rename.rot=black rot", source=str(source), name="leaves")
+    assert Registry(workspace, "leaves").champion.record["classes"] == ["black rot", "healthy", "mildew"]
+    (source / "mildew").rename(source / "oidium")
+    run_here(workspace)
+    assert "does not know the class 'mildew'" in Registry(workspace, "leaves").versions[2].record["gate"]["reason"]
+    assert len(bench.rows(vendimia(workspace, "manifest", "leaves@v1").stdout)) == 74
+
+
+def test_the_gate_skips_pictures_that_the_champion_trained_on(workspace, leaves, tmp_path):
+    before = bench.rows(vendimia(workspace, "manifest", "leaves").stdout)
+    moved = [row["file"] for row in before if row["split"] == "train"][::6]
+    lines = [f"{leaves / r['file']},{r['label']},{'val' if r['file'] in moved else r['split']}" for r in before]
+    (tmp_path / "moved.csv").write_text("\n".join(["file,label,split", *lines]))
+    run_here(workspace, source=str(tmp_path / "moved.csv"), name="leaves")
+    fair = sum(row["split"] == "val" for row in before)
+    assert Registry(workspace, "leaves").versions[1].record["metrics"]["val"]["pictures"] == fair + len(moved)
+    assert f"on {fair} validation pictures" in Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
+
+
+def test_a_champion_that_cannot_be_fetched_is_an_error(workspace, leaves, tmp_path):
+    source = shutil.copytree(leaves, tmp_path / "source")
+    draw_set(source, {"rot": 3}, first=100)
+    for folder in (workspace.root / ".dvc/cache", workspace.state / "versions"):
+        shutil.rmtree(folder)
+    with pytest.raises(UserError, match=r"leaves@v1\.0\.0 cannot be fetched"):
+        run_here(workspace, source=str(source), name="leaves")
+    assert len(Registry(workspace, "leaves").versions) == 1
+
+
+def test_what_a_killed_writer_left_is_cleared_by_the_next(workspace):
+    lock = (workspace.root / "dvc.lock").read_text()
+    leftovers = {
+        ".vendimia/writing": "",
+        ".vendimia/dvc.lock.before": lock,
+        "dvc.lock": lock[:100],
+        ".dvc/tmp/rwlock": '{"read": {',
+        ".git/index.lock": "",
+        "runs/leaves/candidates/.tiny.1.partial": "",
+    }
+    for name, text in leftovers.items():
+        (workspace.root / name).write_text(text)
+    git(workspace, "tag", "-d", "leaves#prod#1")
+    assert "nothing changed" in vendimia(workspace, "run").stdout
+    assert [name for name in leftovers if (workspace.root / name).exists()] == ["dvc.lock"]
+    assert (workspace.root / "dvc.lock").read_text() == lock
+    assert stages_of(workspace) == [("v1.0.0", "prod")]
+
+
+def test_runs_never_overlap(workspace):
+    with guard.exclusive(workspace):
+        assert "Another run is using" in vendimia(workspace, "run", ok=False).stderr
+
+
+def test_pruning_drops_unused_caches_and_keeps_the_champion(workspace):
+    old = [*(workspace.cache / "features").iterdir(), *(workspace.state / "versions").iterdir()]
+    for path in old:
+        os.utime(path, (0, 0))
+    store.prune(workspace, ["leaves"])
+    assert [path.exists() for path in old] == [False, True]

@@ -1,0 +1,90 @@
+"""The pictures that the report shows."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from PIL import Image
+
+from vendimia.data.records import OK, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.shards import Pictures
+from vendimia.data.split import LEAK
+from vendimia.evaluation.metrics import Outcome
+from vendimia.images.preprocess import fit
+from vendimia.models.bundle import Bundle
+from vendimia.report.heat import Explainer, overlay
+from vendimia.training.augment import augmentation
+
+SAMPLES, MISTAKES, PAIRS, SUSPECTS, AUGMENTED = 9, 8, 24, 100, 4
+
+
+@dataclass(frozen=True)
+class Card:
+    images: list[str]
+    file: SourceFile
+    outcome: Outcome | None = None
+
+
+def inline(image: Image.Image, side: int = 176) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(fit(image, side)).save(buffer, "JPEG", quality=72)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def suspects(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """The pictures whose out-of-fold guess most strongly contradicts their label."""
+    doubted = (outcome for outcome in outcomes if outcome.audit_label != outcome.label)
+    return sorted(doubted, key=lambda outcome: -outcome.suspicion)[:SUSPECTS]
+
+
+class Gallery:
+    def __init__(
+        self, pictures: Pictures, manifest: Sequence[SourceFile], outcomes: Sequence[Outcome], bundle: Bundle
+    ) -> None:
+        self._pictures, self._manifest, self._outcomes, self._bundle = pictures, manifest, outcomes, bundle
+        self._used = {row.hash: row for row in manifest if row.status == OK}
+
+    def _card(self, outcome: Outcome, side: int = 176) -> Card:
+        return Card([inline(self._pictures[outcome.hash], side)], self._used[outcome.hash], outcome)
+
+    def samples(self) -> list[Card]:
+        """Test pictures, the classes taking turns."""
+        by_class = defaultdict(list)
+        for outcome in self._outcomes:
+            if outcome.split == TEST:
+                by_class[outcome.label].append(outcome)
+        in_turns = list(filter(None, chain.from_iterable(zip_longest(*by_class.values()))))
+        return [self._card(outcome) for outcome in in_turns[:SAMPLES]]
+
+    def mistakes(self) -> list[Card]:
+        wrong = [each for each in self._outcomes if each.split in (VAL, TEST) and each.label != each.predicted]
+        if not wrong:
+            return []
+        explainer, card, cards = Explainer(self._bundle), self._bundle.card, []
+        for outcome in sorted(wrong, key=lambda each: -each.confidence)[:MISTAKES]:
+            pixels = card.backbone.pixels(self._pictures[outcome.hash])
+            heat = overlay(pixels, explainer.heat(pixels, card.classes.index(outcome.predicted)))
+            cards.append(Card([inline(self._pictures[outcome.hash]), inline(heat)], self._used[outcome.hash], outcome))
+        return cards
+
+    def suspects(self) -> list[Card]:
+        return [self._card(outcome, 128) for outcome in suspects(self._outcomes)]
+
+    def leaks(self) -> list[Card]:
+        hashes = {row.file: row.hash for row in self._manifest}
+        rows = [row for row in self._manifest if row.status.startswith(LEAK)]
+        rows.sort(key=lambda row: hashes[row.twin] == row.hash)  # near-copies are the ones worth a look
+        return [Card([inline(self._pictures[key], 128) for key in (r.hash, hashes[r.twin])], r) for r in rows[:PAIRS]]
+
+    def augmented(self) -> list[Card]:
+        """One picture from each of the most repeated classes, then four augmentations of it."""
+        training = sorted((row for row in self._used.values() if row.split == TRAIN), key=lambda row: row.repeats)
+        rows = sorted({row.label: row for row in training}.values(), key=lambda row: -row.repeats)[:AUGMENTED]
+        spec, cards = self._bundle.card.backbone, []
+        for row in rows:
+            views = [spec.pixels(self._pictures[row.hash], augmentation(row.hash, n) if n else None) for n in range(5)]
+            cards.append(Card([inline(Image.fromarray(view), 128) for view in views], row))
+        return cards

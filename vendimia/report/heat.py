@@ -1,0 +1,68 @@
+"""Where a model looked: Grad-CAM, on the last layer whose positions still bear on the answer."""
+
+import math
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from numpy.typing import NDArray
+from PIL import Image
+from torch import nn
+
+from vendimia.images.preprocess import Pixels
+from vendimia.models import networks
+from vendimia.models.bundle import BACKBONE, Bundle
+from vendimia.models.head import Head
+
+
+class Explainer:
+    def __init__(self, bundle: Bundle) -> None:
+        spec = bundle.card.backbone
+        self._backbone = networks.restore(spec, bundle.folder / BACKBONE, bundle.tuned).requires_grad_(False)
+        self._normalise, self._head = networks.Normalise(spec), Head(bundle.tensors, torch)
+        self._outputs: list[tuple[nn.Module, torch.Tensor]] = []
+        for layer in self._backbone.modules():
+            if isinstance(layer, nn.Conv2d | nn.BatchNorm2d | nn.LayerNorm):
+                layer.register_forward_hook(self._keep)
+
+    def _keep(self, layer: nn.Module, inputs: object, output: torch.Tensor) -> torch.Tensor:
+        self._outputs.append((layer, output))
+        return output.clone()  # the next layer may work in place
+
+    def heat(self, pixels: Pixels, target: int) -> NDArray:
+        """A grid from 0 to 1: how much each place spoke for that class against the others."""
+        self._outputs = []
+        logits = self._head(self._backbone(self._normalise(torch.from_numpy(pixels[None])).requires_grad_()))[0][0]
+        score = logits[target] - logits.mean()
+        for layer, output in reversed(self._outputs):
+            if (values := _as_grid(layer, output.detach())) is None:
+                continue
+            [gradient] = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
+            # A transformer's last patches feed nothing when only its class token is read.
+            if gradient is not None and (gradients := _as_grid(layer, gradient)) is not None and gradients.any():
+                grid = (values * gradients).sum(-1).relu().numpy()
+                return grid / (grid.max() or 1)
+        return np.zeros((1, 1), np.float32)
+
+
+def _as_grid(layer: nn.Module, output: torch.Tensor) -> torch.Tensor | None:
+    """As (rows, columns, channels), or None if the output has no places."""
+    if output.ndim == 3:  # tokens: the patches come last
+        side = math.isqrt(output.shape[1])
+        grid = output[0, -side * side :].reshape(side, side, -1)
+    elif output.ndim == 4:
+        channels_last = isinstance(layer, nn.LayerNorm) and output.shape[1] == output.shape[2]
+        grid = output[0] if channels_last else output[0].permute(1, 2, 0)
+    else:
+        return None
+    return grid if grid.shape[0] == grid.shape[1] > 1 else None
+
+
+def overlay(pixels: Pixels, grid: NDArray) -> Image.Image:
+    coarse = Image.fromarray(grid.astype(np.float32))
+    coarse.thumbnail((16, 16), Image.Resampling.BOX)
+    heat = np.asarray(coarse.resize(pixels.shape[1::-1], Image.Resampling.BICUBIC)).clip(0)
+    heat = (heat / (heat.max() or 1))[..., None]
+    colour = 255 * colormaps["inferno"](0.3 + 0.65 * heat[..., 0])[..., :3]
+    grey = 0.75 * pixels.mean(axis=2, keepdims=True)
+    return Image.fromarray((grey * (1 - 0.75 * heat) + colour * 0.75 * heat).astype(np.uint8))

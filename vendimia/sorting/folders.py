@@ -1,0 +1,51 @@
+"""Names in a sorted folder."""
+
+import re
+from pathlib import PurePosixPath
+from urllib.parse import quote, unquote
+
+from vendimia.data.names import is_system_file
+from vendimia.files import digest
+
+UNSURE_FOLDER = "_unsure"
+TABLE = "decisions.csv"
+_MAX_BYTES = 200
+
+
+def folder_of(label: str) -> str:
+    """One folder name, whatever the label holds. What a file system would misread is percent-encoded."""
+    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|%(?=[0-9a-fA-F]{2})', lambda match: quote(match[0], safe=""), label)
+    if is_system_file(name) or name.lower() in (UNSURE_FOLDER, TABLE):
+        name = f"%{ord(name[0]):02X}{name[1:]}"
+    return name if len(name.encode()) <= _MAX_BYTES else f"{_shortened(name, _MAX_BYTES - 21)}~{digest(label)}"
+
+
+def label_of(folder: str) -> str:
+    return unquote(folder)
+
+
+class Names:
+    """Hands out places that nothing has taken, also on disks that ignore letter case."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._last: dict[str, int] = {}
+
+    def take(self, place: str) -> None:
+        self._taken.add(place.casefold())
+
+    def free(self, folder: str, file: str) -> str:
+        name = PurePosixPath(file)
+        place = f"{folder}/{name.name}"
+        key = place.casefold()
+        while place.casefold() in self._taken:
+            self._last[key] = self._last.get(key, 1) + 1
+            place = f"{folder}/{_shortened(name.stem, _MAX_BYTES)}-{self._last[key]}{name.suffix}"
+        self.take(place)
+        return place
+
+
+def _shortened(name: str, size: int) -> str:
+    while len(name.encode(errors="surrogateescape")) > size:
+        name = name[:-1]
+    return name
