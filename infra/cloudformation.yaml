@@ -149,6 +149,7 @@ Resources:
     Type: AWS::Batch::JobDefinition
     Properties:
       Type: container
+      RetryStrategy: {Attempts: 1}  # the flow sets its own for each job
       Timeout: {AttemptDurationSeconds: 43200}
       ContainerProperties:
         Image: !Ref Image

@@ -42,7 +42,7 @@ class Runner:
 
     def run(self, stage: str, *args: str) -> Any:
         if stage == "train" and self._batch and read_json(self.workspace.dataset(args[0]).order(args[1]))["train"]:
-            return self._batch.train(*args, weights=Path(self.workers.run("fetch", *args)))
+            return self._batch.train(args[0], args[1], Path(self.workers.run("fetch", *args)))
         if MODULES[stage] == "data":  # these share this process's Spark session
             return run_stage(self.workspace, stage, *args)
         return self.workers.run(stage, *args)

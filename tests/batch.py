@@ -27,9 +27,13 @@ def deploy_stack(moto_url):
     ec2, stacks = (boto3.client(service, endpoint_url=moto_url) for service in ("ec2", "cloudformation"))
     subnet, name = ec2.describe_subnets()["Subnets"][0], f"v{uuid.uuid4().hex[:8]}"
     values = {"Image": "vendimia", "Vpc": subnet["VpcId"], "Subnets": subnet["SubnetId"]}
+    # moto insists on two roles that AWS supplies by itself, or does not need for this allocation strategy.
+    template = (ROOT / "infra/cloudformation.yaml").read_text()
+    template = template.replace("Type: MANAGED", "Type: MANAGED\n      ServiceRole: !GetAtt InstanceRole.Arn")
+    template = template.replace("Type: SPOT", "Type: SPOT\n        SpotIamFleetRole: !GetAtt InstanceRole.Arn")
     stacks.create_stack(
         StackName=name,
-        TemplateBody=(ROOT / "infra/cloudformation.yaml").read_text(),
+        TemplateBody=template,
         Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
         Capabilities=["CAPABILITY_IAM"],
     )

@@ -9,10 +9,12 @@ import sys
 import time
 from pathlib import Path
 
+from vendimia import storage
 from vendimia.config.params import Changes, load_params
+from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
 from vendimia.tasks import routine
-from vendimia.workspace import dvc, promotion, setup, state
+from vendimia.workspace import dvc, promotion, setup, state, store
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
@@ -96,3 +98,13 @@ def run_here(workspace, *assignments, until=None, **changes):
         promotion.register(workspace, name, promotion.gate(workspace, load_params(workspace.params), name))
     setup.commit(workspace, "Update")
     return ran
+
+
+def upload(folder, prefix):
+    names = [entry.name for entry in storage.walk(str(folder))]
+    list(ordered_map(lambda name: storage.write(f"{prefix}/{name}", (folder / name).read_bytes()), names, 4))
+
+
+def weights(workspace, name="leaves"):
+    """The hashes of the champion's weights."""
+    return store.open_model(workspace, name).bundle.card.sha256

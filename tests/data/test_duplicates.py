@@ -33,3 +33,10 @@ def test_different_small_marks_on_white_hash_alike_but_are_told_apart():
     ImageDraw.Draw(marks[1]).ellipse((92, 92, 108, 108), "blue")
     assert list(close_pairs([difference_hash(mark) for mark in marks])) == [(0, 1)]
     assert not look_alike(*map(thumbnail, marks))
+
+
+def test_another_mark_on_the_same_backdrop_is_not_a_close_match():
+    marked = [draw_leaf("healthy", 1, 240) for _ in range(2)]
+    ImageDraw.Draw(marked[1]).ellipse((110, 110, 126, 126), "black")
+    assert look_alike(*map(thumbnail, marked))
+    assert not look_alike(*map(thumbnail, marked), closely=True)

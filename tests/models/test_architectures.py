@@ -15,7 +15,7 @@ NETWORKS = {
     "inception-v3": (299, HALF, 80),
     "nasnet-large": (331, HALF, 43),
     "resnet50v2": (224, HALF, 32),
-    "resnet101": (176, IMAGENET, 32),
+    "resnet101": (224, IMAGENET, 32),
 }
 
 

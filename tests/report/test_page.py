@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from tests.bench import LEARNER, TINY, run_here
 from tests.jobs import examples_of, train
@@ -50,10 +49,15 @@ def test_the_shortcut_check_warns_only_when_borders_tell_the_class(trained):
     assert border_check(examples, tinted).is_strong
 
 
-@pytest.mark.parametrize("architecture", ["logo-cnn", "test_vit"])
-def test_the_heat_is_where_the_subject_is(trained, tmp_path, architecture):
-    torch.manual_seed(0)
-    model = train(trained, tmp_path, architecture=architecture, pretrained=False, size=96, head="linear")
+def test_a_transformer_that_reads_only_its_class_token_has_a_heat_map(trained, tmp_path):
+    model = train(trained, tmp_path, architecture="test_vit", pretrained=False, size=96)
+    grid = Explainer(model.bundle).heat(np.array(draw_leaf("rot", 0)), model.classes.index("rot"))
+    assert (grid.shape, grid.min(), grid.max()) == ((6, 6), 0, 1)
+
+
+@pytest.mark.parametrize("network", [{"architecture": "logo-cnn"}, {"architecture": "test_vit", "pooling": "both"}])
+def test_the_heat_is_where_the_subject_is(trained, tmp_path, network):
+    model = train(trained, tmp_path, **network, pretrained=False, size=96, head="linear")
     target = model.classes.index("mildew")
     heats = []
     for seed in range(6):

@@ -24,7 +24,7 @@ VIT = {"architecture": "test_vit", "pretrained": False, "size": 64}
 TUNED = {"recipe": "finetune", "views": 1, "epochs": 2, "frozen_epochs": 1}
 RECIPES = {
     "kernel": FROZEN,
-    "linear": {**FROZEN, "head": "linear", "views": 1},
+    "linear": {**FROZEN, "head": "linear", "views": 1, "size": 96},
     "hidden": {**FROZEN, "head": "hidden", "epochs": 3},
     "scratch": SCRATCH,
     "filtered": {**SCRATCH, "filters": [Filter(name="gaussian-noise"), Filter(name="sobel")]},

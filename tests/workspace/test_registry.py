@@ -105,7 +105,7 @@ def test_what_a_killed_writer_left_is_cleared_by_the_next(workspace):
         (workspace.root / name).write_text(text)
     git(workspace, "tag", "-d", "leaves#prod#1")
     assert "nothing changed" in vendimia(workspace, "run").stdout
-    assert [name for name in leftovers if (workspace.root / name).exists()] == ["dvc.lock"]
+    assert [name for name in leftovers if (workspace.root / name).exists()] == ["dvc.lock", ".dvc/tmp/rwlock"]
     assert (workspace.root / "dvc.lock").read_text() == lock
     assert stages_of(workspace) == [("v1.0.0", "prod")]
 

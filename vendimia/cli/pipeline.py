@@ -1,5 +1,6 @@
 """Commands that run the pipeline."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -81,6 +82,7 @@ def schedule(
     port: Annotated[int, Option(min=1, help="For Prefect's server and UI, unless PREFECT_API_URL is set.")] = 4200,
 ) -> None:
     """Retrain on a schedule, until interrupted."""
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "INFO"  # here, Prefect's log is the only progress
     from vendimia.cli.display import showing_progress
     from vendimia.flows.schedule import serve
 

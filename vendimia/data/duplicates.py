@@ -27,7 +27,7 @@ def close_pairs(dhashes: Sequence[bytes]) -> Iterator[tuple[int, int]]:
 
     order = np.argsort(rarest.ravel(), kind="stable")
     owners, sorted_tokens = order // (MAX_DISTANCE + 1), rarest.ravel()[order]
-    starts, ends = (np.searchsorted(sorted_tokens, rarest, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    starts, ends = (np.searchsorted(sorted_tokens, rarest, side) for side in ("left", "right"))
     for index in np.flatnonzero((ends - starts).max(axis=1) > 1):
         others = np.concatenate([owners[a:b] for a, b in zip(starts[index], ends[index], strict=True)])
         others = others[others > index]

@@ -35,7 +35,7 @@ def current_labels(folder: Path) -> dict[str, Label]:
     for pointer in folder.glob("*.dvc"):
         if not pointer.with_suffix("").exists():
             raise UserError(f"The feedback in {pointer.with_suffix('')} is missing: get it with `dvc pull`.")
-    labels = {}
+    labels: dict[str, Label] = {}
     for batch in batches(folder):
         stored = read_json(batch / "labels.json")
         if stored["format"] != FORMAT:

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from typing import Any
 
 from vendimia.data.names import letters, split_named
 from vendimia.data.records import SourceFile
@@ -62,7 +63,7 @@ def _rows(text: str, name: str) -> Iterator[SourceFile]:
         )
 
 
-def _reader(text: str, delimiter: str) -> "csv._reader":  # type: ignore[name-defined]
+def _reader(text: str, delimiter: str) -> Any:
     return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
 
 
@@ -78,7 +79,7 @@ def _find_header(text: str, name: str) -> tuple[str, int, list[str]]:
     """The header is the first line that has both needed columns, which also tells the separator."""
     for number, line in zip(range(1, _HEADER_WITHIN + 1), io.StringIO(text, newline=None), strict=False):
         for delimiter in ",;\t|":
-            cells = next(_reader(line, delimiter), [])
+            cells: list[str] = next(_reader(line, delimiter), [])
             columns = _columns(cells)
             if {"file", "label"} <= columns.keys():
                 for index in columns.values():

@@ -30,7 +30,7 @@ def summarise(rows: Sequence[SourceFile]) -> list[str]:
             exposed = sum(row.group in groups for row in used if split_of[row.file] == split)
             sentences.append(
                 f"{exposed:,} of the {sizes[split]:,} {split} pictures have a near-copy or a picture of their group "
-                f"on the training side, where {len(leaks):,} such {'file is' if len(leaks) == 1 else 'files are'} left out."
+                f"on the training side, so those files are left out ({len(leaks):,})."
             )
     others = Counter(row.status.split(":")[0] for row in rows if row.status != OK and not row.status.startswith(LEAK))
     if others:

@@ -127,7 +127,9 @@ def _grouped(
         a, b = pictures[hashes[i]], pictures[hashes[j]]
         # In a burst of a thousand alike frames, most pairs add nothing.
         settled = a.declared == b.declared and groups.of(hashes[i]) == groups.of(hashes[j])
-        if not settled and look_alike(prints[hashes[i]].thumbnail, prints[hashes[j]].thumbnail):
+        thumbnails = prints[hashes[i]].thumbnail, prints[hashes[j]].thumbnail
+        # Where the labels differ, a small difference is likely to be the very subject.
+        if not settled and look_alike(*thumbnails, closely=a.row.label != b.row.label):
             groups.join(hashes[i], hashes[j])
             a.near_copies.append(b)
             b.near_copies.append(a)

@@ -28,7 +28,7 @@ class Outcome:
 
 def macro_f1(truth: ArrayLike, predicted: ArrayLike, weights: NDArray | None = None) -> float:
     """Over the classes that occur in `truth`. Not scikit-learn's, which is too slow to resample."""
-    classes, indices = np.unique(np.concatenate([truth, predicted]), return_inverse=True)  # type: ignore[arg-type]
+    classes, indices = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
     true, guess = np.split(indices, 2)
     weights = np.ones(len(true)) if weights is None else weights
     actual, claimed, hits = (

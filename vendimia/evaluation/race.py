@@ -18,7 +18,7 @@ FINALISTS = 2
 def sample(examples: Sequence[Example]) -> list[Example]:
     """As many pictures of each class, by hash order, so that new pictures hardly change it."""
     classes = len({example.label for example in examples})
-    taken = defaultdict(list)
+    taken: dict[tuple[str, str], list[Example]] = defaultdict(list)
     for example in sorted(examples, key=lambda example: example.hash):
         total, floor = SAMPLE[example.split]
         if len(taken[example.split, example.label]) < max(floor, total // classes):

@@ -18,7 +18,7 @@ TOO_LARGE = f"larger than {MAX_BYTES // 2**20} MiB"
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL")  # about odd metadata, and about a size that `decode` refuses
 
 
 class Unreadable(Exception):

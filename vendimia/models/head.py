@@ -72,5 +72,8 @@ class Head:
         """Each picture's logits, its support among the training pictures, and its similarity to them."""
         embeddings = embedding(features)
         scores = self._kernel.scores(embeddings)
-        logits = dense_logits(self._tensors, features) if "dense.0.weight" in self._tensors else scores
+        logits = scores
+        if (first := self._tensors.get("dense.0.weight")) is not None:
+            # A solved head saw only the embeddings; a trained one, all the features.
+            logits = dense_logits(self._tensors, embeddings if first.shape[1] == embeddings.shape[1] else features)
         return logits, self._xp.amax(scores, 1), self._kernel.similarity(embeddings)

@@ -76,6 +76,7 @@ def trunk_and_tail(spec: BackboneSpec, backbone: nn.Module) -> tuple[nn.Module, 
 
 def _cut(backbone: nn.Module, count: int) -> tuple[nn.Module, nn.Module]:
     """Split at the last point before the tuned layers where the whole computation is one tensor."""
+    backbone = nn.Sequential(backbone).eval()  # so that optional arguments keep their defaults while tracing
     tuned = last_layers(backbone, count)
 
     class Tracer(fx.Tracer):
@@ -83,7 +84,7 @@ def _cut(backbone: nn.Module, count: int) -> tuple[nn.Module, nn.Module]:
             return not list(module.children()) or super().is_leaf_module(module, path)
 
     try:
-        graph = Tracer().trace(backbone.eval())
+        graph = Tracer().trace(backbone)
     except Exception as error:
         raise UserError(f"This network cannot be cut for caching ({error}): remove 'views'.") from None
     nodes = list(graph.nodes)

@@ -81,7 +81,7 @@ def select(context: Context) -> None:
 def _curve_rows(result: dict[str, Any]) -> list[tuple[object, ...]]:
     """A row for each epoch."""
     curves = result["curves"]
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for validated in (point for point in curves if point["split"] == VAL):
         steps = [point for point in curves if point["split"] == TRAIN and point["epoch"] == validated["epoch"]]
         loss, accuracy = (round(fmean(point[key] for point in steps), 5) for key in ("loss", "accuracy"))

@@ -47,7 +47,8 @@ class Ridge:
         turn = np.zeros(len(points.targets), int)
         for target in range(classes):
             turn[points.targets == target] = np.arange((points.targets == target).sum())
-        centres = points.embeddings[np.sort(np.argsort(turn, kind="stable")[:max_centres])].astype(np.float16)
+        centres = points.embeddings[np.sort(np.argsort(turn, kind="stable")[:max_centres])]
+        centres = centres.clip(-65000, 65000).astype(np.float16)
         mean, scale = _moments(points)
         self.tensors = {"kernel.centres": centres, "kernel.mean": mean, "kernel.scale": scale}
         self._kernel = Kernel({key: value.astype(np.float64) for key, value in self.tensors.items()})

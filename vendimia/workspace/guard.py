@@ -49,6 +49,7 @@ def writing(workspace: Workspace, *, lock_file: bool = False) -> Iterator[None]:
     marker, current, backup = workspace.state / "writing", workspace.root / "dvc.lock", _backup(workspace)
     with one_writer:
         outermost = not marker.exists()
+        workspace.state.mkdir(exist_ok=True)
         marker.touch()
         try:
             if lock_file:

@@ -32,8 +32,8 @@ def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
     fair = [example for example in examples if example.split == VAL and example.group not in seen]
     names = {label_key(label): label for label in new.card.classes}
     renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in dataset.rename.items()}
-    answers = [_answers(workspace, name, old, fair, renamed | names), _answers(workspace, name, new, fair, {})]
-    verdict = decide([example.label for example in fair], *answers, settings=dataset.gate)
+    before, now = _answers(workspace, name, old, fair, renamed | names), _answers(workspace, name, new, fair, {})
+    verdict = decide([example.label for example in fair], before, now, dataset.gate)
     return Verdict(verdict.promote, verdict.reason.replace("the champion's", f"{champion.version}'s"))
 
 

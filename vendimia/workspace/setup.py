@@ -103,11 +103,7 @@ def track_feedback(workspace: Workspace, name: str) -> None:
 
 
 def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept_shrink: bool) -> dict[str, Any]:
-    before = (
-        read_json(workspace.inputs)
-        if workspace.inputs.exists()
-        else {"format": INPUTS_FORMAT, "sources": {}, "weights": {}}
-    )
+    before: Any = read_json(workspace.inputs) if workspace.inputs.exists() else {"format": INPUTS_FORMAT, "sources": {}}
     if before["format"] != INPUTS_FORMAT:
         raise UserError(f"inputs.json has format {before['format']}: upgrade Vendimia to use this workspace.")
     sources = {name: before["sources"].get(name, {"pictures": 0}) for name in params.datasets}
