@@ -64,7 +64,7 @@ Resources:
   SecurityGroup:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupDescription: Vendimia's training machines accept nothing, and call only HTTPS.
+      GroupDescription: The training machines accept nothing, and call only HTTPS.
       VpcId: !Ref Vpc
       SecurityGroupEgress:
         - {IpProtocol: tcp, FromPort: 443, ToPort: 443, CidrIp: 0.0.0.0/0}

@@ -29,7 +29,7 @@ RECIPES = {
     "scratch": SCRATCH,
     "filtered": {**SCRATCH, "filters": [Filter(name="gaussian-noise"), Filter(name="sobel")]},
     "int8": {**VIT, "precision": "int8", "pooling": "both"},
-    "tuned-transformer": {**VIT, **TUNED, "unfreeze": 7},
+    "tuned-transformer": {**VIT, **TUNED, "architecture": "vit_tiny_patch16_224", "size": 32, "unfreeze": 7},
     "tuned-cnn": {**FROZEN, **TUNED, "architecture": "resnet10t", "unfreeze": 4},
 }
 

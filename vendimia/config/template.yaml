@@ -14,7 +14,7 @@ candidates:
 
   clip-b16: {architecture: vit_base_patch16_clip_quickgelu_224.openai, presets: [best]}
   dinov2-336: {architecture: vit_small_patch14_dinov2.lvd142m, size: 336, pooling: both, presets: [best]}
-  mobilenet-tuned: {architecture: mobilenetv3_large_100.ra_in1k, recipe: finetune, unfreeze: 21, views: 2, epochs: 8, frozen_epochs: 1, presets: [best]}
+  mobilenet-tuned: {architecture: mobilenetv3_large_100.ra_in1k, recipe: finetune, unfreeze: 19, views: 2, epochs: 8, frozen_epochs: 1, presets: [best]}
 
   # The grape study (de la Iglesia López, 2023), as it specifies them.
   googlenet:
@@ -75,7 +75,7 @@ candidates:
     optimizer: adam
     learning_rate: 0.0001
     schedule: plateau
-    epochs: 7
+    epochs: 6
     frozen_epochs: 2
     patience: 3
   nasnet-large:
@@ -89,7 +89,7 @@ candidates:
     optimizer: adam
     learning_rate: 0.0001
     schedule: plateau
-    epochs: 7
+    epochs: 6
     frozen_epochs: 2
     patience: 3
   resnet50v2:
@@ -103,7 +103,7 @@ candidates:
     optimizer: adam
     learning_rate: 0.0001
     schedule: plateau
-    epochs: 7
+    epochs: 6
     frozen_epochs: 2
     patience: 3
   resnet101:
@@ -117,6 +117,6 @@ candidates:
     optimizer: adam
     learning_rate: 0.0001
     schedule: plateau
-    epochs: 7
+    epochs: 6
     frozen_epochs: 2
     patience: 3

@@ -81,7 +81,8 @@ def _cut(backbone: nn.Module, count: int) -> tuple[nn.Module, nn.Module]:
 
     class Tracer(fx.Tracer):
         def is_leaf_module(self, module: nn.Module, path: str) -> bool:
-            return not list(module.children()) or super().is_leaf_module(module, path)
+            # Only a module with both frozen and tuned layers needs opening.
+            return len({f"{path}.{name}" in tuned for name in last_layers(module, None)}) < 2
 
     try:
         graph = Tracer().trace(backbone)
