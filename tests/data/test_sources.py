@@ -44,10 +44,20 @@ def test_a_csv_is_its_folder_whatever_the_case(look, leaves, tmp_path):
         f"pics\\{f.parent.name}\\{f.name.upper()};{f.parent.name.title() if i % 9 == 0 else f.parent.name}"
         for i, f in enumerate(files)
     ]
-    (tmp_path / "in/labels.csv").write_text("\n".join(["file;label", *lines, "gone.jpg;rot", "unlabelled.jpg;"]))
+    (tmp_path / "in/labels.csv").write_text(
+        "\n".join(["file;label", *lines, "gone.jpg;rot", "labels.csv;", "Total: 76;"])
+    )
     rows = look(tmp_path / "in/labels.csv")
     assert labelled(rows) == labelled(look(leaves))
     assert [row.status for row in rows if row.status != "ok"] == ["unreadable: no such file", "no label"]
+
+
+def test_a_group_is_one_however_it_is_typed(look, leaves, tmp_path):
+    lines = [
+        f"{file},{file.parent.name},{['Leaf 1', 'leaf  1'][n % 3 == 0]}" for n, file in enumerate(leaves.glob("*/*"))
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label,group", *lines]))
+    assert {row.group for row in look(tmp_path / "labels.csv")} == {"Leaf 1"}
 
 
 def test_groups_from_names_and_renamed_classes(look, leaves):

@@ -41,7 +41,7 @@ def scan(workspace: Workspace, name: str, dataset: Dataset) -> Scan:
     scratch = workspace.state / "sources" / name
     found = list_source(dataset.source, workspace.root, scratch / "unpacked")
     _check_found(found, dataset.source)
-    _group_by_name(found, dataset.group_pattern)
+    _name_groups(found, dataset.group_pattern)
     found += feedback.listing(workspace.dataset(name).feedback)
     found.sort(key=lambda entry: (entry.row.file, entry.row.label))
     _identify(found, scratch)
@@ -88,7 +88,10 @@ def _check_found(found: list[Found], source: str) -> None:
         )
 
 
-def _group_by_name(found: list[Found], pattern: str | None) -> None:
+def _name_groups(found: list[Found], pattern: str | None) -> None:
+    spellings = usual_spellings(entry.row.group for entry in found)
+    for entry in found:
+        entry.row.group = spellings[label_key(entry.row.group)]
     if pattern is None:
         return
     matches = [(entry.row, re.search(pattern, entry.row.file)) for entry in found]

@@ -82,7 +82,8 @@ def _table(table: str, scratch: Path) -> list[Found]:
         path = str(_spelled_on_disk(Path(folder), row.file))
         return Found(row, path, storage.describe(path, row.file))
 
-    return [find(row) for row in rows]
+    # A line with neither a label nor a file behind it is a note or a total.
+    return [entry for entry in map(find, rows) if entry.row.label or entry.listed.size >= 0]
 
 
 def _spelled_on_disk(folder: Path, file: str) -> Path:
