@@ -29,12 +29,13 @@ def retrain(workspace: str = ".", name: str | None = None, stale: dict[str, list
                     train_and_select(place, each)
                     news.append(effects.gate_and_register(place, each))
                     effects.show_leaderboard(place, each)
-            for each in failures.spared(stale):
-                effects.report(place, each)
-        if failures.spared(stale):
-            effects.push(place)
+            for each in (registered := failures.spared(stale)):
+                with failures.of(each):
+                    effects.report(place, each)
         for message in filter(None, news):
             effects.notify(place, "Vendimia has a new champion", message)
+        if registered:
+            effects.push(place)
         failures.check()
         if due:
             store.prune(place, list(stale))

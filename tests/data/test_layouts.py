@@ -27,6 +27,7 @@ def test_split_folders_in_any_usual_spelling(wrapper, splits):
         (["train/train/a/1.jpg", "test/test/a/1.jpg"], [("a", "train"), ("a", "test")]),
         (["train/a/1.jpg", "train/b/1.jpg", "test/1.jpg"], [("a", "train"), ("b", "train"), "not in a class folder"]),
         (["train/a/1", "val/a/1", "extra/a/1"], [("a", "train"), ("a", "val"), "outside the split folders"]),
+        (["a/1.jpg", "_unsure/1.jpg"], [("a", ""), "no label"]),
         (["_other/_DSC0001.JPG", "ñu/12:30:00.jpg"], [("_other", ""), ("ñu", "")]),
     ],
 )

@@ -9,13 +9,13 @@ from PIL import Image
 
 from tests import bench
 from vendimia import storage
-from vendimia.data.names import is_system_file
+from vendimia.data.names import UNSURE_FOLDER, is_system_file
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.files import file_hash
 from vendimia.sorting import job as sorting
 from vendimia.sorting.corrections import learn
-from vendimia.sorting.folders import UNSURE_FOLDER, folder_of, label_of
+from vendimia.sorting.folders import folder_of, label_of
 from vendimia.sorting.job import open_job
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from vendimia.data.names import is_system_file, split_named
+from vendimia.data.names import UNSURE_FOLDER, is_system_file, split_named
 from vendimia.data.records import TRAIN, SourceFile
 from vendimia.errors import UserError
 
@@ -73,5 +73,5 @@ def _are_splits(folders: dict[str, Tree], splits: dict[str, str]) -> bool:
 def _label_classes(folders: dict[str, Tree], split: str) -> None:
     for label, tree in folders.items():
         for row, parts in tree:
-            row.label, row.status = label, "ok"
+            row.label, row.status = ("", "no label") if label == UNSURE_FOLDER else (label, "ok")
             row.split = split or (split_named(parts[0]) if len(parts) > 1 else "")

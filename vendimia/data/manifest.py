@@ -29,8 +29,8 @@ def summarise(rows: Sequence[SourceFile]) -> list[str]:
             groups = {row.group for row in leaks}
             exposed = sum(row.group in groups for row in used if split_of[row.file] == split)
             sentences.append(
-                f"{exposed:,} of the {sizes[split]:,} {split} pictures have a near-copy or a picture of their group "
-                f"on the training side, so those files are left out ({len(leaks):,})."
+                f"{exposed:,} of the {sizes[split]:,} {split} pictures have a near-copy or a group mate on the "
+                f"training side. Those copies are left out: {len(leaks):,} in all."
             )
     others = Counter(row.status.split(":")[0] for row in rows if row.status != OK and not row.status.startswith(LEAK))
     if others:

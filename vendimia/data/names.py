@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from vendimia.data.records import TEST, TRAIN, VAL
 
+UNSURE_FOLDER = "_unsure"
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "entrenamiento"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "validacion"), VAL),

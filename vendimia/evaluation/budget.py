@@ -9,7 +9,7 @@ import numpy as np
 from vendimia.config.schema import Candidate
 
 # All work is counted in GFLOP of matrix product, so that one measured speed turns it into seconds.
-# The figures were fitted to runs on two AVX2 cores.
+# The figures are rough ones, from two AVX2 cores.
 _PER_RUN = 4500  # starting Prefect, Spark and PyTorch, recording, and the report
 _PER_PICTURE = 1.2  # ingest, prepare, split and DVC
 _PER_CANDIDATE = 700

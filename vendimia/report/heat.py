@@ -7,6 +7,7 @@ import torch
 from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image
+from timm.models import VisionTransformer
 from torch import nn
 
 from vendimia.images.preprocess import Pixels
@@ -21,7 +22,9 @@ class Explainer:
         self._backbone = networks.restore(spec, bundle.folder / BACKBONE, bundle.tuned).requires_grad_(False)
         self._normalise, self._head = networks.Normalise(spec), Head(bundle.tensors, torch)
         self._outputs: list[tuple[nn.Module, torch.Tensor]] = []
-        for layer in self._backbone.modules():
+        backbone = self._backbone
+        self._is_transformer = isinstance(backbone, VisionTransformer) and backbone.global_pool == "token"
+        for layer in (backbone.blocks[-1].norm1, backbone.norm) if self._is_transformer else backbone.modules():
             if isinstance(layer, nn.Conv2d | nn.BatchNorm2d | nn.LayerNorm):
                 layer.register_forward_hook(self._keep)
 
@@ -34,15 +37,23 @@ class Explainer:
         self._outputs = []
         logits = self._head(self._backbone(self._normalise(torch.from_numpy(pixels[None])).requires_grad_()))[0][0]
         score = logits[target] - logits.mean()
-        for layer, output in reversed(self._outputs):
-            if (values := _as_grid(layer, output.detach())) is None:
-                continue
-            [gradient] = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
-            # A transformer's last patches feed nothing when only its class token is read.
-            if gradient is not None and (gradients := _as_grid(layer, gradient)) is not None and gradients.any():
-                grid = (values * gradients).sum(-1).relu().numpy()
-                return grid / (grid.max() or 1)
-        return np.zeros((1, 1), np.float32)
+        grids = (
+            grid for layer, output in reversed(self._outputs) if (grid := _evidence(score, layer, output)) is not None
+        )
+        # The class token reads the patches in the last block; their mean, if it is pooled too, after it.
+        blank: NDArray = np.zeros((1, 1), np.float32)
+        grid = sum(grids, blank) if self._is_transformer else next(grids, blank)
+        return np.clip(grid, 0, None) / max(np.max(grid), 1e-12)
+
+
+def _evidence(score: torch.Tensor, layer: nn.Module, output: torch.Tensor) -> NDArray | None:
+    """Gradient times activation at each place, or None if no place of this layer bears on the score."""
+    if (values := _as_grid(layer, output.detach())) is None:
+        return None
+    [gradient] = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
+    if gradient is None or (gradients := _as_grid(layer, gradient)) is None or not gradients.any():
+        return None
+    return (values * gradients).sum(-1).numpy()
 
 
 def _as_grid(layer: nn.Module, output: torch.Tensor) -> torch.Tensor | None:

@@ -10,7 +10,7 @@ from vendimia import progress, storage
 from vendimia.config.params import known_dataset, load_params
 from vendimia.data import feedback
 from vendimia.data.feedback import Label
-from vendimia.data.names import label_key
+from vendimia.data.names import UNSURE_FOLDER, label_key
 from vendimia.data.records import MODEL, PERSON
 from vendimia.data.scan import MIN_PER_CLASS
 from vendimia.errors import UserError
@@ -18,7 +18,7 @@ from vendimia.images.decode import Unreadable, decode
 from vendimia.layout import Workspace
 from vendimia.models.classifier import content_of
 from vendimia.parallel import ordered_map
-from vendimia.sorting.folders import UNSURE_FOLDER, folder_of, label_of
+from vendimia.sorting.folders import folder_of, label_of
 from vendimia.sorting.heap import files_in
 from vendimia.sorting.journal import Journal
 from vendimia.workspace import setup, state, store

@@ -12,13 +12,14 @@ from filelock import FileLock, Timeout
 from vendimia import progress, storage
 from vendimia.config.params import load_params
 from vendimia.data import spark
+from vendimia.data.names import UNSURE_FOLDER
 from vendimia.errors import PassingError, UserError
 from vendimia.files import PARTIAL, digest, remove
 from vendimia.layout import Workspace
 from vendimia.models.classifier import OK, UNREADABLE, chunks
 from vendimia.parallel import ordered_map
 from vendimia.sorting import deciding
-from vendimia.sorting.folders import TABLE, UNSURE_FOLDER, Names, folder_of
+from vendimia.sorting.folders import TABLE, Names, folder_of
 from vendimia.sorting.heap import files_in
 from vendimia.sorting.journal import Batch, Decision, Journal
 from vendimia.storage import Listed

@@ -8,6 +8,7 @@ import timm
 import torch
 from torch import nn
 
+from vendimia import progress
 from vendimia.config.schema import Candidate, Filter
 from vendimia.errors import PassingError, UserError, causes, describe, is_disk_full
 from vendimia.files import atomic, code_digest, digest, file_hash
@@ -65,6 +66,7 @@ def _load_pretrained(backbone: nn.Module, spec: BackboneSpec, file: Path | None)
         if file:
             architectures.fill(backbone, architecture.adapt(architectures.read_weights(file), backbone))
         elif architecture.download:
+            progress.say(f"Fetching the weights of {spec.architecture}.")
             architectures.fill(backbone, architecture.download(spec.size))
     except Exception as error:
         if is_disk_full(error):

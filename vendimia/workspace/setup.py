@@ -22,7 +22,7 @@ from vendimia.workspace.guard import writing
 
 INPUTS_FORMAT = 1
 SCAFFOLD = {
-    ".gitignore": "/.vendimia/\n/data/\n/feedback/*/*/\n/models/\n/reports/\n/runs/\n/dvc_plots/\n",
+    ".gitignore": "/.vendimia/\n/data/\n/feedback/*/*/\n/models/\n/reports/\n/runs/\n/dvc_plots/\n.*.partial\n",
     ".dvcignore": "/.vendimia/\n/reports/\n.*.partial\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
