@@ -8,8 +8,9 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends git openjdk-17-jre-headless openssh-client procps tini \
     && rm -rf /var/lib/apt/lists/*
 
-COPY . /opt/vendimia
-RUN pip install --no-cache-dir --constraint /opt/vendimia/constraints.txt /opt/vendimia
+COPY . /tmp/source
+RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt /tmp/source && rm -r /tmp/source
+COPY prefect.yaml /opt/vendimia/
 
 RUN useradd --create-home --uid 1000 vendimia && install -d -o vendimia /workspace
 USER 1000

@@ -74,6 +74,7 @@ def test_the_training_side_of_a_leak_is_left_out_and_names_its_twin():
 def test_identical_pictures_count_once_or_not_at_all():
     rows, _ = run([picture(1), picture(1, file="again"), picture(2), picture(2, "b", file="other")])
     assert [row.status for row in rows] == ["ok", "duplicate", "conflicting labels", "conflicting labels"]
+    assert rows[1].split == rows[0].split == "train"
 
 
 def test_a_picture_that_joins_two_splits_costs_the_training_side():

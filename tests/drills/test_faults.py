@@ -110,7 +110,7 @@ def test_sigkill_then_the_same_command(unbroken, leaves, tmp_path, moment):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
-@pytest.mark.parametrize("spare", [0, 900_000])
+@pytest.mark.parametrize("spare", [0, 250_000])
 def test_a_full_disk(trained, leaves, tmp_path, prefect_api, spare):
     (disk := tmp_path / "disk").mkdir()
     command("mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk)

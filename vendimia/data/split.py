@@ -55,6 +55,7 @@ def place(
     for row in rows:
         if row.status != OK and row.hash in pictures:
             row.group = pictures[row.hash].row.group
+            row.split = row.split if row.status.startswith(LEAK) else pictures[row.hash].split
     entries = [
         Entry(
             hash=picture.row.hash,
