@@ -25,9 +25,11 @@ ON_FILE = [
     "data/leaves/shards/*.parquet",
     "ledgers/leaves.csv",
     ".vendimia/checkpoints/*/*/*.pt",
+    "runs/leaves/candidates/tiny/result.json",
     "models/leaves",
+    "reports/leaves/index.html",
 ]
-BY_CLOCK = [0.03, 0.1, 0.2, 0.3, 0.45, 0.6, 0.72, 0.84, 0.93]  # shares of an unbroken run's processor time
+BY_CLOCK = [0.03, 0.1, 0.2, 0.3, 0.45, 0.6, 0.72]  # shares of an unbroken run's processor time
 
 
 def marked(mark):
