@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup java demo lint test tools drills
+.PHONY: setup java demo lint test tools drills bench bench-gpu
 
 setup: .venv/installed java
 
@@ -39,3 +39,20 @@ tools: .tools/bin/weed
 
 drills: setup tools
 	$(BIN)/pytest -m drill -v
+
+# GRAPE and LOGOS are label files of `file,label,group,split`; docs/results.md describes them.
+SCRATCH ?= $(or $(TMPDIR),/tmp)/vendimia-bench
+AUTOGLUON := benchmarks/.venv-autogluon
+
+bench: setup $(AUTOGLUON)/installed
+	$(BIN)/python benchmarks/bench.py "$(GRAPE)" "$(LOGOS)" "$(SCRATCH)" $(ONLY)
+
+# AutoGluon then gets Vendimia's PyTorch, one release past its stated range, so that both have the same kernels.
+$(AUTOGLUON)/installed: constraints.txt
+	$(PYTHON) -m venv $(AUTOGLUON)
+	$(AUTOGLUON)/bin/pip install --quiet autogluon.multimodal==1.6.3
+	$(AUTOGLUON)/bin/pip install --quiet --no-warn-conflicts $$(grep -E '^torch(vision)?==' constraints.txt)
+	touch $@
+
+bench-gpu: setup
+	$(BIN)/python benchmarks/gpu.py

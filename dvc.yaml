@@ -61,6 +61,7 @@ stages:
       params:
         - datasets.${item.dataset}.budget
         - datasets.${item.dataset}.speed
+        - datasets.${item.dataset}.gpu_speed
         - datasets.${item.dataset}.preset
         - datasets.${item.dataset}.only
         - inputs.json: [code.race, "entrants.${item.dataset}"]
@@ -79,13 +80,30 @@ stages:
         - data/${item.dataset}/examples.parquet
         - data/${item.dataset}/shards
         - runs/${item.dataset}/race/plans/${item.candidate}.json
-      params: &train-params
+      params: &trial-params
         - seed
         - candidates.${item.candidate}
         - datasets.${item.dataset}.filters
         - datasets.${item.dataset}.unsure
-        - inputs.json: [code.train, "weights.${item.candidate}"]
+        - inputs.json: [code.train, code.race, "weights.${item.candidate}"]
       outs: ["runs/${item.dataset}/race/trials/${item.candidate}.json"]
+  refine:
+    foreach:
+      grape-mobilenet-320: {dataset: grape, candidate: mobilenet-320}
+      grape-dinov2-views: {dataset: grape, candidate: dinov2-views}
+      grape-clip-b16: {dataset: grape, candidate: clip-b16}
+      logos-mobilenet-320: {dataset: logos, candidate: mobilenet-320}
+      logos-dinov2-views: {dataset: logos, candidate: dinov2-views}
+      logos-clip-b16: {dataset: logos, candidate: clip-b16}
+    do:
+      cmd: vendimia stage refine ${item.dataset} ${item.candidate}
+      deps:
+        - data/${item.dataset}/examples.parquet
+        - data/${item.dataset}/shards
+        - runs/${item.dataset}/race/estimates.json
+        - runs/${item.dataset}/race/trials
+      params: *trial-params
+      outs: ["runs/${item.dataset}/race/refinements/${item.candidate}.json"]
   race:
     foreach:
       grape: {dataset: grape}
@@ -101,16 +119,27 @@ stages:
       grape-mobilenet: {dataset: grape, candidate: mobilenet}
       grape-dinov2: {dataset: grape, candidate: dinov2}
       grape-clip: {dataset: grape, candidate: clip}
+      grape-mobilenet-320: {dataset: grape, candidate: mobilenet-320}
+      grape-dinov2-views: {dataset: grape, candidate: dinov2-views}
+      grape-clip-b16: {dataset: grape, candidate: clip-b16}
       logos-mobilenet: {dataset: logos, candidate: mobilenet}
       logos-dinov2: {dataset: logos, candidate: dinov2}
       logos-clip: {dataset: logos, candidate: clip}
+      logos-mobilenet-320: {dataset: logos, candidate: mobilenet-320}
+      logos-dinov2-views: {dataset: logos, candidate: dinov2-views}
+      logos-clip-b16: {dataset: logos, candidate: clip-b16}
     do:
       cmd: vendimia stage train ${item.dataset} ${item.candidate}
       deps:
         - data/${item.dataset}/examples.parquet
         - data/${item.dataset}/shards
         - runs/${item.dataset}/orders/${item.candidate}.json
-      params: *train-params
+      params:
+        - seed
+        - candidates.${item.candidate}
+        - datasets.${item.dataset}.filters
+        - datasets.${item.dataset}.unsure
+        - inputs.json: [code.train, "weights.${item.candidate}"]
       outs: ["runs/${item.dataset}/candidates/${item.candidate}"]
   select:
     foreach:

@@ -49,12 +49,15 @@ def prepare_data(workspace: Workspace, name: str) -> None:
 
 
 def train_and_select(workspace: Workspace, name: str) -> None:
-    params = runner(workspace).params
+    params, paths = runner(workspace).params, workspace.dataset(name)
     failed: dict[str, str] = {}
     stages.fan_out(stages.check_weights, workspace, name, params.entrants(name), failed)
     stages.plan(workspace, name)
     stages.fan_out(stages.trial, workspace, name, params.racers(name), failed)
-    stages.race(workspace, name, failed)
+    stages.excuse(params.racers(name), failed, paths.trial)
+    stages.fan_out(stages.refine, workspace, name, params.refinements(name), failed)
+    stages.excuse(params.refinements(name), failed, paths.refinement)
+    stages.race(workspace, name)
     stages.fan_out(stages.train, workspace, name, params.entrants(name), failed)
     if failed:
         causes = " ".join(f"{key}: {cause}" for key, cause in failed.items())

@@ -1,28 +1,15 @@
 """Run stages in worker processes on this machine: one per GPU, or a single one that has all the cores."""
 
 import json
-import os
 import queue
-import shutil
 import subprocess
 from typing import Any
 
 from vendimia import processes, progress
 from vendimia.errors import PassingError, UserError
 from vendimia.layout import Workspace
+from vendimia.machine import gpus
 from vendimia.parallel import cores
-
-
-def gpus() -> list[str]:
-    """The visible cards, found without importing PyTorch."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [card.strip() for card in visible.split(",") if card.strip() not in ("", "-1")]
-    listing = subprocess.run(
-        ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
-    )
-    return listing.stdout.split() if listing.returncode == 0 else []
 
 
 def raise_failure(answer: dict[str, Any]) -> None:

@@ -34,7 +34,7 @@ class Runner:
             target = f"download@{args[0]}"
         if not dvc.stale(self.workspace, [target]):
             return
-        if not (stage in ("trial", "train") and dvc.recall(self.workspace, target)):
+        if not (stage in ("trial", "refine", "train") and dvc.recall(self.workspace, target)):
             self.run(stage, *args)
         if file_hash(self.workspace.params) != self._settings:
             raise UserError("params.yaml changed during the run, so nothing more is recorded: run again.")

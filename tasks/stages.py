@@ -1,6 +1,7 @@
 """A task for each stage of dvc.yaml."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from vendimia import progress
@@ -46,11 +47,13 @@ def trial(workspace: Workspace, name: str, key: str) -> None:
     runner(workspace).update("trial", name, key)
 
 
+@step("refine@{name}-{key}")
+def refine(workspace: Workspace, name: str, key: str) -> None:
+    runner(workspace).update("refine", name, key)
+
+
 @step("race@{name}")
-def race(workspace: Workspace, name: str, failed: dict[str, str]) -> None:
-    # A stand-in lets the others go on. It is not recorded, so the next run tries that trial again.
-    for key in failed.keys() & runner(workspace).params.racers(name):
-        write_json(workspace.dataset(name).trial(key), {"failed": failed[key]})
+def race(workspace: Workspace, name: str) -> None:
     runner(workspace).update("race", name)
 
 
@@ -62,6 +65,12 @@ def train(workspace: Workspace, name: str, key: str) -> None:
 @step("select@{name}")
 def select(workspace: Workspace, name: str) -> None:
     runner(workspace).update("select", name)
+
+
+def excuse(keys: Iterable[str], failed: dict[str, str], result: Callable[[str], Path]) -> None:
+    """Stand-ins for failed trials let the others go on. They are not recorded, so the next run tries again."""
+    for key in failed.keys() & keys:
+        write_json(result(key), {"reason": "its trial failed"})
 
 
 def fan_out(task: Any, workspace: Workspace, name: str, keys: Iterable[str], failed: dict[str, str]) -> None:

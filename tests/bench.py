@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 from vendimia import storage
-from vendimia.config.params import Changes, load_params
+from vendimia.config.params import Changes, load_params, read_document
 from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
 from vendimia.tasks import routine
-from vendimia.workspace import dvc, promotion, setup, state, store
+from vendimia.workspace import dvc, pipeline, promotion, setup, state, store
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
@@ -83,7 +83,7 @@ def run_here(workspace, *assignments, until=None, **changes):
     workspace.root.mkdir(exist_ok=True)
     [name] = routine.refresh(workspace, Changes(assignments=assignments, **changes))
     ran = []
-    order = ("ingest", "download", "prepare", "split", "oversample", "plan", "trial", "race", "train", "select")
+    order = list(read_document(pipeline.TEMPLATE)["stages"])
     stages = state.stages_of(workspace, load_params(workspace.params), name)
     for stage in sorted(stages, key=lambda stage: order.index(stage.partition("@")[0])):
         kind, _, job = stage.partition("@")

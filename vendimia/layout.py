@@ -64,6 +64,7 @@ class DatasetPaths:
         self.standings = self.runs / "standings.json"
         self.plans = self.runs / "race" / "plans"
         self.trials = self.runs / "race" / "trials"
+        self.refinements = self.runs / "race" / "refinements"
         self.orders = self.runs / "orders"
         self.candidates = self.runs / "candidates"
         self.model = root / "models" / name
@@ -77,6 +78,9 @@ class DatasetPaths:
 
     def trial(self, candidate: str) -> Path:
         return self.trials / f"{candidate}.json"
+
+    def refinement(self, candidate: str) -> Path:
+        return self.refinements / f"{candidate}.json"
 
     def order(self, candidate: str) -> Path:
         return self.orders / f"{candidate}.json"

@@ -161,6 +161,12 @@ def copy(source: str, target: str, *, keep_time: bool = False) -> None:
                 os.utime(draft, ns=(Path(source).stat().st_atime_ns, Path(source).stat().st_mtime_ns))
 
 
+def copy_once(source: str, target: str) -> None:
+    """For a target that is named after its content, so that one which exists is right."""
+    if not exists(target):
+        copy(source, target)
+
+
 def delete(location: str) -> None:
     if is_s3(location):
         with aws_errors(location):

@@ -24,6 +24,12 @@ def test_presets_hold_the_candidates_that_the_design_names():
     assert entrants("logo-study") == ["logo-cnn", "inception-v3", "nasnet-large", "resnet50v2", "resnet101"]
 
 
+def test_best_plans_for_under_an_hour_unless_told_otherwise():
+    options = ({}, {"budget": "5h"}, {"only": "clip"})
+    assert [params.validate(changed(preset="best", **each)).budget("g") for each in options] == ["55m", "5h", None]
+    assert params.validate(changed(preset="default")).budget("g") is None
+
+
 @pytest.mark.parametrize("key", ["googlenet", "resnet50", "grape-cnn"])
 def test_the_grape_study_is_as_the_thesis_has_it(key):
     settings = params.validate(changed(preset="grape-study"))
@@ -43,6 +49,8 @@ def test_the_grape_study_is_as_the_thesis_has_it(key):
         ("split.val=0.5", "must add up to 1, not 1.3"),
         ("preset=quik", "did you mean 'quick'"),
         ("only=resnet5", "'resnet5' is not a candidate"),
+        ("clip-b16.refines=clop", "clip-b16 cannot refine 'clop'; did you mean 'clip'?"),
+        ("budgets.bset=1h", "did you mean 'best'"),
         ("budget=soon", "not a duration"),
         ("filters=[blur]", "'blur' is not a filter"),
         ("group_pattern=(", "not a regular expression"),

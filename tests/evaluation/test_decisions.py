@@ -5,27 +5,12 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import f1_score
 
+from tests.outcomes import outcomes
 from vendimia.config.schema import Gate, Unsure
-from vendimia.data.records import Example
-from vendimia.evaluation import budget, race
 from vendimia.evaluation.calibration import fit_temperature, fit_thresholds
 from vendimia.evaluation.gate import Answers, decide
-from vendimia.evaluation.metrics import Outcome, accuracy_interval, calibration_error, macro_f1
+from vendimia.evaluation.metrics import accuracy_interval, calibration_error, macro_f1
 from vendimia.evaluation.selection import choose_winner
-
-
-def outcomes(wrong=(), count=1000, per_group=1, confidence=1.0):
-    return [
-        Outcome(
-            hash=str(n),
-            group=str(n // per_group),
-            split="val",
-            label="ab"[n % 2],
-            predicted="ab"[(n + (n in wrong)) % 2],
-            confidence=confidence,
-        )
-        for n in range(count)
-    ]
 
 
 def gate(labels, old, new, old_classes="ab", new_classes="ab", **settings):
@@ -74,36 +59,6 @@ def test_the_best_wins_unless_a_cheaper_one_ties():
     cost = {"big": 10, "small": 1}
     assert choose_winner({"big": outcomes(range(5)), "small": outcomes(range(100, 106))}, cost) == "small"
     assert choose_winner({"big": outcomes(range(5)), "small": outcomes(range(20))}, cost) == "big"
-
-
-def test_the_race_drops_clear_losers_and_keeps_two():
-    trials = {name: outcomes(range(n), 300) for name, n in {"poor": 60, "third": 7, "first": 5, "second": 6}.items()}
-    finalists, dropped = race.judge(trials)
-    assert finalists == ["first", "second"]
-    assert dropped["poor"] == "18.3 points of macro-F1 behind first on the sample"
-    assert dropped["third"].startswith("not among the best 2")
-
-
-def test_the_races_sample_has_as_many_of_each_class():
-    examples = [
-        Example(hash=f"{n:05}", label="ab"[n % 10 == 0], group="", split="train", repeats=3) for n in range(3000)
-    ]
-    assert [sum(e.repeats for e in race.sample(examples) if e.label == label) for label in "ab"] == [200, 200]
-    assert race.is_worth_racing(examples)
-    assert not race.is_worth_racing(examples[:300])
-
-
-@given(st.lists(st.tuples(st.integers(1, 100), st.integers(0, 30)), min_size=1, max_size=5), st.integers(-10, 500))
-def test_a_plan_fits_its_budget_or_is_the_least_that_can_run(costs, allowance):
-    estimates = {
-        str(n): budget.Estimate(fixed=f, per_epoch=e, epochs=5, trial=0, saved_by_trial=0)
-        for n, (f, e) in enumerate(costs)
-    }
-    epochs = budget.allot(estimates, allowance)
-    assert epochs
-    assert all(1 <= count <= 5 for count in epochs.values())
-    work = sum(estimates[name].work(count) for name, count in epochs.items())
-    assert work <= max(allowance, min(each.work(1) for each in estimates.values()))
 
 
 @given(st.lists(st.tuples(*[st.sampled_from("ab")] * 3), min_size=1))

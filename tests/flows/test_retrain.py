@@ -9,7 +9,6 @@ from prefect.client.orchestration import SyncPrefectClient
 
 from tests import bench
 from tests.bench import LEARNER, TINY, command, git, sets, stages_of, vendimia
-from vendimia.data.synthetic import draw_set
 from vendimia.files import read_json
 from vendimia.layout import Workspace
 
@@ -105,29 +104,3 @@ def test_an_unknown_architecture_stops_the_run_before_any_stage(again):
         "Error: params.yaml: candidates.tiny: 'resnet5O' is not an architecture; did you mean 'resnet50'?\n"
     )
     assert (again.root / "dvc.lock").read_text() == lock
-
-
-def test_the_race_and_the_budget_leave_candidates_out_and_say_why(workspace, tmp_path, monkeypatch):
-    import safetensors.torch
-
-    from vendimia.evaluation import race
-    from vendimia.models.architectures import find
-    from vendimia.report.leaderboard import leaderboard
-
-    weights = find("logo-cnn").build(32).state_dict()
-    safetensors.torch.save_file(weights, tmp_path / "good.safetensors")
-    safetensors.torch.save_file({key: 0 * value for key, value in weights.items()}, tmp_path / "blind.safetensors")
-    draw_set(tmp_path / "more", {"healthy": 60, "mildew": 60, "rot": 60})
-    monkeypatch.setattr(race, "SAMPLE", {"train": (45, 1), "val": (30, 1), "test": (6, 1)})
-    racers = [
-        f"candidates.{key}={{architecture: logo-cnn, size: 32, weights: {tmp_path / key}.safetensors, presets: r}}"
-        for key in ("good", "blind")
-    ]
-    slow = "candidates.slow={architecture: resnet18, recipe: scratch, size: 512, presets: r}"
-    bench.run_here(
-        workspace, *racers, slow, "speed=100", source=str(tmp_path / "more"), name="more", preset="r", budget="80s"
-    )
-    verdicts = {row["Candidate"]: row["Verdict"] for row in leaderboard(read_json(workspace.dataset("more").metrics))}
-    assert verdicts["good"] == "winner"
-    assert re.fullmatch(r"dropped: [\d.]+ points of macro-F1 behind good on the sample", verdicts["blind"])
-    assert verdicts["slow"] == "skipped: it does not fit in the budget"

@@ -54,10 +54,14 @@ def test_predict_starts_neither_spark_nor_prefect_nor_torch(trained, leaves):
 
 def test_a_bundle_holds_no_pickle_and_a_damaged_or_newer_one_is_refused(model, tmp_path):
     folder = shutil.copytree(model.bundle.folder, tmp_path / "bundle", copy_function=shutil.copyfile)
-    assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".safetensors", ".safetensors"]
-    (folder / "head.safetensors").write_bytes(b"cut")
-    with pytest.raises(UserError, match="damaged"):
-        Classifier(folder, tmp_path)
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
+    for path in folder.glob("*.safetensors"):
+        whole = path.read_bytes()
+        for broken in (b"cut", whole[:-999] + bytes(999)):
+            path.write_bytes(broken)
+            with pytest.raises(UserError, match="damaged"):
+                Classifier(folder, tmp_path)
+        path.write_bytes(whole)
     (folder / "bundle.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(UserError, match="upgrade Vendimia"):
         Classifier(folder, tmp_path)
@@ -67,7 +71,7 @@ def test_a_bundle_holds_no_pickle_and_a_damaged_or_newer_one_is_refused(model, t
     "settings",
     [
         SCRATCH,
-        {"architecture": "test_vit", "pretrained": False, "size": 64, "precision": "int8"},
+        {"architecture": "test_vit", "pretrained": False, "size": 64, "precision": "int8", "fit": "crop"},
         {**SCRATCH, "recipe": "finetune", "pretrained": False, "unfreeze": 2, "views": 0, "head": "hidden"},
     ],
     ids=["scratch", "int8", "tuned"],

@@ -7,12 +7,13 @@ import timm
 import torch
 import torchvision
 
-from tests.bench import command
+from tests.bench import TINY, command, run_here
 from tests.jobs import SCRATCH, examples_of, make_job, train
 from vendimia.config.schema import Filter
 from vendimia.data.records import SourceFile
 from vendimia.errors import PassingError, UserError
 from vendimia.evaluation.metrics import Outcome
+from vendimia.layout import Workspace
 from vendimia.models import networks
 from vendimia.models.engine import Engine
 from vendimia.report.gallery import suspects
@@ -30,6 +31,8 @@ RECIPES = {
     "filtered": {**SCRATCH, "filters": [Filter(name="gaussian-noise"), Filter(name="sobel")]},
     "int8": {**VIT, "precision": "int8", "pooling": "both"},
     "tuned-transformer": {**VIT, **TUNED, "architecture": "vit_tiny_patch16_224", "size": 32, "unfreeze": 7},
+    "stages": {**FROZEN, "architecture": "resnet10t", "pooling": "stages", "fit": "crop", "views": 1},
+    "tuned-int8-kernel": {**VIT, **TUNED, "precision": "int8", "head": "kernel", "unfreeze": 4},
     "tuned-cnn": {**FROZEN, **TUNED, "architecture": "resnet10t", "unfreeze": 4},
 }
 
@@ -81,6 +84,26 @@ def test_a_flipped_label_is_the_first_suspect(trained, tmp_path):
     train(trained, tmp_path, **FROZEN, examples=examples)
     first = suspects(outcomes(tmp_path))[0]
     assert (first.hash, first.audit_label) == (examples[index].hash, "mildew")
+
+
+def test_new_pictures_add_a_file_of_centres_and_leave_the_model_as_a_fresh_workspace_makes_it(
+    trained, leaves, tmp_path
+):
+    manifest = read_rows(trained.dataset("leaves").manifest, SourceFile)
+    lines = [f"{leaves / row.file},{row.label},{row.split}\n" for row in sorted(manifest, key=lambda row: row.split)]
+    late = [line for line in lines if line.endswith("train\n")][::10]
+
+    def run(name, kept):
+        (tmp_path / "labels.csv").write_text("file,label,split\n" + "".join(kept))
+        run_here(workspace := Workspace.at(tmp_path / name), *TINY, source=str(tmp_path / "labels.csv"), only="tiny")
+        return {path.name: path.read_bytes() for path in workspace.dataset("labels").model.iterdir()}
+
+    before = run("grown", [line for line in lines if line not in late])
+    after, fresh = run("grown", lines), run("fresh", lines)
+    assert {name for name in before if before[name] != after[name]} == {"bundle.json", "head.safetensors"}
+    [added] = after.keys() - before.keys()
+    assert len(safetensors.torch.load(after[added])["values"]) == len(late)
+    assert after["bundle.json"] == fresh["bundle.json"]
 
 
 def test_the_gpus_engine_agrees_with_the_cpus(trained, tmp_path):

@@ -1,17 +1,25 @@
+import json
+import re
+import time
+from functools import partial
+
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
 from torch import nn
 
+from tests.bench import ROOT, command
 from tests.jobs import SCRATCH, examples_of, make_job, train
 from vendimia import progress
 from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
 from vendimia.files import read_json
-from vendimia.training import device
+from vendimia.models.spec import BackboneSpec
+from vendimia.training import device, squares
 from vendimia.training.batches import PixelBatches, Row, shuffled, steps_per_epoch
 from vendimia.training.checkpoints import Checkpoint
+from vendimia.training.compiling import Compiler
 from vendimia.training.loop import Learner, Loop
 from vendimia.training.optimizers import OPTIMIZERS, rate_factor
 from vendimia.training.recipes import train_network
@@ -91,7 +99,7 @@ def test_a_last_batch_of_one_picture_does_not_stop_training(trained, tmp_path):
 def test_each_repeat_and_epoch_is_augmented_afresh_and_validation_never(trained, tmp_path):
     job = make_job(trained, tmp_path, **SCRATCH)
     batches, rows = (
-        PixelBatches(job.pictures, job.spec, 0, augment=True),
+        job.pixel_batches(),
         [Row(job.examples[0].hash, 0, n) for n in (0, 1)],
     )
     assert len({view.tobytes() for epoch in (0, 1) for view in batches.inputs(rows, epoch)}) == 4
@@ -134,3 +142,51 @@ def test_out_of_memory_shrinks_the_micro_batch_and_keeps_the_update():
     assert torch.allclose(roomy.step(*batch()), tight.step(*batch()))
     assert tight.micro_batch == 2
     assert torch.allclose(roomy.learner.body.weight, tight.learner.body.weight)
+
+
+def test_a_picture_is_decoded_once_for_all_epochs_and_a_full_disk_changes_nothing(trained, tmp_path, monkeypatch):
+    decoded, square = [], BackboneSpec.square
+    monkeypatch.setattr(BackboneSpec, "square", lambda self, image: decoded.append(1) or square(self, image))
+
+    def weights(folder):
+        decoded.clear()
+        job = make_job(trained, folder, **SCRATCH)
+        return train_network(job, Checkpoint(str(folder / "checkpoint")), folder / "weights").weights.read_bytes()
+
+    cached = weights(tmp_path / "roomy")
+    assert len(decoded) == (count := sum(example.split != "test" for example in examples_of(trained)))
+    monkeypatch.setattr(squares, "MAX_SHARE_OF_FREE_DISK", 0)
+    assert weights(tmp_path / "full") == cached
+    assert len(decoded) > 3 * count
+
+
+@pytest.mark.parametrize(("steps_left", "repays"), [(1000, False), (10_000, True)])
+def test_only_a_long_run_is_compiled(monkeypatch, steps_left, repays):
+    monkeypatch.setattr(torch, "compile", lambda network: nn.Sequential(network))
+    compiler = Compiler(nn.Linear(1, 1), enabled=True)
+    for step in range(40):
+        compiler.stepped(time.monotonic() - (60 if step == 0 else 0.1), steps_left)
+    assert compiler.is_compiled == repays
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_a_compiled_step_is_the_same_update_and_a_broken_compiler_is_left_aside(monkeypatch, works):
+    def backend(graph, inputs):
+        if not works:
+            raise RuntimeError("no C compiler")
+        return graph.forward
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    eager, compiled = small_loop(optimizer="sgd"), small_loop(optimizer="sgd")
+    compiled.compiler.compile()
+    assert torch.allclose(eager.step(*batch()), compiled.step(*batch()))
+    assert torch.allclose(eager.learner.body.weight, compiled.learner.body.weight)
+    assert compiled.compiler.is_compiled == works
+
+
+def test_the_gpu_benchmark_runs_without_the_orchestration():
+    options = ("--architecture", "resnet10t", "--size", 32, "--batch-size", 8, "--steps", 2, "--no-compile")
+    done = command("python", ROOT / "benchmarks/gpu.py", *options, PYTHONPROFILEIMPORTTIME="1")
+    assert json.loads(done.stdout)["eager"]["fed"] > 0
+    assert not re.search(r"\| +(prefect|pyspark|dvc)$", done.stderr, re.M)

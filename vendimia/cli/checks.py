@@ -60,7 +60,7 @@ def _java() -> str:
 
 
 def _gpu() -> str:
-    from vendimia.tasks.processes import gpus
+    from vendimia.machine import gpus
 
     if not gpus():
         return "none, so training uses the CPU"

@@ -137,6 +137,7 @@ class Dataset(Settings):
     only: Names = []
     budget: Duration | None = None
     speed: Annotated[float, Field(gt=0)] | None = None
+    gpu_speed: Annotated[float, Field(gt=0)] | None = None
     group_pattern: Annotated[str, AfterValidator(_pattern)] | None = None
     rename: dict[str, str] = {}
     filters: Annotated[
@@ -160,11 +161,13 @@ class Candidate(Settings):
     architecture: str
     presets: Annotated[list[Annotated[str, AnyCase]], BeforeValidator(_as_list)] = []
     race: bool = True
+    refines: str | None = None
     recipe: Annotated[Literal["head", "finetune", "scratch"], AnyCase] = "head"
     pretrained: bool = True
     weights: str | None = None
     size: Annotated[int, Field(ge=16, le=1024)] | None = None
-    pooling: Annotated[Literal["own", "both"], AnyCase] = "own"
+    fit: Annotated[Literal["pad", "crop"], AnyCase] = "pad"
+    pooling: Annotated[Literal["own", "both", "stages"], AnyCase] = "own"
     precision: Annotated[Literal["fp32", "int8"], AnyCase] = "fp32"
     head: Annotated[Literal["kernel", "linear", "hidden"], AnyCase] | None = None
     hidden_width: Count = 256
@@ -210,8 +213,8 @@ class Candidate(Settings):
         idle |= {"hidden_width", "dropout"} if self.head != "hidden" else set()
         if given := sorted(idle & self.model_fields_set):
             raise ValueError(f"'{given[0]}' has no effect on recipe '{self.recipe}' with a {self.head_kind} head")
-        if self.head == "kernel" and self.recipe != "head":
-            raise ValueError("a kernel head needs a frozen backbone, so the recipe must be 'head'")
+        if self.refines and not self.race:
+            raise ValueError("'refines' tries it in the race, but 'race' is false")
         if self.weights and not self.pretrained:
             raise ValueError("'weights' names a file, but 'pretrained' is false")
         if self.recipe == "finetune" and self.views is not None and self.unfreeze is None:
@@ -251,6 +254,7 @@ class Params(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     datasets: dict[Name, Dataset] = {}
     candidates: dict[Name, Candidate]
+    budgets: dict[Annotated[str, AnyCase], Duration | None] = {}
     compute: Compute = Compute()
     notify: str | None = None
 
@@ -264,16 +268,33 @@ class Params(Settings):
         """The entrants that must first do well on a sample. On AWS Batch a race would save no waiting."""
         if self.datasets[name].only or self.compute.batch:
             return []
-        racers = [
-            key for key in self.entrants(name) if self.candidates[key].race and self.candidates[key].starts_pretrained
-        ]
-        return racers if len(racers) > 1 else []
+        entrants = {key: self.candidates[key] for key in self.entrants(name)}
+        racers = [key for key, each in entrants.items() if each.race and each.starts_pretrained and not each.refines]
+        return racers if len(racers) > 1 or any(each.refines in racers for each in entrants.values()) else []
+
+    def refinements(self, name: str) -> list[str]:
+        """The entrants that are tried only if the racer that they refine leads."""
+        return [key for key in self.entrants(name) if self.candidates[key].refines in self.racers(name)]
+
+    def budget(self, name: str) -> str | None:
+        """The data set's own budget, or else its preset's."""
+        dataset = self.datasets[name]
+        if dataset.budget or dataset.only or self.compute.batch:
+            return dataset.budget
+        return self.budgets.get(dataset.preset)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.version != FORMAT:
             raise ValueError(f"version {self.version} is not format {FORMAT}, which this release reads")
         presets = sorted({preset for candidate in self.candidates.values() for preset in candidate.presets})
+        for preset in self.budgets:
+            if preset not in presets:
+                raise ValueError(f"budgets: '{preset}' is not a preset; {suggestion(preset, presets)}")
+        plain = [key for key, candidate in self.candidates.items() if not candidate.refines]
+        for key, candidate in self.candidates.items():
+            if candidate.refines and candidate.refines not in plain:
+                raise ValueError(f"{key} cannot refine '{candidate.refines}'; {suggestion(candidate.refines, plain)}")
         for name, dataset in self.datasets.items():
             if not dataset.only and dataset.preset not in presets:
                 raise ValueError(f"'{dataset.preset}' is not a preset; {suggestion(dataset.preset, presets)}")

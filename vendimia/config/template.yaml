@@ -2,19 +2,28 @@
 version: 1
 seed: 0
 
+# For data sets that have no `budget` of their own.
+budgets: {best: 55m}
+
 datasets: {}
 
 # A data set trains the candidates of its preset, or those in its `only`.
 # Any timm model, or torchvision:NAME, is one more line, such as
 #   convnext: {architecture: convnext_tiny.fb_in22k, presets: [default]}
 candidates:
-  mobilenet: {architecture: mobilenetv3_large_100.ra_in1k, presets: [quick, default]}
-  dinov2: {architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, presets: [default]}
-  clip: {architecture: vit_base_patch32_clip_quickgelu_224.openai, presets: [default]}
+  mobilenet: {architecture: mobilenetv3_large_100.ra_in1k, pooling: stages, presets: [quick, default, best]}
+  dinov2: {architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, presets: [default, best]}
+  clip: {architecture: vit_base_patch32_clip_quickgelu_224.openai, precision: int8, presets: [default, best]}
 
-  clip-b16: {architecture: vit_base_patch16_clip_quickgelu_224.openai, presets: [best]}
-  dinov2-336: {architecture: vit_small_patch14_dinov2.lvd142m, size: 336, pooling: both, presets: [best]}
-  mobilenet-tuned: {architecture: mobilenetv3_large_100.ra_in1k, recipe: finetune, unfreeze: 19, views: 2, epochs: 8, frozen_epochs: 1, presets: [best]}
+  # Tried only when the candidate that they refine leads the race. Under a budget, the first ones come first.
+  mobilenet-320: {refines: mobilenet, architecture: mobilenetv3_large_100.ra_in1k, size: 320, pooling: stages, presets: [default, best]}
+  mobilenet-tuned: {refines: mobilenet, architecture: mobilenetv3_large_100.ra_in1k, recipe: finetune, head: kernel, unfreeze: 19, views: 2, epochs: 6, frozen_epochs: 1, presets: [best]}
+  dinov2-views: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, views: 1, presets: [default, best]}
+  dinov2-336: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 336, pooling: both, precision: int8, presets: [best]}
+  dinov2-tuned: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, recipe: finetune, head: kernel, unfreeze: 9, views: 1, epochs: 4, frozen_epochs: 1, learning_rate: 0.0001, presets: [best]}
+  clip-l14: {refines: clip, architecture: vit_large_patch14_clip_quickgelu_224.openai, precision: int8, presets: [best]}
+  clip-b16: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, precision: int8, presets: [default, best]}
+  clip-l14-crop: {refines: clip, architecture: vit_large_patch14_clip_quickgelu_224.openai, fit: crop, precision: int8, presets: [best]}
 
   # The grape study (de la Iglesia López, 2023), as it specifies them.
   googlenet:

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from vendimia import storage
+from vendimia.data import SHARD_CODE
 from vendimia.data.shards import shard_of
 from vendimia.data.spark import run_tasks
 from vendimia.files import code_digest, remove
 
-CODE = ("images/decode.py", "images/fingerprint.py", "data/shards.py")
-
 
 def prepare(originals: Path, shards: Path, spark: Callable[[], Any], staging: str | None = None) -> None:
     """Write the shards that are missing. With `staging`, executors need no disk in common with the driver."""
-    code = code_digest(*CODE)[:8]
+    code = code_digest(*SHARD_CODE)[:8]
     wanted = {shards / f"{pack.stem}-{code}.parquet": pack for pack in sorted(originals.glob("*.zip"))}
     missing = [(pack, shard) for shard, pack in wanted.items() if not shard.exists()]
     shards.mkdir(parents=True, exist_ok=True)
@@ -34,8 +33,7 @@ def _write_shard(job: tuple[str, str]) -> None:
 def _through_s3(missing: list[tuple[Path, Path]], spark: Any, staging: str) -> None:
     jobs = [(storage.join(staging, pack.name), storage.join(staging, shard.name)) for pack, shard in missing]
     for (pack, _), (staged_pack, _) in zip(missing, jobs, strict=True):
-        if not storage.exists(staged_pack):
-            storage.copy(str(pack), staged_pack)
+        storage.copy_once(str(pack), staged_pack)
     run_tasks(spark, _write_shard, jobs, "Preparing pictures")
     for (_, shard), (staged_pack, staged_shard) in zip(missing, jobs, strict=True):
         storage.copy(staged_shard, str(shard))

@@ -65,6 +65,9 @@ class Pictures:
             for row, content in enumerate(_open(shard).read(["hash"], use_threads=False)["hash"].to_pylist())
         }
 
+    def shard(self, content: str) -> str:
+        return self._places[content][0].name
+
     def __getitem__(self, content: str) -> Image.Image:
         shard, row = self._places[content]
         group, offset = divmod(row, ROWS_PER_GROUP)

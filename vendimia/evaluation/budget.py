@@ -1,21 +1,31 @@
 """Turn a time budget into candidates and epochs, once and before any training. Pure arithmetic."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from vendimia.config.schema import Candidate
+from vendimia.data.records import TRAIN, VAL, Example
 
-# All work is counted in GFLOP of matrix product, so that one measured speed turns it into seconds.
-# The figures are rough ones, from two AVX2 cores.
-_PER_RUN = 4500  # starting Prefect, Spark and PyTorch, recording, and the report
-_PER_PICTURE = 1.2  # ingest, prepare, split and DVC
-_PER_CANDIDATE = 700
-_PER_MILLION_WEIGHTS = 20  # loading, export and copies
+# Fitted to runs on two AVX2 cores. Some work takes its seconds however many cores there are:
+_PER_RUN = 35  # starting Prefect, Spark and PyTorch, recording, and the report
+_PER_PICTURE = 0.002  # ingest, split and DVC
+_PER_STAGE = 3
+_PER_MILLION_WEIGHTS = 0.1  # loading, export and copies
+# The rest is counted in the GFLOP of matrix product that would take as long:
+_PER_PREPARE = 0.4
 _PER_DECODE = 0.35
+_PER_HEAD = 400
 _PER_TRAINED_VALUE = 4e-7  # training is bound by memory where layers are thin
+_GPU_EFFICIENCY = 0.25  # a cautious guess at the share of its matrix product's speed that a network reaches
+
+
+@dataclass(frozen=True)
+class Machine:
+    speed: float
+    gpu_speed: float | None = None
+
+    def seconds(self, *, network: float = 0, other: float = 0) -> float:
+        return network / max(self.speed, _GPU_EFFICIENCY * (self.gpu_speed or 0)) + other / self.speed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +54,7 @@ class Counts:
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """A candidate's work."""
+    """A candidate's work, in seconds."""
 
     fixed: float
     per_epoch: float
@@ -59,24 +69,45 @@ class Estimate:
         return replace(self, fixed=self.fixed - self.saved_by_trial)
 
 
-def overhead(counts: Counts) -> float:
-    return _PER_RUN + _PER_PICTURE * counts.total
+def count(examples: Sequence[Example]) -> Counts:
+    repeats = [example.repeats for example in examples if example.split == TRAIN]
+    val = sum(example.split == VAL for example in examples)
+    return Counts(train=len(repeats), repeated=sum(repeats), val=val, total=len(examples))
 
 
-def estimate(candidate: Candidate, cost: Cost, counts: Counts, sample: int) -> Estimate:
-    setup = _PER_CANDIDATE + _PER_MILLION_WEIGHTS * cost.weights / 1e6
-    one_pass = cost.serving_gflops + _PER_DECODE
+def overhead(pictures: int, machine: Machine) -> float:
+    return _PER_RUN + pictures * (_PER_PICTURE + machine.seconds(other=_PER_PREPARE))
+
+
+def estimate(
+    candidate: Candidate, cost: Cost, counts: Counts, sample: Counts, machine: Machine, *, shares_features: bool = False
+) -> Estimate:
+    """A refinement `shares_features` if the candidate that it refines has cached those of the plain pictures."""
+    loading = 0 if shares_features else _PER_MILLION_WEIGHTS * cost.weights / 1e6
+    one_pass = machine.seconds(network=cost.serving_gflops, other=_PER_DECODE)
     if candidate.caches_activations:
-        forward = cost.tail_gflops + _PER_TRAINED_VALUE * cost.tail_values + 0.01
+        forward = machine.seconds(network=cost.tail_gflops + _PER_TRAINED_VALUE * cost.tail_values, other=0.01)
     else:
-        forward = cost.trunk_gflops + _PER_TRAINED_VALUE * cost.trunk_values + _PER_DECODE / 2
-    rows = counts.repeated if candidate.oversample else counts.train
+        forward = machine.seconds(network=cost.trunk_gflops + _PER_TRAINED_VALUE * cost.trunk_values, other=0.1)
+
+    def passes(pictures: Counts) -> float:
+        return one_pass * (pictures.total * (not shares_features) + (candidate.views or 0) * pictures.train)
+
+    def epoch(pictures: Counts) -> float:
+        rows = pictures.repeated if candidate.oversample else pictures.train
+        return 0 if candidate.is_solved else forward * (3 * rows + pictures.val)
+
+    # A racer's trial is a kernel head on the plain pictures. A refinement's is its whole recipe.
+    tried = passes(sample) + candidate.epochs * epoch(sample) if candidate.refines else one_pass * sample.total
+    cached = (
+        passes(sample) * candidate.caches_activations if candidate.refines else tried * (candidate.recipe == "head")
+    )
     return Estimate(
-        fixed=setup + one_pass * (counts.total + (candidate.views or 0) * counts.train),
-        per_epoch=0 if candidate.is_solved else forward * (3 * rows + counts.val),
+        fixed=_PER_STAGE + loading + passes(counts) + machine.seconds(other=_PER_HEAD),
+        per_epoch=epoch(counts),
         epochs=candidate.epochs,
-        trial=setup + one_pass * sample,
-        saved_by_trial=one_pass * sample if candidate.recipe == "head" else 0,
+        trial=_PER_STAGE + loading + tried,
+        saved_by_trial=cached + loading / 2,
     )
 
 
@@ -105,12 +136,11 @@ def choose_racers(estimates: Mapping[str, Estimate], allowance: float) -> list[s
     return chosen
 
 
-def machine_speed() -> float:
-    """GFLOP/s of a float32 matrix product on all cores."""
-    matrix = np.ones((1536, 1536), np.float32)
-    seconds = []
-    for _ in range(5):
-        started = time.perf_counter()
-        matrix @ matrix
-        seconds.append(time.perf_counter() - started)
-    return round(2 * len(matrix) ** 3 / sorted(seconds)[2] / 1e9)
+def choose_refinements(estimates: Mapping[str, Estimate], allowance: float) -> list[str]:
+    """Those, in the order given, whose trials still leave time to train any one of them in full."""
+    chosen: dict[str, Estimate] = {}
+    for name, each in estimates.items():
+        tried = [*chosen.values(), each]
+        if sum(other.trial for other in tried) + max(other.after_trial().work() for other in tried) <= allowance:
+            chosen[name] = each
+    return list(chosen)

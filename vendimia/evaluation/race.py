@@ -1,18 +1,34 @@
-"""The race: try each candidate on a small sample, and drop the clear losers."""
+"""The race: try each candidate on a small sample, drop the clear losers, and refine the leader."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from vendimia.data.records import TEST, TRAIN, VAL, Example
 from vendimia.evaluation.metrics import Outcome, columns, lead, macro_f1
 
 # For each split: pictures in all, and at least so many of each class. Test pictures only
 # give a dropped candidate its line on the leaderboard.
-SAMPLE = {TRAIN: (400, 10), VAL: (280, 5), TEST: (60, 1)}
+SAMPLE = {TRAIN: (320, 10), VAL: (240, 5), TEST: (40, 1)}
 # A candidate is a clear loser when it is this far behind in macro-F1, and by two standard errors.
 CLEAR_GAP = 0.02
-FINALISTS = 2
+FINALISTS = 3
+# A refinement pays when it lowers the validation loss by this share. It outclasses those whose loss is
+# higher by so much, which is worth about a point of accuracy.
+MIN_GAIN, CLEAR_LOSS = 0.05, 0.03
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate on the sample's validation pictures."""
+
+    outcomes: Sequence[Outcome]
+    loss: float  # cross-entropy, which still differs where the mistakes are as many
+    gflops: float
+
+    @property
+    def is_flawless(self) -> bool:
+        return all(outcome.label == outcome.predicted for outcome in self.outcomes)
 
 
 def sample(examples: Sequence[Example]) -> list[Example]:
@@ -30,22 +46,46 @@ def is_worth_racing(examples: Sequence[Example]) -> bool:
     return 2 * len(sample(examples)) <= len(examples)
 
 
-def judge(trials: Mapping[str, Sequence[Outcome]]) -> tuple[list[str], dict[str, str]]:
-    """From each racer's validation outcomes: the finalists, best first, and why each other one is out."""
-    ranking = sorted(trials, key=lambda name: (-macro_f1(*columns(trials[name])), _doubt(trials[name]), name))
-    finalists, dropped = ranking[:1], {}
-    for name in ranking[1:]:
-        gap, error = lead(trials[ranking[0]], trials[name])
-        behind = f"{100 * gap:.1f} points of macro-F1 behind {ranking[0]} on the sample"
+def judge(trials: Mapping[str, Trial]) -> tuple[list[str], dict[str, str]]:
+    """The finalists, the leader first, and why each other racer is out."""
+    if not trials:
+        return [], {}
+    ranking = sorted(trials, key=lambda name: (trials[name].loss, name))
+    best = max(ranking, key=lambda name: macro_f1(*columns(trials[name].outcomes)))
+    dropped = {}
+    for name in ranking:
+        gap, error = lead(trials[best].outcomes, trials[name].outcomes)
         if gap > max(CLEAR_GAP, 2 * error):
-            dropped[name] = behind
-        elif len(finalists) >= FINALISTS:
-            dropped[name] = f"not among the best {FINALISTS}, {behind}"
-        else:
-            finalists.append(name)
+            dropped[name] = f"{100 * gap:.1f} points of macro-F1 behind {best} on the sample"
+    leader, *rivals = (name for name in ranking if name not in dropped)
+    # A cheaper rival would win a tie, so it goes on. A small network may lead only while the
+    # pictures are few, and costs little, so the cheapest racer keeps its nearest rival too.
+    cheaper = [name for name in rivals if trials[name].gflops <= trials[leader].gflops]
+    is_cheapest = trials[leader].gflops == min(trial.gflops for trial in trials.values())
+    finalists = [leader, *(cheaper or rivals[:is_cheapest])][:FINALISTS]
+    for name in rivals:
+        if name not in finalists:
+            beaten = f"not among the best {FINALISTS}" if name in cheaper else f"dearer than {leader}, and no better"
+            dropped[name] = f"{beaten} on the sample"
     return finalists, dropped
 
 
-def _doubt(outcomes: Sequence[Outcome]) -> float:
-    """Brier's score of the confidence, which still differs where the mistakes are the same."""
-    return sum((outcome.confidence - (outcome.label == outcome.predicted)) ** 2 for outcome in outcomes)
+def judge_refinements(
+    finalists: Sequence[str], refinements: Sequence[str], trials: Mapping[str, Trial]
+) -> tuple[list[str], dict[str, str]]:
+    """Who trains in full once the leader's refinements were tried, the best first, and why each other one is out."""
+    if not refinements:
+        return list(finalists), {}
+    loss, leader = {name: trial.loss for name, trial in trials.items()}, finalists[0]
+
+    def against(name: str, other: str) -> str:
+        return f"with a loss of {loss[name]:.3g} on the sample to {other}'s {loss[other]:.3g}"
+
+    idle = [name for name in refinements if loss[name] > (1 - MIN_GAIN) * loss[leader]]
+    dropped = {name: f"it does not pay, {against(name, leader)}" for name in idle}
+    best, *others = sorted({*finalists, *refinements} - set(idle), key=lambda name: (loss[name], name))
+    if best != leader:
+        dropped |= {
+            name: f"outclassed, {against(name, best)}" for name in others if loss[name] > loss[best] + CLEAR_LOSS
+        }
+    return [name for name in (best, *others) if name not in dropped], dropped

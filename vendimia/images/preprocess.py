@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from vendimia.config.schema import Filter
 
@@ -20,6 +20,14 @@ def fit(image: Image.Image, size: int) -> Pixels:
     top, left = (size - height) // 2, (size - width) // 2
     square[top : top + height, left : left + width] = pixels
     return square
+
+
+def crop(image: Image.Image, size: int) -> Pixels:
+    """Show the largest square in the middle, and so a centred subject in more detail."""
+    return np.array(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
+
+
+FITS = {"pad": fit, "crop": crop}
 
 
 def filtered(pixels: Pixels, filters: Sequence[Filter]) -> Pixels:

@@ -1,7 +1,7 @@
 """A bundle: the folder that holds all that prediction needs. docs/formats.md describes it."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 
 from vendimia.config.schema import Settings
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, read_json, write_json
+from vendimia.models.centres import PATTERN, Centres
 from vendimia.models.engine import Engine
 from vendimia.models.spec import BackboneSpec
 
 FORMAT = 1
-CARD, BACKBONE, HEAD = FILES = ("bundle.json", "backbone.safetensors", "head.safetensors")
+CARD, BACKBONE, HEAD, CENTRES = "bundle.json", "backbone.safetensors", "head.safetensors", "kernel.centres"
 TUNED = "tuned."
 
 
@@ -65,7 +67,13 @@ class Bundle:
 
     @cached_property
     def tensors(self) -> dict[str, NDArray]:
-        return safetensors.numpy.load_file(self.checked(HEAD))
+        try:
+            centres = Centres.read(self.folder)
+        except (SafetensorError, KeyError, ValueError):
+            raise _damaged(self.folder / PATTERN) from None
+        if centres.sha256 != self.card.sha256[CENTRES]:
+            raise _damaged(self.folder / PATTERN)
+        return {**safetensors.numpy.load_file(self.checked(HEAD)), CENTRES: centres.values}
 
     @property
     def tuned(self) -> dict[str, NDArray]:
@@ -78,7 +86,7 @@ class Bundle:
 
     def checked(self, name: str) -> Path:
         if file_hash(self.folder / name) != self.card.sha256[name]:
-            raise UserError(f"{self.folder / name} is damaged: delete its folder so that it is fetched again.")
+            raise _damaged(self.folder / name)
         return self.folder / name
 
     def engine(self, cache: Path) -> Engine:
@@ -88,11 +96,18 @@ class Bundle:
         return np.isin(short_hashes(hashes), self.tensors["trained"])
 
 
-def write_bundle(folder: Path, weights: Path, tensors: Mapping[str, NDArray], **card: Any) -> Bundle:
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged: delete its folder so that it is fetched again.")
+
+
+def write_bundle(
+    folder: Path, weights: Path, tensors: Mapping[str, NDArray], centres: Centres, shards: Sequence[str], **card: Any
+) -> Bundle:
     """The backbone has its own file so that, while it is frozen, DVC stores it once for all versions."""
     folder.mkdir(parents=True)
     shutil.copyfile(weights, folder / BACKBONE)
     (folder / HEAD).write_bytes(safetensors.numpy.save({k: np.array(v, order="C") for k, v in tensors.items()}))
-    hashes = {name: file_hash(folder / name) for name in (BACKBONE, HEAD)}
+    centres.write(folder, shards)
+    hashes = {name: file_hash(folder / name) for name in (BACKBONE, HEAD)} | {CENTRES: centres.sha256}
     write_json(folder / CARD, Card(sha256=hashes, **card).model_dump())
     return Bundle(folder)

@@ -1,11 +1,9 @@
 """Predict with a bundle."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +14,9 @@ from vendimia import storage
 from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, normalise
 from vendimia.models.bundle import Bundle
 from vendimia.models.head import Head, softmax
-from vendimia.parallel import ordered_map
+from vendimia.parallel import chunks, ordered_map
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
-Item = TypeVar("Item")
 OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
 
 
@@ -30,12 +27,6 @@ class Prediction:
     status: str
     reason: str = ""  # why it is not ok
     probabilities: dict[str, float]
-
-
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
 
 
 class Classifier:

@@ -18,14 +18,11 @@ from numpy.typing import NDArray
 
 from vendimia.files import atomic, code_digest, digest, file_hash
 from vendimia.images.preprocess import Pixels
+from vendimia.models import BACKBONE_CODE
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import ordered_map
 
 Item = TypeVar("Item")
-CODE = (
-    "images/decode.py", "images/preprocess.py", "images/filters.py", "models/architectures.py",
-    "models/networks.py", "models/graphs.py", "models/engine.py",
-)  # fmt: skip
 
 
 def open_session(graph: Path | bytes) -> Any:
@@ -55,7 +52,7 @@ class Engine:
     @cached_property
     def key(self) -> str:
         """Names what the trunk computes."""
-        return digest(type(self).__name__, self.spec.model_dump(), self.weights_hash, code_digest(*CODE))
+        return digest(type(self).__name__, self.spec.model_dump(), self.weights_hash, code_digest(*BACKBONE_CODE))
 
     def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
         """The trunk's output for each item, in order."""
@@ -91,14 +88,14 @@ class Engine:
     def _write_graph(self, part: str, path: Path) -> None:
         import torch
 
-        from vendimia.models import graphs, networks
+        from vendimia.models import graphs, networks, quantising
 
         trunk, tail = networks.trunk_and_tail(self.spec, networks.restore(self.spec, self.weights, self.tuned))
         pixels = torch.from_numpy(np.zeros((1, self.spec.size, self.spec.size, 3), np.uint8))
         with atomic(path) as draft, torch.no_grad():
             if part == "tail":
                 draft.write_bytes(graphs.to_onnx(tail, trunk(pixels), "activations", ["features"]))
-            elif self.spec.precision == "int8":
-                graphs.quantise(graphs.to_onnx(trunk, pixels, "pixels", ["activations"]), draft)
             else:
+                if self.spec.precision == "int8":
+                    quantising.quantise(trunk)
                 draft.write_bytes(graphs.to_onnx(trunk, pixels, "pixels", ["activations"]))

@@ -61,7 +61,7 @@ def export(model: Classifier, target: Path) -> float:
     settings = {
         "format": FORMAT,
         "classes": model.classes,
-        "preprocessing": {"bound": BOUND, **spec.model_dump(include={"size", "mean", "std", "filters"})},
+        "preprocessing": {"bound": BOUND, **spec.model_dump(include={"size", "fit", "mean", "std", "filters"})},
         "temperature": bundle.card.temperature,
         "thresholds": bundle.card.thresholds.model_dump(),
     }

@@ -6,11 +6,12 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
-from timm.models import VisionTransformer
+from timm.layers import Attention
 from torch import fx, nn
 
 from vendimia.errors import UserError
 from vendimia.models import architectures
+from vendimia.models.pooling import POOLINGS
 from vendimia.models.spec import BackboneSpec
 
 
@@ -41,12 +42,7 @@ class ToFloat(nn.Module):
 def build(spec: BackboneSpec) -> nn.Module:
     """The backbone, with random weights."""
     backbone = architectures.find(spec.architecture).build(spec.size)
-    if spec.pooling == "both":
-        if not isinstance(backbone, VisionTransformer) or backbone.global_pool != "token":
-            raise UserError(f"'pooling: both' needs a vision transformer with a class token, not {spec.architecture}.")
-        # The class token sums the picture up; the patches' mean keeps its texture.
-        patches = slice(backbone.num_prefix_tokens, None)
-        backbone.pool = lambda tokens: torch.cat([tokens[:, 0], tokens[:, patches].mean(1)], 1)
+    POOLINGS[spec.pooling](backbone, spec.architecture)
     return backbone.eval()
 
 
@@ -81,7 +77,9 @@ def _cut(backbone: nn.Module, count: int) -> tuple[nn.Module, nn.Module]:
 
     class Tracer(fx.Tracer):
         def is_leaf_module(self, module: nn.Module, path: str) -> bool:
-            # Only a module with both frozen and tuned layers needs opening.
+            # Only a module with both frozen and tuned layers needs opening, and attention cannot be opened.
+            if isinstance(module, Attention):
+                return True
             return len({f"{path}.{name}" in tuned for name in last_layers(module, None)}) < 2
 
     try:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PIL import Image
 
 from vendimia.config.schema import Filter, Settings
-from vendimia.images.preprocess import Pixels, filtered, fit
+from vendimia.images.preprocess import FITS, Pixels, filtered
 
 
 class BackboneSpec(Settings):
@@ -14,6 +14,7 @@ class BackboneSpec(Settings):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     filters: list[Filter] = []
+    fit: str = "pad"
     pooling: str = "own"
     precision: str = "fp32"
     # Set when the last layers were tuned on cached activations: they run as a second graph, the tail.
@@ -21,5 +22,10 @@ class BackboneSpec(Settings):
 
     def pixels(self, image: Image.Image, augment: Callable[[Pixels], Pixels] | None = None) -> Pixels:
         """The one way from a decoded picture to a network's input."""
-        square = fit(image, self.size)
+        return self.finish(self.square(image), augment)
+
+    def square(self, image: Image.Image) -> Pixels:
+        return FITS[self.fit](image, self.size)
+
+    def finish(self, square: Pixels, augment: Callable[[Pixels], Pixels] | None = None) -> Pixels:
         return filtered(augment(square) if augment else square, self.filters)

@@ -13,8 +13,8 @@ from vendimia import storage
 from vendimia.data.spark import run_tasks
 from vendimia.files import digest
 from vendimia.images.decode import Unreadable
-from vendimia.models.bundle import FILES
-from vendimia.models.classifier import Classifier, chunks, content_of
+from vendimia.models.classifier import Classifier, content_of
+from vendimia.parallel import chunks
 from vendimia.sorting.journal import Decision
 from vendimia.storage import Listed
 
@@ -52,7 +52,7 @@ class Shipped:
 
     folder: str
     cache: str
-    graphs: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
 
 
 def ship(model: Classifier, staging: str | None) -> Shipped:
@@ -62,10 +62,10 @@ def ship(model: Classifier, staging: str | None) -> Shipped:
     if not staging:
         return Shipped(str(folder), str(engine.cache))
     remote = storage.join(staging, f"models/{model.bundle.card.identity}")
-    for path in [*(folder / name for name in FILES), *graphs]:
-        if not storage.exists(f"{remote}/{path.name}"):
-            storage.copy(str(path), f"{remote}/{path.name}")
-    return Shipped(remote, "", tuple(path.name for path in graphs))
+    files = {path.name: path for path in sorted(folder.iterdir())} | {f"graphs/{path.name}": path for path in graphs}
+    for name, path in files.items():
+        storage.copy_once(str(path), f"{remote}/{name}")
+    return Shipped(remote, "", tuple(files))
 
 
 @functools.lru_cache(maxsize=1)
@@ -73,8 +73,8 @@ def _loaded(shipped: Shipped) -> Classifier:
     if not storage.is_s3(shipped.folder):
         return Classifier(shipped.folder, Path(shipped.cache))
     with tempfile.TemporaryDirectory(prefix=f"vendimia-{digest(shipped.folder)}") as scratch:
-        for name in (*FILES, *shipped.graphs):
-            storage.copy(f"{shipped.folder}/{name}", f"{scratch}/{'graphs/' if name in shipped.graphs else ''}{name}")
+        for name in shipped.files:
+            storage.copy(f"{shipped.folder}/{name}", f"{scratch}/{name}")
         return Classifier(scratch, Path(scratch)).warm()
 
 

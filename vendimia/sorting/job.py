@@ -16,8 +16,8 @@ from vendimia.data.names import UNSURE_FOLDER
 from vendimia.errors import PassingError, UserError
 from vendimia.files import PARTIAL, digest, remove
 from vendimia.layout import Workspace
-from vendimia.models.classifier import OK, UNREADABLE, chunks
-from vendimia.parallel import ordered_map
+from vendimia.models.classifier import OK, UNREADABLE
+from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding
 from vendimia.sorting.folders import TABLE, Names, folder_of
 from vendimia.sorting.heap import files_in

@@ -13,8 +13,9 @@ from vendimia.layout import DatasetPaths, Workspace
 # Each stage's module is imported only when it runs: a GPU box has no Spark, and ingest needs no PyTorch.
 MODULES = {
     **dict.fromkeys(("ingest", "prepare", "split", "oversample"), "data"),
-    **dict.fromkeys(("check", "fetch", "plan", "trial", "train"), "training"),
-    **dict.fromkeys(("race", "select"), "selection"),
+    **dict.fromkeys(("check", "fetch", "train"), "training"),
+    **dict.fromkeys(("plan", "trial", "refine", "race"), "racing"),
+    "select": "selection",
     "report": "reporting",
 }
 

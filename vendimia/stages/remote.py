@@ -31,8 +31,7 @@ def send(workspace: Workspace, params: Params, name: str, key: str, weights: Pat
 
     def upload(path: Path) -> str:
         url = storage.join(staging, f"inputs/{file_hash(path)}")
-        if not storage.exists(url):
-            storage.copy(str(path), url)
+        storage.copy_once(str(path), url)
         return url
 
     dataset = params.datasets[name].model_dump(include={"filters", "unsure"}) | {"source": "-", "only": [key]}
@@ -43,7 +42,7 @@ def send(workspace: Workspace, params: Params, name: str, key: str, weights: Pat
         "params": {
             "seed": params.seed,
             "datasets": {name: dataset},
-            "candidates": {key: params.candidates[key].model_dump(exclude_unset=True)},
+            "candidates": {key: params.candidates[key].model_dump(exclude_unset=True, exclude={"refines"})},
         },
         "files": dict(zip(files, ordered_map(upload, files.values(), threads=4), strict=True)),
     }

@@ -1,51 +1,21 @@
-"""The stages that compare candidates."""
+"""The stage that chooses among the trained candidates."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from vendimia.data.records import TEST, TRAIN, VAL
-from vendimia.evaluation.budget import Estimate, allot
 from vendimia.evaluation.metrics import Outcome
-from vendimia.evaluation.race import judge
 from vendimia.evaluation.selection import choose_winner
-from vendimia.files import atomic, read_json, remove, write_json, write_text
+from vendimia.files import atomic, read_json, write_json, write_text
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_csv
 
 METRICS_FORMAT = 1
 CURVE_COLUMNS = ("step", "train_loss", "val_loss", "train_accuracy", "val_accuracy")
-
-
-def race(context: Context) -> None:
-    """Give each candidate its orders: whether to train, and under a budget for how long."""
-    params, paths = context.params, context.paths
-    entrants = params.entrants(context.name)
-    trials = {key: read_json(paths.trial(key)) for key in params.racers(context.name)}
-    reasons = {key: "its trial failed" for key, trial in trials.items() if "failed" in trial}
-    ran = {key: [Outcome(**row) for row in trial["outcomes"]] for key, trial in trials.items() if "outcomes" in trial}
-    finalists, dropped = judge(ran) if ran else ([], {})
-    reasons |= dropped
-    waiting = finalists + [key for key in entrants if key not in ran and key not in reasons]
-
-    epochs: Mapping[str, int | None] = dict.fromkeys(waiting)
-    plan = read_json(paths.estimates)
-    if plan["allowance"] is not None:
-        estimates = {key: Estimate(**fields) for key, fields in plan["estimates"].items()}
-        allowance = plan["allowance"] - sum(estimates[key].trial for key in ran)
-        epochs = allot(
-            {key: estimates[key].after_trial() if key in ran else estimates[key] for key in waiting}, allowance
-        )
-        reasons |= {key: "it does not fit in the budget" for key in waiting if key not in epochs}
-    remove(paths.orders)
-    # An order holds nothing about the others, so a change to one candidate does not retrain the rest.
-    for key in entrants:
-        write_json(paths.order(key), {"train": key in epochs, "max_epochs": epochs.get(key)})
-    samples = {key: {k: v for k, v in trials[key].items() if k != "outcomes"} for key in ran}
-    write_json(paths.standings, {key: {"reason": reason, **samples.get(key, {})} for key, reason in reasons.items()})
 
 
 def select(context: Context) -> None:

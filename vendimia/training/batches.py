@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from vendimia.data.shards import Pictures
 from vendimia.models.spec import BackboneSpec
 from vendimia.training.augment import augmentation
 from vendimia.training.features import Features
+from vendimia.training.squares import Squares
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Batches(torch.utils.data.Dataset):
 
 
 class PixelBatches(Batches):
-    def __init__(self, pictures: Pictures, spec: BackboneSpec, seed: int, *, augment: bool) -> None:
-        self.pictures, self.spec, self.seed, self.augment = pictures, spec, seed, augment
+    def __init__(self, squares: Squares, spec: BackboneSpec, seed: int, *, augment: bool) -> None:
+        self.squares, self.spec, self.seed, self.augment = squares, spec, seed, augment
 
     def inputs(self, rows: list[Row], epoch: int | None) -> list[NDArray]:
         augment = self.augment and epoch is not None
         changes = [augmentation(self.seed, epoch, row.hash, row.repeat) if augment else None for row in rows]
-        return [self.spec.pixels(self.pictures[row.hash], change) for row, change in zip(rows, changes, strict=True)]
+        return list(map(self.spec.finish, self.squares.of([row.hash for row in rows]), changes))
 
 
 class CachedBatches(Batches):

@@ -1,23 +1,31 @@
 """Count the work that one picture costs a backbone."""
 
-import functools
+from dataclasses import asdict
+from pathlib import Path
 
+import timm
 import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from vendimia.evaluation.budget import Cost
-from vendimia.models import networks
+from vendimia.files import code_digest, digest, read_json, write_json
+from vendimia.models import BACKBONE_CODE, networks
 from vendimia.models.spec import BackboneSpec
 
 
-def measure(spec: BackboneSpec) -> Cost:
-    return _measure(spec.model_dump_json(exclude={"filters"}))
+def measure(spec: BackboneSpec, cache: Path) -> Cost:
+    """Kept in the cache, as building a large network takes seconds."""
+    key = digest(
+        spec.model_dump(exclude={"filters"}), timm.__version__, code_digest("training/cost.py", *BACKBONE_CODE)
+    )
+    path = cache / "graphs" / f"{key}.json"
+    if not path.exists():
+        write_json(path, asdict(_count(spec)))
+    return Cost(**read_json(path))
 
 
-@functools.cache
-def _measure(described: str) -> Cost:
-    spec = BackboneSpec.model_validate_json(described)
+def _count(spec: BackboneSpec) -> Cost:
     backbone = networks.build(spec).requires_grad_(False)
     trunk, tail = networks.trunk_and_tail(spec, backbone)
     values: list[int] = []

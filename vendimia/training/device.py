@@ -14,9 +14,8 @@ from torch import nn
 
 from vendimia.images.preprocess import Pixels
 from vendimia.models import networks
-from vendimia.models.classifier import chunks
 from vendimia.models.engine import Engine
-from vendimia.parallel import cores, ordered_map
+from vendimia.parallel import chunks, cores, ordered_map
 
 Item = TypeVar("Item")
 

@@ -20,10 +20,10 @@ from vendimia.errors import UserError
 from vendimia.evaluation.calibration import fit_temperature, fit_thresholds
 from vendimia.evaluation.metrics import Outcome, scores
 from vendimia.files import atomic, code_digest, digest, file_hash, remove, write_json
-from vendimia.models.bundle import TUNED, Bundle, short_hashes, write_bundle
-from vendimia.models.classifier import chunks
+from vendimia.models.bundle import CENTRES, TUNED, Bundle, short_hashes, write_bundle
+from vendimia.models.centres import Centres
 from vendimia.models.head import Head, dense_logits, embedding, softmax
-from vendimia.parallel import cores
+from vendimia.parallel import chunks, cores
 from vendimia.tables import write_rows
 from vendimia.training import TRAINING_CODE, solvers
 from vendimia.training.checkpoints import Checkpoint
@@ -40,17 +40,16 @@ def train(job: Job, unsure: Unsure, checkpoints: str, output: Path) -> None:
     """Write `bundle/`, `result.json` and `outcomes.parquet` into `output`."""
     started = time.monotonic()
     lineage = _lineage(job)
-    key = digest([lineage[part] for part in ("data_hash", "settings", "code", "base_weights")])
-    checkpoint = Checkpoint(f"{checkpoints}/{key}.pt")
     with atomic(output) as draft:
         draft.mkdir()
-        trained = train_network(job, checkpoint, draft / "weights")
+        trained = train_network(job, _checkpoint(checkpoints, lineage), draft / "weights")
         features = job.features(trained.weights, trained.tuned)
         tensors, outcomes, calibration, ending = _finish(job, trained, features, unsure)
         tensors |= {TUNED + name: value for name, value in trained.tuned.items()}
         tensors["trained"] = short_hashes(example.hash for example in job.examples if example.split == TRAIN)
         card = {"classes": job.classes, "backbone": job.spec, "lineage": lineage, **calibration}
-        bundle = write_bundle(draft / "bundle", trained.weights, tensors, **card)
+        centres, shards = _filed(job, tensors.pop(CENTRES))
+        bundle = write_bundle(draft / "bundle", trained.weights, tensors, centres, shards, **card)
         result = {
             **_scores(outcomes),
             "seconds": round(time.monotonic() - started, 1),
@@ -62,20 +61,33 @@ def train(job: Job, unsure: Unsure, checkpoints: str, output: Path) -> None:
         write_json(draft / "result.json", result)
 
 
-def trial(job: Job, unsure: Unsure) -> dict[str, Any]:
-    """Score a kernel head on the frozen backbone, for the race. The job holds only a sample."""
+def trial(job: Job, unsure: Unsure, scratch: Path) -> dict[str, Any]:
+    """Score a candidate for the race; the job holds only a sample.
+
+    A racer stands for its frozen backbone under a kernel head. A refinement is tried with its whole recipe.
+    """
     started = time.monotonic()
-    frozen = Candidate(
-        **job.candidate.model_dump(include={"architecture", "weights", "size", "pooling", "precision", "oversample"})
-    )
-    job = replace(job, candidate=frozen)
-    outcomes = _finish(job, Trained(weights=job.start), job.features(job.start), unsure)[1]
+    if not job.candidate.refines:
+        backbone = {"architecture", "weights", "size", "fit", "pooling", "precision", "oversample"}
+        job = replace(job, candidate=Candidate(**job.candidate.model_dump(include=backbone)))
+    trained = train_network(job, _checkpoint(str(scratch), _lineage(job)), scratch / "weights")
+    _, outcomes, _, ending = _finish(job, trained, job.features(trained.weights, trained.tuned), unsure)
     return {
         **_scores(outcomes),
         "seconds": round(time.monotonic() - started, 1),
-        "gflops": measure(job.spec).serving_gflops,
-        "outcomes": [vars(outcome) for outcome in outcomes if outcome.split == VAL],
+        "gflops": measure(job.spec, job.cache).serving_gflops,
+        "loss": round(float(ending[-1]["loss"]), 6),
+        "outcomes": [
+            {"hash": each.hash[:12], "group": each.group, "label": each.label, "predicted": each.predicted}
+            for each in outcomes
+            if each.split == VAL
+        ],
     }
+
+
+def _checkpoint(folder: str, lineage: dict[str, Any]) -> Checkpoint:
+    key = digest([lineage[part] for part in ("data_hash", "settings", "code", "base_weights")])
+    return Checkpoint(f"{folder}/{key}.pt")
 
 
 def _finish(
@@ -140,6 +152,15 @@ def _finish(
     return tensors, outcomes, {"temperature": temperature, "thresholds": thresholds}, ending
 
 
+def _filed(job: Job, values: NDArray) -> tuple[Centres, list[str]]:
+    """The kernel's centres with the views that they are of, and each one's shard."""
+    views = job.views(range(1 + (job.candidate.views or 0) * job.candidate.is_solved), TRAIN)
+    labels = {example.hash: example.label for example in job.examples}
+    rows = solvers.centre_rows(np.array([labels[content] for content, _ in views]))
+    hashes, numbers = zip(*(views[row] for row in rows), strict=True)
+    return Centres(values, short_hashes(hashes), np.array(numbers, np.uint8)), list(map(job.pictures.shard, hashes))
+
+
 def _read(features: Iterable[NDArray], dense: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
     """Embeddings, and the dense layers' logits, without ever holding all the features."""
     dense = {key: value.astype(np.float64) for key, value in dense.items()}
@@ -177,7 +198,7 @@ def _serving(job: Job, bundle: Bundle, features: Features) -> dict[str, float]:
     return {
         "megabytes": round(sum(file.stat().st_size for file in bundle.folder.iterdir()) / 1e6, 1),
         "pictures_per_second": round(len(sample) / seconds(sample), 1),
-        "gflops": measure(job.spec).serving_gflops,
+        "gflops": measure(job.spec, job.cache).serving_gflops,
     }
 
 
@@ -189,7 +210,7 @@ def _lineage(job: Job) -> dict[str, Any]:
         "settings": {
             "seed": job.seed,
             "filters": [spec.model_dump() for spec in job.filters],
-            **candidate.model_dump(exclude={"presets", "race"}),
+            **candidate.model_dump(exclude={"presets", "race", "refines"}),
         },
         "base_weights": {"name": origin, "sha256": file_hash(job.start)},
         "code": code_digest(*TRAINING_CODE),

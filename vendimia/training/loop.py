@@ -1,7 +1,9 @@
 """The training loop: epochs of steps, validated and checkpointed after each."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,10 +14,11 @@ from vendimia import progress
 from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
 from vendimia.evaluation.metrics import macro_f1
-from vendimia.models.classifier import chunks
+from vendimia.parallel import chunks
 from vendimia.training import device as devices
 from vendimia.training.batches import Batches, Request, Row, shuffled, steps_per_epoch
 from vendimia.training.checkpoints import Checkpoint
+from vendimia.training.compiling import Compiler
 from vendimia.training.optimizers import make_optimizer, rate_factor
 
 # Reading a loss makes the CPU wait for the GPU, so it is done for a few steps at a time.
@@ -43,7 +46,9 @@ class Loop:
         groups += [{"params": self.tuned, "factor": 1}] if self.tuned else []
         self.optimizer = make_optimizer(candidate, groups, fused=self.device.type == "cuda")
         self.scaler = torch.amp.GradScaler(enabled=devices.needs_loss_scaling(self.device))
+        self.compiler = Compiler(self.network, enabled=self.device.type == "cuda")
         self.micro_batch = candidate.batch_size
+        self._requests: list[Request] = []
         self.curves: list[Point] = []
 
     def run(self, training: Sequence[Row], validation: Sequence[Row], checkpoint: Checkpoint) -> list[Point]:
@@ -70,7 +75,8 @@ class Loop:
 
     def train_epoch(self, rows: Sequence[Row], epoch: int) -> None:
         torch.manual_seed(self.seed * 100_003 + epoch)
-        self._set_modes(frozen=epoch < self.candidate.frozen_epochs)
+        frozen = epoch < self.candidate.frozen_epochs
+        self._set_modes(frozen=frozen)
         steps = steps_per_epoch(len(rows), self.candidate.batch_size)
         losses = [point["loss"] for point in self._validations()[self.candidate.frozen_epochs :]]
         batches = self._load(shuffled(rows, self.candidate.batch_size, self.seed, epoch))
@@ -80,7 +86,10 @@ class Loop:
             factor = rate_factor(self.candidate.schedule, step / (steps * self.candidate.epochs), losses)
             for group in self.optimizer.param_groups:
                 group["lr"] = self.candidate.learning_rate * group["factor"] * factor
+            started = time.monotonic()
             recent.append(self.step(*batch))
+            if not frozen:
+                self.compiler.stepped(started, steps * self.candidate.epochs - step)
             if len(recent) >= max(STEPS_PER_POINT, steps // 25) or (step + 1) % steps == 0:
                 loss, accuracy = _finite(torch.stack(recent).mean(0)).tolist()
                 self.curves.append(
@@ -99,6 +108,10 @@ class Loop:
                 if self.micro_batch < 4:
                     raise UserError("Even two pictures do not fit in the GPU's memory: lower 'size'.") from None
                 self.micro_batch //= 2
+            except Exception as error:  # such as a machine without a C compiler
+                if not self.compiler.is_compiled:
+                    raise
+                self.compiler.give_up(error)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return totals
@@ -108,7 +121,7 @@ class Loop:
         totals = torch.zeros(2, device=self.device)
         for some_inputs, some_targets in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
             with devices.mixed_precision(self.device):
-                logits = self.network(some_inputs)
+                logits = self.compiler(some_inputs)
             loss = cross_entropy(logits.float(), some_targets, reduction="sum") / len(targets)
             self.scaler.scale(loss).backward()
             totals += torch.stack([loss.detach(), (logits.argmax(1) == some_targets).sum() / len(targets)])
@@ -127,15 +140,23 @@ class Loop:
             "macro_f1": macro_f1(targets.numpy(), logits.argmax(1).numpy()),
         }
 
-    def _load(self, requests: Iterable[Request]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        loader = torch.utils.data.DataLoader(
+    @cached_property
+    def _loader(self) -> torch.utils.data.DataLoader:
+        """One for the whole run: on a GPU, starting its workers can take longer than an epoch."""
+        workers = devices.loader_workers(self.device)
+        return torch.utils.data.DataLoader(
             self.batches,
-            sampler=list(requests),
+            sampler=self._requests,
             batch_size=None,
-            num_workers=devices.loader_workers(self.device),
+            num_workers=workers,
+            persistent_workers=workers > 0,
             pin_memory=self.device.type == "cuda",
+            generator=torch.Generator(),  # or it would draw from the stream that dropout uses, but only as it starts
         )
-        for inputs, targets in loader:
+
+    def _load(self, requests: Iterable[Request]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        self._requests[:] = requests
+        for inputs, targets in self._loader:
             yield inputs.to(self.device, non_blocking=True), targets.to(self.device, non_blocking=True)
 
     def _set_modes(self, *, frozen: bool) -> None:

@@ -21,6 +21,7 @@ from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.device import TorchEngine
 from vendimia.training.features import Features, View
 from vendimia.training.loop import Learner, Loop, Point
+from vendimia.training.squares import Squares
 from vendimia.training.weights import spec_of
 
 
@@ -55,6 +56,11 @@ class Job:
         engine = (TorchEngine if torch.cuda.is_available() else Engine)(self.spec, weights, self.cache, tuned)
         return Features(engine, self.pictures, f"{self.title} features", self.seed)
 
+    def pixel_batches(self) -> PixelBatches:
+        hashes = [example.hash for example in self.examples if example.split in (TRAIN, VAL)]
+        squares = Squares(self.pictures, self.spec, self.cache, hashes, self.title)
+        return PixelBatches(squares, self.spec, self.seed, augment=self.candidate.augment)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trained:
@@ -81,7 +87,10 @@ def train_network(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
 
     linear = [layer for layer in head if isinstance(layer, nn.Linear)]
     dense = {
-        f"dense.{i}.{key}": value.numpy() for i, layer in enumerate(linear) for key, value in layer.state_dict().items()
+        f"dense.{i}.{key}": value.numpy()
+        for i, layer in enumerate(linear)
+        for key, value in layer.state_dict().items()
+        if candidate.head_kind != "kernel"  # which is solved afterwards, on the features that this one shaped
     }
     if candidate.caches_activations:
         state = backbone.state_dict().items()
@@ -93,15 +102,14 @@ def train_network(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
 
 def _body_and_batches(job: Job, backbone: nn.Module) -> tuple[nn.Module, Batches]:
     if not job.candidate.caches_activations:
-        batches = PixelBatches(job.pictures, job.spec, job.seed, augment=job.candidate.augment)
-        return nn.Sequential(networks.Normalise(job.spec), backbone), batches
+        return nn.Sequential(networks.Normalise(job.spec), backbone), job.pixel_batches()
     views, features = job.candidate.views or 0, job.features(job.start)
     features.fill(job.views(range(1)) + job.views(range(1, views + 1), TRAIN))
     return networks.trunk_and_tail(job.spec, backbone)[1], CachedBatches(features, views)
 
 
 def _head(candidate: Candidate, width: int, classes: int) -> nn.Sequential:
-    if candidate.head_kind == "linear":
+    if candidate.head_kind != "hidden":
         return nn.Sequential(nn.Linear(width, classes))
     hidden = candidate.hidden_width
     return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(candidate.dropout), nn.Linear(hidden, classes))

@@ -39,16 +39,19 @@ def _moments(points: Points) -> tuple[NDArray, NDArray]:
     return mean.astype(np.float32), (spread + 0.01 * spread.mean() + 1e-8).astype(np.float32)
 
 
+def centre_rows(targets: NDArray, count: int = MAX_CENTRES) -> NDArray:
+    """The first rows of each class. The classes take turns, so that a rare one has its centres too."""
+    turn = np.zeros(len(targets), int)
+    for target in np.unique(targets):
+        turn[targets == target] = np.arange((targets == target).sum())
+    return np.sort(np.argsort(turn, kind="stable")[:count])
+
+
 class Ridge:
     """Kernel ridge regression on at most MAX_CENTRES pictures, so its memory does not grow with the data."""
 
     def __init__(self, points: Points, classes: int, max_centres: int = MAX_CENTRES) -> None:
-        # The classes take turns, so that a rare one has its centres too.
-        turn = np.zeros(len(points.targets), int)
-        for target in range(classes):
-            turn[points.targets == target] = np.arange((points.targets == target).sum())
-        centres = points.embeddings[np.sort(np.argsort(turn, kind="stable")[:max_centres])]
-        centres = centres.clip(-65000, 65000).astype(np.float16)
+        centres = points.embeddings[centre_rows(points.targets, max_centres)].clip(-65000, 65000).astype(np.float16)
         mean, scale = _moments(points)
         self.tensors = {"kernel.centres": centres, "kernel.mean": mean, "kernel.scale": scale}
         self._kernel = Kernel({key: value.astype(np.float64) for key, value in self.tensors.items()})

@@ -26,6 +26,7 @@ def spec_of(candidate: Candidate, filters: Sequence[Filter] = ()) -> BackboneSpe
         mean=architecture.mean,
         std=architecture.std,
         filters=list(filters),
+        fit=candidate.fit,
         pooling=candidate.pooling,
         precision="fp32" if torch.cuda.is_available() else candidate.precision,
         tail_layers=candidate.unfreeze if candidate.caches_activations else None,

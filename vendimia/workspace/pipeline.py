@@ -13,6 +13,7 @@ from ruamel.yaml.comments import CommentedMap
 
 from vendimia.config.params import dump, inline, read_document
 from vendimia.config.schema import Params
+from vendimia.data import SHARD_CODE
 from vendimia.data.sources import is_remote
 from vendimia.layout import Workspace
 from vendimia.training import TRAINING_CODE
@@ -21,9 +22,9 @@ TEMPLATE = Path(__file__).with_name("stages.yaml")
 # The modules that each group of stages runs. inputs.json holds their digests.
 CODE = {
     "ingest": tuple(f"data/{m}.py" for m in ("ingest", "scan", "sources", "layouts", "label_csv", "names", "archives")),
-    "prepare": ("data/prepare.py", "data/shards.py", "images/decode.py", "images/fingerprint.py"),
+    "prepare": ("data/prepare.py", *SHARD_CODE),
     "split": ("data/split.py", "data/duplicates.py", "data/ledger.py", "data/balance.py"),
-    "race": ("evaluation/race.py", "evaluation/budget.py", "stages/selection.py", "stages/training.py"),
+    "race": ("evaluation/race.py", "evaluation/budget.py", "stages/racing.py", "stages/training.py"),
     "train": TRAINING_CODE,
     "select": ("evaluation/selection.py", "stages/selection.py"),
 }
@@ -75,6 +76,7 @@ def members(params: Params, inputs: dict[str, Any]) -> dict[str, dict[str, dict[
         "download": {name: item for name, item in datasets.items() if name not in watched},
         **dict.fromkeys(("prepare", "split", "oversample", "plan", "race", "select"), datasets),
         "trial": jobs(params.racers),
+        "refine": jobs(params.refinements),
         "train": jobs(params.entrants),
     }
 

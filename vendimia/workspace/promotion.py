@@ -7,6 +7,7 @@ from vendimia.evaluation.gate import Answers, Verdict, decide
 from vendimia.files import read_json
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
+from vendimia.parallel import chunks
 from vendimia.tables import read_rows
 from vendimia.workspace import setup, store
 from vendimia.workspace.registry import Registry, Version
@@ -42,7 +43,7 @@ def _answers(
 ) -> Answers:
     """`names` gives today's name for each of the model's classes; several may have become one."""
     from vendimia.data.shards import Pictures
-    from vendimia.models.classifier import Classifier, chunks
+    from vendimia.models.classifier import Classifier
     from vendimia.training.features import Features
 
     model = Classifier(bundle.folder, workspace.cache)

@@ -13,9 +13,9 @@ from vendimia.data import feedback
 from vendimia.data.scan import check_not_shrunk, scan
 from vendimia.data.sources import default_name, is_remote
 from vendimia.errors import UserError
-from vendimia.evaluation.budget import machine_speed
 from vendimia.files import code_digest, digest, file_hash, read_json, remove, write_json, write_text
 from vendimia.layout import Workspace
+from vendimia.machine import cpu_speed, gpu_speed
 from vendimia.workspace import dvc, pipeline
 from vendimia.workspace.git import Git
 from vendimia.workspace.guard import writing
@@ -60,8 +60,8 @@ def configure(workspace: Workspace, changes: Changes, *, accept_shrink: bool = F
     if not names:
         raise UserError("This workspace has no data set: add one with `vendimia run SOURCE`.")
     for name in names:
-        if params.datasets[name].budget and not params.datasets[name].speed:
-            document["datasets"][name]["speed"] = machine_speed()
+        if params.budget(name) and not params.datasets[name].speed:
+            document["datasets"][name].update(speed=cpu_speed(), gpu_speed=gpu_speed())
     inputs = _inputs(workspace, params, names if look else [], accept_shrink)
     described = pipeline.render(workspace, params, inputs)
 
@@ -117,7 +117,9 @@ def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept
         "code": {group: code_digest(*modules) for group, modules in pipeline.CODE.items()},
         "sources": sources,
         "entrants": {
-            name: digest([(key, params.candidates[key].model_dump()) for key in keys], params.racers(name))
+            name: digest(
+                [(key, params.candidates[key].model_dump()) for key in keys], params.racers(name), params.budget(name)
+            )
             for name, keys in entrants.items()
         },
         "weights": {key: _weights_hash(workspace, params, key) for keys in entrants.values() for key in keys},
@@ -150,7 +152,8 @@ def _initialise(workspace: Workspace) -> None:
 def _drop_retired(workspace: Workspace, params: Params, name: str) -> None:
     """`race` and `select` depend on whole folders. What earlier candidates made stays in DVC's cache."""
     paths = workspace.dataset(name)
-    for folder, keys in ((paths.trials, params.racers(name)), (paths.candidates, params.entrants(name))):
+    folders = {paths.trials: params.racers, paths.refinements: params.refinements, paths.candidates: params.entrants}
+    for folder, keys in folders.items():
         for path in folder.glob("*"):
-            if path.stem not in keys:
+            if path.stem not in keys(name):
                 remove(path)

@@ -52,6 +52,7 @@ stages:
       params:
         - datasets.${item.dataset}.budget
         - datasets.${item.dataset}.speed
+        - datasets.${item.dataset}.gpu_speed
         - datasets.${item.dataset}.preset
         - datasets.${item.dataset}.only
         - inputs.json: [code.race, "entrants.${item.dataset}"]
@@ -63,13 +64,23 @@ stages:
         - data/${item.dataset}/examples.parquet
         - data/${item.dataset}/shards
         - runs/${item.dataset}/race/plans/${item.candidate}.json
-      params: &train-params
+      params: &trial-params
         - seed
         - candidates.${item.candidate}
         - datasets.${item.dataset}.filters
         - datasets.${item.dataset}.unsure
-        - inputs.json: [code.train, "weights.${item.candidate}"]
+        - inputs.json: [code.train, code.race, "weights.${item.candidate}"]
       outs: ["runs/${item.dataset}/race/trials/${item.candidate}.json"]
+  refine:
+    do:
+      cmd: vendimia stage refine ${item.dataset} ${item.candidate}
+      deps:
+        - data/${item.dataset}/examples.parquet
+        - data/${item.dataset}/shards
+        - runs/${item.dataset}/race/estimates.json
+        - runs/${item.dataset}/race/trials
+      params: *trial-params
+      outs: ["runs/${item.dataset}/race/refinements/${item.candidate}.json"]
   race:
     do:
       cmd: vendimia stage race ${item.dataset}
@@ -84,7 +95,12 @@ stages:
         - data/${item.dataset}/examples.parquet
         - data/${item.dataset}/shards
         - runs/${item.dataset}/orders/${item.candidate}.json
-      params: *train-params
+      params:
+        - seed
+        - candidates.${item.candidate}
+        - datasets.${item.dataset}.filters
+        - datasets.${item.dataset}.unsure
+        - inputs.json: [code.train, "weights.${item.candidate}"]
       outs: ["runs/${item.dataset}/candidates/${item.candidate}"]
   select:
     do:

@@ -83,7 +83,7 @@ def prune(workspace: Workspace, names: list[str]) -> None:
     champions = {champion.commit[:16] for name in names if (champion := Registry(workspace, name).champion)}
     folders = [
         workspace.state / "versions",
-        *(workspace.cache / kind for kind in ("graphs", "features", "weights")),
+        *(workspace.cache / kind for kind in ("graphs", "features", "squares", "weights")),
     ]
     for path in (path for folder in folders for path in folder.glob("*")):
         if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400 and path.name[:16] not in champions:

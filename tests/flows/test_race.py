@@ -1,0 +1,66 @@
+"""The race's stages, on networks whose weights make them blind or sighted."""
+
+import re
+
+import pytest
+import safetensors.torch
+
+from tests import bench
+from vendimia.data.synthetic import draw_set
+from vendimia.evaluation import race
+from vendimia.files import read_json
+from vendimia.models.architectures import find
+from vendimia.report.leaderboard import leaderboard
+
+
+@pytest.fixture
+def verdicts(workspace, tmp_path, monkeypatch):
+    """Run candidates, given as their weights and further settings. Returns the leaderboard's verdicts."""
+    weights = find("logo-cnn").build(32).state_dict()
+    safetensors.torch.save_file(weights, tmp_path / "good.safetensors")
+    safetensors.torch.save_file({key: 0 * value for key, value in weights.items()}, tmp_path / "blind.safetensors")
+    draw_set(tmp_path / "more", {"healthy": 60, "mildew": 60, "rot": 60})
+    monkeypatch.setattr(race, "SAMPLE", {"train": (45, 1), "val": (30, 1), "test": (6, 1)})
+
+    def run(candidates, *assignments, **changes):
+        lines = [
+            f"candidates.{key}={{architecture: logo-cnn, size: 32, presets: r, weights: {tmp_path}/{rest}}}"
+            for key, rest in candidates.items()
+        ]
+        bench.run_here(
+            workspace, *lines, *assignments, source=str(tmp_path / "more"), name="more", preset="r", **changes
+        )
+        return {row["Candidate"]: row["Verdict"] for row in leaderboard(read_json(workspace.dataset("more").metrics))}
+
+    return run
+
+
+def test_the_race_and_the_budget_leave_candidates_out_and_say_why(verdicts):
+    candidates = {"good": "good.safetensors", "blind": "blind.safetensors", "finer": "good.safetensors, refines: blind"}
+    slow = "candidates.slow={architecture: resnet18, recipe: scratch, size: 512, presets: r}"
+    said = verdicts(candidates, slow, "speed=100", budget="80s")
+    assert said["good"] == "winner"
+    assert re.fullmatch(r"dropped: [\d.]+ points of macro-F1 behind good on the sample", said["blind"])
+    assert said["finer"] == "skipped: it refines blind, which does not lead the race"
+    assert said["slow"] == "skipped: it does not fit in the budget"
+
+
+def test_the_leaders_refinements_are_tried_within_the_presets_budget_and_kept_if_they_pay(verdicts):
+    tuning = "good.safetensors, refines: blind, recipe: finetune, head: kernel, unfreeze: 1, views: 1, epochs"
+    candidates = {
+        "blind": "blind.safetensors",
+        "idle": "blind.safetensors, refines: blind, views: 1",
+        "endless": f"{tuning}: 100000",
+        "tuned": f"{tuning}: 2",
+    }
+    said = verdicts(candidates, "speed=100", "budgets.r=2m")
+    assert said["tuned"] == "winner"
+    assert said["blind"].startswith("dropped: outclassed")
+    assert said["idle"].startswith("dropped: it does not pay")
+    assert said["endless"] == "skipped: it does not fit in the budget"
+
+
+def test_with_too_few_pictures_for_a_race_a_refinement_trains_like_any_other(verdicts, monkeypatch):
+    monkeypatch.setattr(race, "SAMPLE", {"train": (300, 1), "val": (30, 1), "test": (6, 1)})
+    said = verdicts({"blind": "blind.safetensors", "finer": "good.safetensors, refines: blind"})
+    assert said == {"finer": "winner", "blind": "beaten"}

@@ -1,0 +1,17 @@
+"""Made-up validation results."""
+
+from vendimia.evaluation.metrics import Outcome
+
+
+def outcomes(wrong=(), count=1000, per_group=1, confidence=1.0):
+    return [
+        Outcome(
+            hash=str(n),
+            group=str(n // per_group),
+            split="val",
+            label="ab"[n % 2],
+            predicted="ab"[(n + (n in wrong)) % 2],
+            confidence=confidence,
+        )
+        for n in range(count)
+    ]

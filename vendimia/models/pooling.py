@@ -1,0 +1,54 @@
+"""Ways to sum a backbone's maps up in one vector. Each changes the network in place, and none adds weights."""
+
+from collections.abc import Callable
+
+import torch
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import nn
+
+from vendimia.errors import UserError
+
+
+def _own(network: nn.Module, name: str) -> None:
+    """Where only the class token is read, the last block's dense layers need not see the patches."""
+    if not isinstance(network, VisionTransformer) or network.global_pool != "token":
+        return
+    if type(block := network.blocks[-1]) is Block:
+
+        def forward(tokens: torch.Tensor) -> torch.Tensor:
+            token = (tokens + block.drop_path1(block.ls1(block.attn(block.norm1(tokens)))))[:, :1]
+            return token + block.drop_path2(block.ls2(block.mlp(block.norm2(token))))
+
+        block.forward = forward
+
+
+def _both(network: nn.Module, name: str) -> None:
+    """The class token sums the picture up; the patches' mean keeps its texture."""
+    if not isinstance(network, VisionTransformer) or network.global_pool != "token":
+        raise UserError(f"'pooling: both' needs a vision transformer with a class token, not {name}.")
+    patches = slice(network.num_prefix_tokens, None)
+    network.pool = lambda tokens: torch.cat([tokens[:, 0], tokens[:, patches].mean(1)], 1)
+
+
+def _stages(network: nn.Module, name: str) -> None:
+    """The earlier stages still know the colours and textures that the last has learnt to ignore."""
+    if isinstance(network, VisionTransformer) or not hasattr(network, "forward_intermediates"):
+        raise UserError(f"'pooling: stages' needs a timm network that is built in stages, not {name}.")
+
+    def forward(pictures: torch.Tensor) -> torch.Tensor:
+        last, maps = network.forward_intermediates(pictures)
+        parts = [network.forward_head(last, pre_logits=True)]
+        for values in maps[:-1]:
+            mean = values.mean((2, 3), keepdim=True)
+            spread = ((values - mean).square().mean((2, 3)) + 1e-6).sqrt()
+            parts += [mean.flatten(1), spread, values.amax((2, 3))]
+        return torch.cat(parts, 1)
+
+    network.forward = forward
+
+
+POOLINGS: dict[str, Callable[[nn.Module, str], None]] = {
+    "own": _own,
+    "both": _both,
+    "stages": _stages,
+}

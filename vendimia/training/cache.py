@@ -1,0 +1,49 @@
+"""Arrays by key, in one SQLite file, for any thread or forked process."""
+
+import io
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vendimia.parallel import chunks
+
+
+@dataclass(frozen=True)
+class ArrayCache:
+    path: Path
+
+    def stored(self) -> set[str]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._open() as database:
+            database.execute("CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, value BLOB)")
+            os.utime(self.path)  # in use: see `prune`
+            return {key for (key,) in database.execute("SELECT key FROM arrays")}
+
+    def add(self, entries: Iterable[tuple[str, NDArray]]) -> None:
+        """Saved a few at a time, so that a kill loses little."""
+        with self._open() as database:
+            for chunk in chunks(entries, 64):
+                with database:
+                    rows = [(key, _packed(values)) for key, values in chunk]
+                    database.executemany("INSERT OR REPLACE INTO arrays VALUES (?, ?)", rows)
+
+    def read(self, keys: Iterable[str]) -> Iterator[NDArray]:
+        with self._open() as database:
+            for key in keys:
+                (blob,) = database.execute("SELECT value FROM arrays WHERE key = ?", [key]).fetchone()
+                yield np.load(io.BytesIO(blob))
+
+    def _open(self) -> closing[sqlite3.Connection]:
+        return closing(sqlite3.connect(self.path, timeout=600))
+
+
+def _packed(values: NDArray) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, values)
+    return buffer.getvalue()
