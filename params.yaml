@@ -51,7 +51,7 @@ candidates:
   dinov2-tuned: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, recipe: finetune, head: kernel, unfreeze: 9, views: 1, epochs: 4, frozen_epochs: 1, learning_rate: 0.0001, presets: [best]}
   clip-l14: {refines: clip, architecture: vit_large_patch14_clip_quickgelu_224.openai, precision: int8, presets: [best]}
   clip-b16: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, precision: int8, presets: [default, best]}
-  clip-l14-crop: {refines: clip, architecture: vit_large_patch14_clip_quickgelu_224.openai, fit: crop, precision: int8, presets: [best]}
+  clip-b16-crop: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, fit: crop, precision: int8, presets: [best]}
 
   # The grape study (de la Iglesia López, 2023), as it specifies them.
   googlenet:

@@ -13,8 +13,9 @@ _PER_STAGE = 3
 _PER_MILLION_WEIGHTS = 0.1  # loading, export and copies
 # The rest is counted in the GFLOP of matrix product that would take as long:
 _PER_PREPARE = 0.4
-_PER_DECODE = 0.35
-_PER_HEAD = 400
+_PER_DECODE = 0.3
+_PER_HEAD = 700
+_PER_VALUE = 5e-8  # norms, activations and rounding to 8 bits
 _PER_TRAINED_VALUE = 4e-7  # training is bound by memory where layers are thin
 _GPU_EFFICIENCY = 0.25  # a cautious guess at the share of its matrix product's speed that a network reaches
 
@@ -84,7 +85,7 @@ def estimate(
 ) -> Estimate:
     """A refinement `shares_features` if the candidate that it refines has cached those of the plain pictures."""
     loading = 0 if shares_features else _PER_MILLION_WEIGHTS * cost.weights / 1e6
-    one_pass = machine.seconds(network=cost.serving_gflops, other=_PER_DECODE)
+    one_pass = machine.seconds(network=cost.serving_gflops + _PER_VALUE * cost.trunk_values, other=_PER_DECODE)
     if candidate.caches_activations:
         forward = machine.seconds(network=cost.tail_gflops + _PER_TRAINED_VALUE * cost.tail_values, other=0.01)
     else:

@@ -6,6 +6,7 @@ from pathlib import Path
 import timm
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from vendimia.evaluation.budget import Cost
@@ -35,10 +36,11 @@ def _count(spec: BackboneSpec) -> Cost:
 
     for layer in networks.last_layers(backbone, None).values():
         layer.register_forward_hook(count)
-    with FlopCounterMode(display=False) as front:
+    # The fused attention kernel is not counted on the CPU.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as front:
         activations = trunk(torch.zeros(1, spec.size, spec.size, 3, dtype=torch.uint8))
     in_trunk = sum(values)
-    with FlopCounterMode(display=False) as back:
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as back:
         tail(activations)
     products = front.get_flop_counts().get("Global", {}).get(torch.ops.aten.addmm, 0)
     return Cost(
