@@ -39,8 +39,9 @@ def gpu_speed() -> float | None:
 
 
 def _speed(multiply: Callable[[], object], side: int) -> float:
-    seconds = []
-    for _ in range(7):
+    """From the third fastest of many tries, as the first ones can take half as long again."""
+    seconds: list[float] = []
+    while sum(seconds) < 2 or len(seconds) < 5:
         started = time.perf_counter()
         multiply()
         seconds.append(time.perf_counter() - started)

@@ -87,4 +87,4 @@ def test_more_cores_shorten_the_arithmetic_but_not_the_start_and_a_gpu_only_the_
     assert work(100) == pytest.approx(10 * work(1000), rel=0.01)
     assert 35 < work(100, 1e9) < work(100) / 100
     assert work(100, shares_features=True) < 10
-    assert budget.overhead(0, budget.Machine(100)) == budget.overhead(0, budget.Machine(10_000))
+    assert budget.overhead(0, [cost], budget.Machine(100)) == budget.overhead(0, [cost], budget.Machine(10_000))

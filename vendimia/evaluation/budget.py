@@ -1,6 +1,6 @@
 """Turn a time budget into candidates and epochs, once and before any training. Pure arithmetic."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vendimia.config.schema import Candidate
@@ -76,8 +76,10 @@ def count(examples: Sequence[Example]) -> Counts:
     return Counts(train=len(repeats), repeated=sum(repeats), val=val, total=len(examples))
 
 
-def overhead(pictures: int, machine: Machine) -> float:
-    return _PER_RUN + pictures * (_PER_PICTURE + machine.seconds(other=_PER_PREPARE))
+def overhead(pictures: int, entrants: Iterable[Cost], machine: Machine) -> float:
+    """What a run takes whoever trains. Every entrant's weights are loaded once, to check them."""
+    checks = sum(_PER_STAGE / 2 + _PER_MILLION_WEIGHTS * cost.weights / 1e6 for cost in entrants)
+    return _PER_RUN + checks + pictures * (_PER_PICTURE + machine.seconds(other=_PER_PREPARE))
 
 
 def estimate(

@@ -27,8 +27,8 @@ def plan(context: Context) -> None:
     racers = params.racers(name) if rules.is_worth_racing(examples) else []
     record: dict[str, Any] = {"allowance": None, "estimates": {}}
     if limit := params.budget(name):
-        estimates = _estimates(context, examples)
-        allowance = seconds(limit) - budget.overhead(len(examples), _machine(context))
+        estimates, overhead = _estimates(context, examples)
+        allowance = seconds(limit) - overhead
         racers = budget.choose_racers({key: estimates[key] for key in racers}, allowance)
         record = {"allowance": allowance, "estimates": {key: asdict(each) for key, each in estimates.items()}}
     has_rival = len(racers) > 1 or any(params.candidates[key].refines in racers for key in params.refinements(name))
@@ -38,26 +38,20 @@ def plan(context: Context) -> None:
         write_json(context.paths.plan(key), {"races": has_rival and key in racers})
 
 
-def _machine(context: Context) -> budget.Machine:
+def _estimates(context: Context, examples: list[Example]) -> tuple[dict[str, budget.Estimate], float]:
+    """Each entrant's work, and the run's overhead."""
     if not context.dataset.speed:
         raise UserError("A budget needs this machine's speed: run `vendimia sync` to record it.")
-    return budget.Machine(context.dataset.speed, context.dataset.gpu_speed)
-
-
-def _estimates(context: Context, examples: list[Example]) -> dict[str, budget.Estimate]:
-    candidates, counts, sample = context.params.candidates, budget.count(examples), budget.count(rules.sample(examples))
-    specs = {key: spec_of(candidates[key]) for key in context.params.entrants(context.name)}
-    return {
-        key: budget.estimate(
-            candidates[key],
-            measure(spec, context.workspace.cache),
-            counts,
-            sample,
-            _machine(context),
-            shares_features=specs.get(candidates[key].refines or "") == spec,
-        )
-        for key, spec in specs.items()
-    }
+    machine = budget.Machine(context.dataset.speed, context.dataset.gpu_speed)
+    counts, sample = budget.count(examples), budget.count(rules.sample(examples))
+    entrants = {key: context.params.candidates[key] for key in context.params.entrants(context.name)}
+    specs = {key: spec_of(candidate) for key, candidate in entrants.items()}
+    costs = {key: measure(spec, context.workspace.cache) for key, spec in specs.items()}
+    estimates = {}
+    for key, candidate in entrants.items():
+        shares = specs.get(candidate.refines or "") == specs[key]
+        estimates[key] = budget.estimate(candidate, costs[key], counts, sample, machine, shares_features=shares)
+    return estimates, budget.overhead(len(examples), costs.values(), machine)
 
 
 def trial(context: Context, key: str) -> None:
