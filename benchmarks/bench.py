@@ -13,7 +13,7 @@ import contests
 import summary
 
 from vendimia.config.params import TEMPLATE, load_params
-from vendimia.files import read_json, write_json
+from vendimia.files import read_json, write_json, write_text
 from vendimia.models.architectures import find
 from vendimia.training.weights import spec_of
 
@@ -41,7 +41,8 @@ def main(grape: Path, logos: Path, scratch: Path, names: list[str]) -> None:
         write_json(saved, results)
         print(name, results[name], file=sys.stderr, flush=True)
     summary.plot(results, scratch / "accuracy.png")
-    print(summary.tables(results))
+    write_text(scratch / "tables.md", tables := summary.tables(results))
+    print(tables)
 
 
 if __name__ == "__main__":

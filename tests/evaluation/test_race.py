@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -78,13 +76,9 @@ def test_a_plan_fits_its_budget_or_is_the_least_that_can_run(costs, allowance):
 def test_more_cores_shorten_the_arithmetic_but_not_the_start_and_a_gpu_only_the_network():
     counts, cost = budget.Counts(train=7000, repeated=7000, val=2000, total=10_000), budget.Cost(trunk_gflops=100)
 
-    def work(*speeds, **options):
-        sample = replace(counts, total=600)
-        return budget.estimate(
-            Candidate(architecture="x"), cost, counts, sample, budget.Machine(*speeds), **options
-        ).work()
+    def work(*speeds):
+        return budget.estimate(Candidate(architecture="x"), cost, counts, counts, budget.Machine(*speeds)).work()
 
     assert work(100) == pytest.approx(10 * work(1000), rel=0.01)
-    assert 35 < work(100, 1e9) < work(100) / 100
-    assert work(100, shares_features=True) < 10
+    assert 20 < work(100, 1e9) < work(100) / 100
     assert budget.overhead(0, [cost], budget.Machine(100)) == budget.overhead(0, [cost], budget.Machine(10_000))

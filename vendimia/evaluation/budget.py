@@ -82,11 +82,9 @@ def overhead(pictures: int, entrants: Iterable[Cost], machine: Machine) -> float
     return _PER_RUN + checks + pictures * (_PER_PICTURE + machine.seconds(other=_PER_PREPARE))
 
 
-def estimate(
-    candidate: Candidate, cost: Cost, counts: Counts, sample: Counts, machine: Machine, *, shares_features: bool = False
-) -> Estimate:
-    """A refinement `shares_features` if the candidate that it refines has cached those of the plain pictures."""
-    loading = 0 if shares_features else _PER_MILLION_WEIGHTS * cost.weights / 1e6
+def estimate(candidate: Candidate, cost: Cost, counts: Counts, sample: Counts, machine: Machine) -> Estimate:
+    """As if it ran alone: a refinement may share features with its leader, but the leader may be dropped."""
+    loading = _PER_MILLION_WEIGHTS * cost.weights / 1e6
     one_pass = machine.seconds(network=cost.serving_gflops + _PER_VALUE * cost.trunk_values, other=_PER_DECODE)
     if candidate.caches_activations:
         forward = machine.seconds(network=cost.tail_gflops + _PER_TRAINED_VALUE * cost.tail_values, other=0.01)
@@ -94,17 +92,17 @@ def estimate(
         forward = machine.seconds(network=cost.trunk_gflops + _PER_TRAINED_VALUE * cost.trunk_values, other=0.1)
 
     def passes(pictures: Counts) -> float:
-        return one_pass * (pictures.total * (not shares_features) + (candidate.views or 0) * pictures.train)
+        return one_pass * (pictures.total + (candidate.views or 0) * pictures.train)
 
     def epoch(pictures: Counts) -> float:
         rows = pictures.repeated if candidate.oversample else pictures.train
         return 0 if candidate.is_solved else forward * (3 * rows + pictures.val)
 
     # A racer's trial is a kernel head on the plain pictures. A refinement's is its whole recipe.
-    tried = passes(sample) + candidate.epochs * epoch(sample) if candidate.refines else one_pass * sample.total
-    cached = (
-        passes(sample) * candidate.caches_activations if candidate.refines else tried * (candidate.recipe == "head")
-    )
+    if candidate.refines:
+        tried, cached = passes(sample) + candidate.epochs * epoch(sample), passes(sample) * candidate.caches_activations
+    else:
+        tried, cached = one_pass * sample.total, one_pass * sample.total * (candidate.recipe == "head")
     return Estimate(
         fixed=_PER_STAGE + loading + passes(counts) + machine.seconds(other=_PER_HEAD),
         per_epoch=epoch(counts),

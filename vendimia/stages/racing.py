@@ -45,12 +45,8 @@ def _estimates(context: Context, examples: list[Example]) -> tuple[dict[str, bud
     machine = budget.Machine(context.dataset.speed, context.dataset.gpu_speed)
     counts, sample = budget.count(examples), budget.count(rules.sample(examples))
     entrants = {key: context.params.candidates[key] for key in context.params.entrants(context.name)}
-    specs = {key: spec_of(candidate) for key, candidate in entrants.items()}
-    costs = {key: measure(spec, context.workspace.cache) for key, spec in specs.items()}
-    estimates = {}
-    for key, candidate in entrants.items():
-        shares = specs.get(candidate.refines or "") == specs[key]
-        estimates[key] = budget.estimate(candidate, costs[key], counts, sample, machine, shares_features=shares)
+    costs = {key: measure(spec_of(candidate), context.workspace.cache) for key, candidate in entrants.items()}
+    estimates = {key: budget.estimate(entrants[key], cost, counts, sample, machine) for key, cost in costs.items()}
     return estimates, budget.overhead(len(examples), costs.values(), machine)
 
 

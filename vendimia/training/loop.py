@@ -151,7 +151,6 @@ class Loop:
             num_workers=workers,
             persistent_workers=workers > 0,
             pin_memory=self.device.type == "cuda",
-            generator=torch.Generator(),  # or it would draw from the stream that dropout uses, but only as it starts
         )
 
     def _load(self, requests: Iterable[Request]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
