@@ -23,6 +23,7 @@ from vendimia.training.device import TorchEngine
 FROZEN = {"architecture": "logo-cnn", "pretrained": False, "size": 32}
 VIT = {"architecture": "test_vit", "pretrained": False, "size": 64}
 TUNED = {"recipe": "finetune", "views": 1, "epochs": 2, "frozen_epochs": 1}
+TUNED_VIT = {**VIT, **TUNED, "architecture": "vit_tiny_patch16_224", "size": 32}
 RECIPES = {
     "kernel": FROZEN,
     "linear": {**FROZEN, "head": "linear", "views": 1, "size": 96},
@@ -30,9 +31,9 @@ RECIPES = {
     "scratch": SCRATCH,
     "filtered": {**SCRATCH, "filters": [Filter(name="gaussian-noise"), Filter(name="sobel")]},
     "int8": {**VIT, "precision": "int8", "pooling": "both"},
-    "tuned-transformer": {**VIT, **TUNED, "architecture": "vit_tiny_patch16_224", "size": 32, "unfreeze": 7},
+    "tuned-transformer": {**TUNED_VIT, "unfreeze": 7},
     "stages": {**FROZEN, "architecture": "resnet10t", "pooling": "stages", "fit": "crop", "views": 1},
-    "tuned-int8-kernel": {**VIT, **TUNED, "precision": "int8", "head": "kernel", "unfreeze": 4},
+    "tuned-int8-kernel": {**TUNED_VIT, "precision": "int8", "head": "kernel", "unfreeze": 4},
     "tuned-cnn": {**FROZEN, **TUNED, "architecture": "resnet10t", "unfreeze": 4},
 }
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
-from timm.layers import Attention
 from torch import fx, nn
 
 from vendimia.errors import UserError
@@ -77,9 +76,7 @@ def _cut(backbone: nn.Module, count: int) -> tuple[nn.Module, nn.Module]:
 
     class Tracer(fx.Tracer):
         def is_leaf_module(self, module: nn.Module, path: str) -> bool:
-            # Only a module with both frozen and tuned layers needs opening, and attention cannot be opened.
-            if isinstance(module, Attention):
-                return True
+            # Only a module with both frozen and tuned layers needs opening.
             return len({f"{path}.{name}" in tuned for name in last_layers(module, None)}) < 2
 
     try:

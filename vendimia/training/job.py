@@ -39,6 +39,7 @@ PACKAGES = ("torch", "torchvision", "timm", "onnxruntime", "albumentations", "pi
 def train(job: Job, unsure: Unsure, checkpoints: str, output: Path) -> None:
     """Write `bundle/`, `result.json` and `outcomes.parquet` into `output`."""
     started = time.monotonic()
+    job = replace(job, examples=sorted(job.examples, key=lambda example: example.hash))  # as `Centres` are read back
     lineage = _lineage(job)
     with atomic(output) as draft:
         draft.mkdir()
