@@ -1,0 +1,83 @@
+"""What users stored with the first release opens whole. make_format_1.py tells how these files came about."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import vendimia
+from tests import bench
+from vendimia.data.synthetic import draw_set
+from vendimia.files import file_hash
+from vendimia.layout import Workspace
+
+STORED = Path(__file__).with_name("format-1")
+ANSWERS = json.loads((STORED / "answers.json").read_text())
+LABELS = {"IMG_0.jpg": "mildew", "blue.png": "healthy", "red.png": "rot"}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(STORED / "stored.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return Workspace(tmp_path / "ws")
+
+
+def check_answers(stored, version):
+    expected = ANSWERS[version]
+    answers = vendimia.load(version, stored.root).predict([stored.root.parent / "heap" / name for name in expected])
+    for answer, before in zip(answers, expected.values(), strict=True):
+        assert (answer.label, answer.status, answer.reason) == (before["label"], before["status"], before["reason"])
+        assert answer.probabilities == pytest.approx(before["probabilities"], abs=1e-4)
+
+
+def manifest(stored, reference):
+    return bench.rows(bench.vendimia(stored, "manifest", reference).stdout)
+
+
+@pytest.mark.parametrize("version", ANSWERS)
+def test_each_version_gives_the_answers_that_it_gave(stored, version):
+    check_answers(stored, version)
+
+
+def test_the_registry_and_the_manifests_are_as_they_were(stored):
+    assert bench.stages_of(stored) == [("v1.0.0", "prod"), ("v2.0.0", None)]
+    assert [version["winner"] for version in bench.versions(stored)] == ["kernel", "trained"]
+    assert [len(manifest(stored, f"leaves@v{number}")) for number in (1, 2)] == [54, 53 + 5]
+    assert "no champion before" in bench.vendimia(stored, "rollback", "leaves", ok=False).stderr
+
+
+def test_the_manuals_snippet_still_runs_the_export(stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("leaves-v2.onnx").rename("grape.onnx")
+    snippet = {}
+    manual = (bench.ROOT / "docs/predicting.md").read_text()
+    exec(re.search(r"```python\n(import json.*?)```", manual, re.S)[1], snippet)
+    for name, before in ANSWERS["leaves@v2.0.0"].items():
+        if before["label"]:
+            expected = before["label"], pytest.approx(before["confidence"], abs=2e-3), before["status"] == "unsure"
+            assert snippet["classify"](f"heap/{name}") == expected
+
+
+def test_it_runs_on_with_its_splits_labels_and_sorted_folder(stored, tmp_path, prefect_api, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_api)
+    splits = {row["hash"]: row["split"] for row in manifest(stored, "leaves@v2")}
+    [filed] = (tmp_path / "sorted").glob("*/IMG_2.jpg")
+    filed.rename(tmp_path / "sorted/healthy/IMG_2.jpg")
+    assert "1 labelled by a person" in bench.vendimia(stored, "feedback", "leaves", tmp_path / "sorted").stdout
+    draw_set(stored.root / ".pictures", {"rot": 3}, first=100)
+    bench.vendimia(stored, "run", "--name", "leaves")
+
+    rows = manifest(stored, "leaves@v3")
+    assert splits.items() < {row["hash"]: row["split"] for row in rows}.items()
+    labels = LABELS | {"IMG_2.jpg": "healthy"}
+    assert {Path(row["file"]).name: row["label"] for row in rows if "person-labelled" in row["file"]} == labels
+    for version in ANSWERS:
+        check_answers(stored, version)
+
+    bench.vendimia(stored, "sort", "leaves@v3", tmp_path / "heap", tmp_path / "sorted")
+    pictures = [file for file in (tmp_path / "heap").iterdir() if file.suffix != ".txt"]
+    assert sorted(map(file_hash, (tmp_path / "sorted").glob("[!.]*/*"))) == sorted(map(file_hash, pictures))
+    assert all((tmp_path / "sorted" / label / name).exists() for name, label in labels.items())
