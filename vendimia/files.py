@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,8 +25,7 @@ def remove(path: Path) -> None:
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a name to write a file or folder under; it becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name[:60]}.{os.getpid()}{PARTIAL}")
-    remove(draft)
+    draft = path.with_name(f".{secrets.token_hex(8)}.{os.getpid()}{PARTIAL}")
     try:
         yield draft
         if draft.is_dir():
@@ -32,6 +33,12 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         remove(draft)
+
+
+def draft_owner(name: str) -> int | None:
+    """The process that made the draft of this name; None for a file that is not one of `atomic`'s."""
+    match = re.fullmatch(rf"\..+\.(\d+)\{PARTIAL}", name)
+    return int(match[1]) if match else None
 
 
 def write_text(path: Path, text: str) -> None:

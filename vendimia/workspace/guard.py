@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from vendimia.errors import UserError
-from vendimia.files import PARTIAL, atomic, remove
+from vendimia.files import PARTIAL, atomic, draft_owner, remove
 from vendimia.layout import OWN_FOLDERS, Workspace
 
 one_writer = threading.RLock()
@@ -97,14 +97,13 @@ def _recover(workspace: Workspace) -> None:
         for depth in range(4):
             drafts += (workspace.root / folder).glob(f"{'*/' * depth}.*{PARTIAL}")
     for draft in drafts:
-        if not _is_alive(draft):
+        if _is_abandoned(draft, workspace):
             remove(draft)
 
 
-def _is_alive(draft: Path) -> bool:
-    """`predict` takes no lock, and may be writing to the cache."""
+def _is_abandoned(draft: Path, workspace: Workspace) -> bool:
+    """`predict` and `sort` take no lock, and may be writing to the cache."""
     import psutil
 
-    owner = draft.name.removesuffix(PARTIAL).rpartition(".")[2]
-    in_cache = ".vendimia" in draft.parts
-    return not owner.isdigit() or (in_cache and psutil.pid_exists(int(owner)))
+    owner = draft_owner(draft.name)
+    return owner is not None and not (draft.is_relative_to(workspace.state) and psutil.pid_exists(owner))
