@@ -67,3 +67,18 @@ def test_a_stage_that_the_user_added_is_kept(workspace):
     setup.configure(workspace, Changes(preset="default"))
     stages = command("dvc", "stage", "list", "--name-only", cwd=workspace.root).stdout.split()
     assert {"mine", "trial@leaves-clip", "train@leaves-dinov2"} <= set(stages)
+
+
+def test_a_users_stage_with_one_of_our_names_is_not_overwritten(workspace):
+    command("dvc", "stage", "add", "-n", "download", "-d", "params.yaml", "true", cwd=workspace.root)
+    before = (workspace.root / "dvc.yaml").read_text()
+    with pytest.raises(UserError, match="a stage of yours called 'download'"):
+        setup.configure(workspace, Changes())
+    assert (workspace.root / "dvc.yaml").read_text() == before
+
+
+def test_what_the_user_wrote_about_an_artifact_is_kept(workspace):
+    path = workspace.root / "dvc.yaml"
+    path.write_text(path.read_text().replace("type: model}", "type: model, desc: For the north field}"))
+    setup.configure(workspace, Changes())
+    assert "For the north field" in path.read_text()

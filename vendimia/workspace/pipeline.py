@@ -15,6 +15,7 @@ from vendimia.config.params import dump, inline, read_document
 from vendimia.config.schema import Params
 from vendimia.data import SHARD_CODE
 from vendimia.data.sources import is_remote
+from vendimia.errors import UserError
 from vendimia.layout import Workspace
 from vendimia.training import TRAINING_CODE
 
@@ -41,22 +42,32 @@ def render(workspace: Workspace, params: Params, inputs: dict[str, Any]) -> str:
         else:
             del document["stages"][kind]
     document["plots"] = [plot for name in params.datasets for plot in _plots(name)]
-    document["artifacts"] = CommentedMap(
-        {name: inline({"path": f"models/{name}", "type": "model"}) for name in params.datasets}
-    )
+    document["artifacts"] = CommentedMap({name: inline(_artifact(name)) for name in params.datasets})
 
     path = workspace.root / "dvc.yaml"
     before = read_document(path) if path.exists() else {}
+    for kind in ours & before.get("stages", {}).keys():
+        if not is_ours(before["stages"][kind]):
+            raise UserError(f"dvc.yaml has a stage of yours called '{kind}', a name that Vendimia needs: rename it.")
     document["stages"].update({key: stage for key, stage in before.get("stages", {}).items() if key not in ours})
     document["plots"] += [
         plot for plot in before.get("plots", []) if not re.search(r"plots/[\w-]+/(curves|confusion)\.csv", str(plot))
     ]
     # A removed data set's versions are still in the registry, and can be fetched from their own commits.
-    document["artifacts"].update(
-        {k: v for k, v in before.get("artifacts", {}).items() if v.get("path") != f"models/{k}"}
-    )
+    for key, artifact in before.get("artifacts", {}).items():
+        if artifact != _artifact(key):
+            document["artifacts"][key] = artifact
     document.update({key: value for key, value in before.items() if key not in document})
     return dump(document)
+
+
+def is_ours(stage: Any) -> bool:
+    """Whether Vendimia wrote this stage of dvc.yaml."""
+    return "vendimia stage " in str(stage.get("do", {}).get("cmd"))
+
+
+def _artifact(name: str) -> dict[str, str]:
+    return {"path": f"models/{name}", "type": "model"}
 
 
 def members(params: Params, inputs: dict[str, Any]) -> dict[str, dict[str, dict[str, str]]]:
