@@ -9,7 +9,7 @@ from vendimia.flows.supervision import Failures, supervised
 from vendimia.layout import Workspace
 from vendimia.tasks import effects, stages
 from vendimia.tasks.runner import runner, running
-from vendimia.workspace import state, store
+from vendimia.workspace import pruning, state
 
 
 @flow(task_runner=ThreadPoolTaskRunner(max_workers=64), persist_result=False)
@@ -38,7 +38,7 @@ def retrain(workspace: str = ".", name: str | None = None, stale: dict[str, list
             effects.push(place)
         failures.check()
         if due:
-            store.prune(place, list(stale))
+            pruning.prune(place)
 
 
 def prepare_data(workspace: Workspace, name: str) -> None:

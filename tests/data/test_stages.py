@@ -8,17 +8,19 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.bench import TINY, run_here
+from tests.bench import LEARNER, TINY, command, git, run_here
 from vendimia.config.schema import Balance
-from vendimia.data import shards
+from vendimia.data import prepare, shards
 from vendimia.data.balance import targets
 from vendimia.data.records import SourceFile
 from vendimia.data.synthetic import draw_leaf, draw_set
 from vendimia.errors import UserError
 from vendimia.files import file_hash
 from vendimia.images.decode import decode
+from vendimia.images.preprocess import fit
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
+from vendimia.workspace import pruning
 
 ODD_NAMES = [
     "rot/_DSC0001.JPG",
@@ -114,3 +116,33 @@ def test_a_source_that_shrank_is_refused_and_nothing_is_saved(workspace, source)
     with pytest.raises(UserError, match="has 44 pictures where it had 74"):
         run_here(workspace, source=str(source), name="leaves")
     assert workspace.params.read_text() == before
+
+
+def test_a_removed_picture_leaves_later_versions_and_then_the_caches(workspace, source):
+    run_here(workspace, *LEARNER, "learner.epochs=1", source=str(source), name="leaves", only="tiny,learner")
+    row = next(row for row in manifest(workspace) if row.split == "train")
+    original = (source / row.file).read_bytes()
+    traces = [original, fit(decode(original), 32).tobytes()[1000:1500]]
+
+    def holders():
+        files = (path for path in workspace.root.rglob("*") if path.is_file())
+        return {
+            path.relative_to(workspace.root).parts[0] for path in files if any(t in path.read_bytes() for t in traces)
+        }
+
+    assert holders() == {"data", ".dvc", ".vendimia"}
+    (source / row.file).unlink()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prepare, "run_tasks", lambda *args: pytest.fail("the other pictures were decoded again"))
+        run_here(workspace)
+    pruning.prune(workspace)
+    assert holders() == {".dvc"}
+    paths = workspace.dataset("leaves")
+    [pack], [shard] = paths.originals.iterdir(), paths.shards.iterdir()
+    assert shard.read_bytes() == shards.shard_of(pack.read_bytes())
+
+    head = git(workspace, "tag", "--points-at", "HEAD").split()
+    git(workspace, "tag", "-d", *(tag for tag in git(workspace, "tag").split() if tag not in head))
+    command("dvc", "gc", "--all-tags", "--force", cwd=workspace.root)
+    assert holders() == set()
+    assert run_here(workspace) == []

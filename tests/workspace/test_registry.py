@@ -8,7 +8,7 @@ from tests import bench
 from tests.bench import HOPELESS, command, git, run_here, stages_of, vendimia
 from vendimia.data.synthetic import draw_set
 from vendimia.errors import UserError
-from vendimia.workspace import guard, store
+from vendimia.workspace import guard, pruning
 from vendimia.workspace.registry import Registry
 
 
@@ -119,5 +119,17 @@ def test_pruning_drops_unused_caches_and_keeps_the_champion(workspace):
     old = [*(workspace.cache / "features").iterdir(), *(workspace.state / "versions").iterdir()]
     for path in old:
         os.utime(path, (0, 0))
-    store.prune(workspace, ["leaves"])
+    pruning.prune(workspace)
     assert [path.exists() for path in old] == [False, True]
+
+
+def test_cleaning_up_leaves_the_users_files_alone(workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv("VENDIMIA_CACHE", str(tmp_path))
+    (tmp_path / "weights").mkdir()
+    mine = [tmp_path / "weights/mine.safetensors", workspace.root / ".thesis.partial"]
+    for path in mine:
+        path.touch()
+        os.utime(path, (0, 0))
+    with guard.exclusive(workspace):
+        pruning.prune(workspace)
+    assert all(path.exists() for path in mine)

@@ -1,7 +1,7 @@
 """Copy the source's files into the workspace, so that a model's data outlives the source.
 
-Originals lie in uncompressed zip packs, each under its content hash. A pack is never rewritten: new
-pictures make new packs, so a few of them cost a few bytes to store and upload.
+Originals lie in uncompressed zip packs, each under its content hash. New pictures make new packs,
+so a few of them cost a few bytes to store and upload. A pack is replaced only when one of its pictures is removed.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ PACK_BYTES = 64 * 2**20
 
 def ingest(scan: Scan, originals: Path, files: Path) -> None:
     originals.mkdir(parents=True, exist_ok=True)
-    packs = {pack: _contents(pack) for pack in originals.glob("*.zip")}
+    packs = {pack: set(pack_contents(pack)) for pack in originals.glob("*.zip")}
     stored = set().union(*packs.values())
     earlier = {(row.file, row.etag): row.hash for row in read_rows(files, SourceFile)} if files.exists() else {}
     wanted = [entry for entry in scan.found if entry.row.status == OK]
@@ -35,18 +35,28 @@ def ingest(scan: Scan, originals: Path, files: Path) -> None:
     new = sorted((e for e in wanted if e.row.hash not in stored), key=lambda e: e.row.hash or e.row.etag)
     contents = progress.track(ordered_map(_fetch, new, threads=4), "Copying pictures", len(new))
     for batch in _batches(contents, stored):
-        _write_pack(originals / f"{digest(list(batch))}.zip", batch)
+        _write_pack(originals, batch)
 
     live = {entry.row.hash for entry in wanted}
-    for path in list(originals.iterdir()):
-        if path.suffix != ".zip" or (path in packs and not packs[path] & live):
+    for path in sorted(originals.iterdir()):
+        if path.suffix != ".zip":
             remove(path)
+        elif path in packs and not packs[path] <= live:
+            _drop_removed(path, live)
     write_rows(files, [entry.row for entry in scan.found])
 
 
-def _contents(pack: Path) -> set[str]:
+def pack_contents(pack: Path) -> list[str]:
     with zipfile.ZipFile(pack) as archive:
-        return set(archive.namelist())
+        return archive.namelist()
+
+
+def _drop_removed(pack: Path, live: set[str]) -> None:
+    with zipfile.ZipFile(pack) as archive:
+        kept = {content: archive.read(content) for content in archive.namelist() if content in live}
+    if kept:
+        _write_pack(pack.parent, kept)
+    remove(pack)
 
 
 def _fetch(entry: Found) -> tuple[str, bytes]:
@@ -74,7 +84,7 @@ def _batches(contents: Iterable[tuple[str, bytes]], stored: set[str]) -> Iterato
         yield batch
 
 
-def _write_pack(path: Path, batch: dict[str, bytes]) -> None:
-    with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+def _write_pack(folder: Path, batch: dict[str, bytes]) -> None:
+    with atomic(folder / f"{digest(list(batch))}.zip") as draft, zipfile.ZipFile(draft, "w") as archive:
         for content, data in batch.items():
             archive.writestr(zipfile.ZipInfo(content), data)  # ZipInfo's date is fixed

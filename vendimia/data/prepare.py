@@ -6,7 +6,8 @@ from typing import Any
 
 from vendimia import storage
 from vendimia.data import SHARD_CODE
-from vendimia.data.shards import shard_of
+from vendimia.data.ingest import pack_contents
+from vendimia.data.shards import shard_contents, shard_of, subset_of
 from vendimia.data.spark import run_tasks
 from vendimia.files import code_digest, remove
 
@@ -15,14 +16,26 @@ def prepare(originals: Path, shards: Path, spark: Callable[[], Any], staging: st
     """Write the shards that are missing. With `staging`, executors need no disk in common with the driver."""
     code = code_digest(*SHARD_CODE)[:8]
     wanted = {shards / f"{pack.stem}-{code}.parquet": pack for pack in sorted(originals.glob("*.zip"))}
-    missing = [(pack, shard) for shard, pack in wanted.items() if not shard.exists()]
     shards.mkdir(parents=True, exist_ok=True)
-    if missing and staging:
-        _through_s3(missing, spark(), staging)
-    elif missing:
-        run_tasks(spark(), _write_shard, [(str(pack), str(shard)) for pack, shard in missing], "Preparing pictures")
+    missing = {shard: pack for shard, pack in wanted.items() if not shard.exists()}
+    _reuse_rows(missing, [shard for shard in shards.glob(f"*-{code}.parquet") if shard not in wanted])
+    jobs = [(pack, shard) for shard, pack in missing.items() if not shard.exists()]
+    if jobs and staging:
+        _through_s3(jobs, spark(), staging)
+    elif jobs:
+        run_tasks(spark(), _write_shard, [(str(pack), str(shard)) for pack, shard in jobs], "Preparing pictures")
     for path in set(shards.iterdir()) - set(wanted):
         remove(path)
+
+
+def _reuse_rows(missing: dict[Path, Path], outdated: list[Path]) -> None:
+    """A pack that only lost pictures gets the other rows of its old shard, so that none is decoded again."""
+    holders = {content: shard for shard in outdated for content in shard_contents(shard)}
+    for shard, pack in missing.items() if holders else ():
+        contents = pack_contents(pack)
+        old, *others = {holders.get(content) for content in contents}
+        if old and not others:
+            storage.write(str(shard), subset_of(old, contents))
 
 
 def _write_shard(job: tuple[str, str]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import io
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -23,7 +24,20 @@ SCHEMA = pa.schema(
 def shard_of(pack: bytes) -> bytes:
     """Decode, validate, resize and fingerprint every file of a pack."""
     with zipfile.ZipFile(io.BytesIO(pack)) as archive:
-        rows = [_row(content, archive.read(content)) for content in archive.namelist()]
+        return _serialised([_row(content, archive.read(content)) for content in archive.namelist()])
+
+
+def subset_of(shard: Path, contents: Sequence[str]) -> bytes:
+    """The very shard that `shard_of` would make of these pictures."""
+    rows = {row["hash"]: row for row in _open(shard).read(use_threads=False).to_pylist()}
+    return _serialised([rows[content] for content in contents])
+
+
+def shard_contents(shard: Path) -> list[str]:
+    return list(_open(shard).read(["hash"], use_threads=False)["hash"].to_pylist())
+
+
+def _serialised(rows: list[dict[str, str | bytes]]) -> bytes:
     buffer = io.BytesIO()
     pq.write_table(
         pa.Table.from_pylist(rows, SCHEMA),
@@ -62,7 +76,7 @@ class Pictures:
         self._places = {
             content: (shard, row)
             for shard in sorted(folder.glob("*.parquet"))
-            for row, content in enumerate(_open(shard).read(["hash"], use_threads=False)["hash"].to_pylist())
+            for row, content in enumerate(shard_contents(shard))
         }
 
     def shard(self, content: str) -> str:

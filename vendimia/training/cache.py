@@ -3,7 +3,7 @@
 import io
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +38,16 @@ class ArrayCache:
             for key in keys:
                 (blob,) = database.execute("SELECT value FROM arrays WHERE key = ?", [key]).fetchone()
                 yield np.load(io.BytesIO(blob))
+
+    def drop(self, hashes: Collection[str]) -> None:
+        """Erase every view of these pictures. Keys start with the picture's hash."""
+        used = self.path.stat()
+        doomed = [[key] for key in self.stored() if key.partition("-")[0] in hashes]
+        with self._open() as database:
+            database.execute("PRAGMA secure_delete = ON")  # or the bytes stay in the file's free pages
+            with database:
+                database.executemany("DELETE FROM arrays WHERE key = ?", doomed)
+        os.utime(self.path, ns=(used.st_atime_ns, used.st_mtime_ns))  # this was no use of it
 
     def _open(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(self.path, timeout=600))

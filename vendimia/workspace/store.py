@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from ruamel.yaml import YAML
 
 from vendimia.config.params import known_dataset, read_document
 from vendimia.errors import PassingError, UserError
-from vendimia.files import atomic, read_json, remove
+from vendimia.files import atomic, read_json
 from vendimia.layout import Workspace
 from vendimia.workspace import dvc
 from vendimia.workspace.git import Git
@@ -20,8 +19,6 @@ from vendimia.workspace.registry import Registry, Version
 
 if TYPE_CHECKING:
     from vendimia.models.classifier import Classifier
-
-UNUSED_DAYS = 14
 
 
 def open_registry(workspace: Workspace, name: str) -> Registry:
@@ -76,15 +73,3 @@ def _link(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:  # DVC's cache may be on another disk
         shutil.copyfile(source, target)
-
-
-def prune(workspace: Workspace, names: list[str]) -> None:
-    """Drop what has lain unused for a while, so that a year of nightly runs does not fill the disk."""
-    champions = {champion.commit[:16] for name in names if (champion := Registry(workspace, name).champion)}
-    folders = [
-        workspace.state / "versions",
-        *(workspace.cache / kind for kind in ("graphs", "features", "squares", "weights")),
-    ]
-    for path in (path for folder in folders for path in folder.glob("*")):
-        if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400 and path.name[:16] not in champions:
-            remove(path)

@@ -1,0 +1,45 @@
+"""Drop from `.vendimia/` and the caches what no run needs any more."""
+
+import re
+import time
+from dataclasses import dataclass
+
+from vendimia.config.params import load_params
+from vendimia.data.ledger import read_ledger
+from vendimia.files import remove
+from vendimia.layout import Workspace
+from vendimia.tables import read_rows
+from vendimia.training.cache import ArrayCache
+from vendimia.workspace.registry import Registry
+
+UNUSED_DAYS = 14
+# VENDIMIA_CACHE may name a folder that also holds the user's own `weights/`.
+_CACHE_FILE = re.compile(r"[0-9a-f]{20}\.(onnx|sqlite|safetensors)")
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    hash: str
+
+
+def prune(workspace: Workspace) -> None:
+    """Drop what has lain unused for a while, so that a year of runs does not fill the disk, and removed pictures."""
+    names = list(load_params(workspace.params).datasets)
+    champions = {champion.commit[:16] for name in names if (champion := Registry(workspace, name).champion)}
+    versions = [path for path in workspace.state.glob("versions/*") if path.name[:16] not in champions]
+    kinds = ("graphs", "features", "squares", "weights")
+    cached = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
+    for path in (*versions, *cached):
+        if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400:
+            remove(path)
+    if removed := _removed_pictures(workspace, names):
+        for path in cached:
+            if path.suffix == ".sqlite" and path.exists():
+                ArrayCache(path).drop(removed)
+
+
+def _removed_pictures(workspace: Workspace, names: list[str]) -> set[str]:
+    """Those that some data set once had, and that none has now."""
+    datasets = [paths for paths in map(workspace.dataset, names) if paths.files.exists()]
+    ever = {entry.hash for paths in datasets for entry in read_ledger(paths.ledger)}
+    return ever - {row.hash for paths in datasets for row in read_rows(paths.files, _Row)}
