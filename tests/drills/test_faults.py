@@ -180,14 +180,15 @@ def test_two_clones_race_to_register(shared, tmp_path):
         (workspace.root / "notes.txt").write_text("edited")
     runs = {workspace: start(workspace, "run", "--set", change) for workspace, change in clones.items()}
     said = {workspace: run.communicate()[0] for workspace, run in runs.items()}
-    [loser] = [workspace for workspace, run in runs.items() if run.returncode]
-    assert "Another clone published first" in said[loser]
-    vendimia(loser, "run", "--set", clones[loser])
+    assert [run.returncode for run in runs.values()] == [0, 0], said
+    [loser] = [workspace for workspace in runs if "leaves@v2.0.0 is now v3.0.0" in said[workspace]]
+    assert "leaves: v3.0.0 (tiny)" in said[loser]
+    vendimia(loser, "run")
 
     fresh = clone(tmp_path, "fresh")
-    assert [version for version, _ in stages_of(fresh)] == ["v1.0.0", "v2.0.0", "v3.0.0"]
-    assert len({str(bench.weights(fresh, f"leaves@{number}")) for number in (1, 2, 3)}) == 3
-    assert {"seed": 1, "size": 24}.items() <= bench.versions(fresh)[2]["lineage"]["settings"].items()
+    assert [version for version, _ in stages_of(fresh)] == ["v1.0.0", "v2.0.0", "v3.0.0", "v4.0.0"]
+    assert len({str(bench.weights(fresh, f"leaves@{number}")) for number in (1, 2, 3, 4)}) == 4
+    assert {"seed": 1, "size": 24}.items() <= bench.versions(fresh)[3]["lineage"]["settings"].items()
     for workspace in clones:
         assert (git(workspace, "show", ":notes.txt"), (workspace.root / "notes.txt").read_text()) == (
             "staged",

@@ -1,14 +1,20 @@
 """Clones that share a bare Git repository and a DVC remote."""
 
 import shutil
+import sys
+import time
 
+import gto.api
 import pytest
 
 from tests import bench
 from tests.bench import command, git, run_here, vendimia
+from vendimia.config.params import read_document
+from vendimia.data.ledger import read_ledger
+from vendimia.data.synthetic import draw_set
 from vendimia.errors import PassingError, UserError
 from vendimia.layout import Workspace
-from vendimia.workspace import store, sync
+from vendimia.workspace import promotion, store, sync
 from vendimia.workspace.registry import Registry
 
 
@@ -38,24 +44,175 @@ def test_a_fresh_clone_predicts_and_has_nothing_to_redo(first, leaves, tmp_path)
     assert git(second, "rev-parse", "HEAD") == git(first, "rev-parse", "HEAD")
 
 
-def test_the_loser_of_a_race_withdraws_and_loses_nothing(first, tmp_path):
+def registry_of(workspace):
+    """Each version's model, and the champion's number."""
+    registry = Registry(workspace, "leaves")
+    return [version.identity for version in registry.versions], registry.champion.number
+
+
+def promote(workspace, number):
+    registry = Registry(workspace, "leaves")
+    registry.promote(registry.find(number))
+
+
+def commit_a_note(workspace, name, text="note"):
+    (workspace.root / name).write_text(text)
+    git(workspace, "add", name)
+    git(workspace, "commit", "-m", "A note", name)
+
+
+@pytest.mark.parametrize("own_commit", [False, True])
+def test_a_teammates_commit_leaves_unpublished_versions_as_they_are(workspace, tmp_path, own_commit):
+    git(workspace, "init", "--bare", "--initial-branch=main", tmp_path / "origin")
+    git(workspace, "remote", "add", "origin", tmp_path / "origin")
+    command("dvc", "remote", "add", "-d", "store", tmp_path / "store", cwd=workspace.root)
+    git(workspace, "commit", "-m", "Add a remote", ".dvc/config")
+    git(workspace, "push", "origin", "main")  # which sends no tags
+    commit_a_note(mate := clone(tmp_path, "mate"), "theirs.txt")
+    git(mate, "push")
+    if own_commit:
+        commit_a_note(workspace, "mine.txt")
+    before = git(workspace, "for-each-ref", "refs/tags")
+    assert "nothing changed" in vendimia(workspace, "run").stdout
+    assert git(workspace, "for-each-ref", "refs/tags") == before
+    assert (workspace.root / "theirs.txt").exists()
+    assert published(tmp_path) == ["leaves@v1.0.0"]
+
+
+def test_the_loser_of_a_race_is_renumbered_gated_and_published(first, leaves, tmp_path):
     second = clone(tmp_path, "second")
     (second.root / "notes.txt").write_text("mine")
     git(second, "add", "notes.txt")
     run_here(first, "seed=1")
     run_here(second, "tiny.size=24")
+    run_here(second, *bench.HOPELESS, only="hopeless")
+    promote(second, "3")
+    Registry(second, "leaves").rollback()
+    time.sleep(4)  # tags that follow each other within a second are dated ahead
+    promote(first, "2")
+    theirs, ours = registry_of(first)[0], registry_of(second)[0]
     sync.push(first)
-    with pytest.raises(UserError, match=r"withdrew .*leaves@v2\.0\.0: run the same command again"):
-        sync.push(second)
-    assert len(Registry(second, "leaves").versions) == 1
+    sync.push(second)
 
+    fresh = clone(tmp_path, "fresh")
+    assert registry_of(fresh) == registry_of(second) == (theirs + ours[1:], 3)
+    gates = [version.record["gate"]["reason"] for version in Registry(fresh, "leaves").versions]
+    assert "against v2.0.0's" in gates[2]
+    assert gates[3] == "it was rolled back"
+    assert gto.api.show(str(fresh.root), "leaves#prod")[0]["version"] == "v3.0.0"
+    assert [store.open_model(fresh, f"leaves@{n}").bundle.card.identity for n in (1, 2, 3, 4)] == theirs + ours[1:]
+    assert git(second, "status", "--porcelain") == "A  notes.txt"
+
+    run_here(second, only="tiny")
+    settings = Registry(second, "leaves").versions[4].record["lineage"]["settings"]
+    assert (settings["seed"], settings["size"]) == (1, 24)
+
+
+def test_a_renumbered_version_that_is_worse_is_held_even_if_the_gate_was_cut_short(first, tmp_path, monkeypatch):
+    run_here(first, *bench.HOPELESS, only="hopeless")
+    promote(first, "2")
+    sync.push(first)
+    second = clone(tmp_path, "second")
+    run_here(second, "seed=1")  # as hopeless, and no worse
+    Registry(second, "leaves").amend(
+        latest := Registry(second, "leaves").find("3"), latest.record | {"gate": {"promote": True, "reason": ""}}
+    )
+    promotion.crown(second, "leaves")
+    run_here(first, "seed=1", only="tiny")
+    sync.push(first)
+    with monkeypatch.context() as patch:
+        patch.setattr(promotion, "_compare", lambda *args: sys.exit())
+        with pytest.raises(SystemExit):
+            sync.push(second)
+    assert registry_of(second) == ([*registry_of(first)[0], latest.identity], 3)
+    sync.pull(second)
+    assert Registry(second, "leaves").find("4").record["gate"]["reason"].startswith("it is worse")
+    assert registry_of(second)[1] == 3
+
+
+def test_the_same_model_from_two_clones_is_one_version(first, tmp_path):
+    second = clone(tmp_path, "second")
+    for workspace in (first, second):
+        run_here(workspace, "seed=1")
+    for workspace in (first, second):
+        sync.push(workspace)
+    assert published(tmp_path) == ["leaves@v1.0.0", "leaves@v2.0.0"]
+    assert registry_of(first) == registry_of(second)
+    assert run_here(second) == []
+
+
+def test_a_rollback_that_comes_later_than_the_other_clones_promotion_stands(first, tmp_path):
+    run_here(first, "seed=1")
+    promote(first, "2")
+    sync.push(first)
+    second = clone(tmp_path, "second")
+    run_here(first, "seed=2")
+    promote(first, "3")
+    sync.push(first)
+    time.sleep(4)
+    Registry(second, "leaves").rollback()
+    sync.push(second)
+    run_here(first)
+    assert registry_of(first) == registry_of(second) == (registry_of(first)[0], 1)
+
+
+def test_a_conflict_that_needs_a_person_changes_no_tag_and_its_advice_works(first, tmp_path):
+    second = clone(tmp_path, "second")
+    run_here(first, "seed=1")
+    run_here(second, "seed=2")
+    sync.push(first)
+    before = registry_of(second)
+    with pytest.raises(UserError, match=r"params\.yaml.*`git pull --no-rebase origin main`"):
+        sync.push(second)
+    assert registry_of(second) == before
+    git(second, "pull", "--no-rebase", "-X", "theirs", "origin", "main")
     run_here(second)
     sync.push(second)
-    assert published(tmp_path) == ["leaves@v1.0.0", "leaves@v2.0.0", "leaves@v3.0.0"]
-    settings = [version.record["lineage"]["settings"] for version in Registry(second, "leaves").versions]
-    assert [(each["seed"], each["size"]) for each in settings] == [(0, 32), (1, 32), (1, 24)]
-    assert git(second, "status", "--porcelain") == "A  notes.txt"
-    assert git(second, "branch", "--list", "unpublished/*")
+    assert registry_of(clone(tmp_path, "fresh"))[0] == registry_of(first)[0] + before[0][1:]
+
+
+def test_both_clones_keep_their_stages_and_their_ledgers_entries(first, leaves, tmp_path):
+    source = shutil.copytree(leaves, tmp_path / "source")
+    run_here(first, source=str(source), name="leaves")
+    sync.push(first)
+    clones = {"first": first, "second": clone(tmp_path, "second")}
+    sync.pull(clones["second"])
+    for number, (name, workspace) in enumerate(clones.items()):
+        draw_set(source, {"rot": 4}, first=100 + 4 * number)
+        command("dvc", "stage", "add", "-n", name, "-d", "params.yaml", "true", cwd=workspace.root)
+        run_here(workspace)
+    ledgers = [read_ledger(workspace.dataset("leaves").ledger) for workspace in clones.values()]
+    for workspace in clones.values():
+        sync.push(workspace)
+    merged = read_ledger(clones["second"].dataset("leaves").ledger)
+    assert merged[: len(ledgers[0])] == ledgers[0]
+    assert sorted(entry.hash for entry in merged) == sorted(entry.hash for entry in ledgers[1])
+    assert set(clones) <= set(read_document(clones["second"].root / "dvc.yaml")["stages"])
+
+
+def test_a_version_deleted_from_the_remote_is_kept_here_and_not_published_again(first, tmp_path):
+    run_here(first, *bench.HOPELESS, only="hopeless")
+    sync.push(first)
+    second = clone(tmp_path, "second")
+    git(second, "tag", "-d", "leaves@v2.0.0")
+    git(second, "push", "origin", ":leaves@v2.0.0")
+    old = git(first, "rev-parse", "leaves@v2.0.0")
+    for _ in range(2):
+        sync.pull(first)
+        sync.push(first)
+    assert (published(tmp_path), len(registry_of(first)[0])) == (["leaves@v1.0.0"], 2)
+
+    run_here(second, "seed=1", only="tiny")
+    sync.push(second)
+    sync.pull(first)
+    assert registry_of(first) == registry_of(second)
+    assert git(first, "rev-parse", git(first, "tag", "--list", "replaced/*")) == old
+
+    git(first, "init", "--bare", "--initial-branch=main", tmp_path / "moved")
+    git(first, "remote", "set-url", "origin", tmp_path / "moved")
+    sync.pull(first)
+    sync.push(first)
+    assert git(Workspace(tmp_path / "moved"), "tag", "--list", "*@*").split() == published(tmp_path)
 
 
 def test_a_version_whose_push_failed_goes_with_the_next(first, tmp_path):

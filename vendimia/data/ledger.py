@@ -44,3 +44,15 @@ def write_ledger(path: Path, entries: Sequence[Entry]) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerows([[field.name for field in fields(Entry)], *map(astuple, entries)])
     write_text(path, f"{HEADER}\n{stream.getvalue()}")
+
+
+def merge(base: str, ours: str, theirs: str) -> str:
+    """Join the texts of two ledgers that grew from one. A picture that both placed stays where `theirs` has it."""
+
+    def picture(line: str) -> tuple[str, ...]:
+        return tuple(line.split(",")[0:3:2])  # its hash, and what it was split by
+
+    shared, lines = len(base.splitlines()), theirs.splitlines()
+    placed = {picture(line) for line in lines[shared:]}
+    added = [line for line in ours.splitlines()[shared:] if picture(line) not in placed]
+    return "".join(f"{line}\n" for line in lines + added)

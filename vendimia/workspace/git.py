@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vendimia.errors import UserError
@@ -19,22 +19,27 @@ class GitError(Exception):
 
 
 class Git:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, index: Path | None = None) -> None:
+        """With `index`, commands use that file and leave what the user has staged alone."""
         self.root = root
         self._env = {key: value for key, value in os.environ.items() if key not in _FOREIGN}
         self._env |= {"LC_ALL": "C", "GIT_CEILING_DIRECTORIES": str(root.parent), "GIT_OPTIONAL_LOCKS": "0"}
+        self._env |= {"GIT_INDEX_FILE": str(index)} if index else {}
 
     def run(self, *args: str, stdin: str = "") -> str:
+        return self.raw(*args, stdin=stdin.encode()).decode(errors="replace").rstrip("\n")
+
+    def raw(self, *args: str, stdin: bytes = b"") -> bytes:
         try:
             # Without background upkeep, which would outlive the run.
             command = ["git", "-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false", *args]
-            done = subprocess.run(command, cwd=self.root, env=self._env, input=stdin.encode(), capture_output=True)
+            done = subprocess.run(command, cwd=self.root, env=self._env, input=stdin, capture_output=True)
         except FileNotFoundError:
             raise UserError("Git is not installed, and a workspace is a Git repository: install it.") from None
         if done.returncode:
             said = " ".join((done.stderr + done.stdout).decode(errors="replace").split())
             raise GitError(re.sub(r"://[^/@ ]+@", "://", said))  # a remote's address may hold a password
-        return done.stdout.decode(errors="replace").rstrip("\n")
+        return done.stdout
 
     def ask(self, *args: str) -> str | None:
         """The output, or None where Git says no."""
@@ -48,6 +53,20 @@ class Git:
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", older, newer) is not None
+
+    def refs(self, prefix: str) -> dict[str, str]:
+        """The object of each ref below the prefix, by the rest of its name."""
+        lines = self.run("for-each-ref", "--format=%(refname) %(objectname)", prefix).splitlines()
+        return dict(line.removeprefix(f"{prefix}/").split(" ") for line in lines)
+
+    def update_refs(self, prefix: str, targets: Mapping[str, str | None]) -> None:
+        """Set these refs below the prefix, and delete those without a target: all of them or none."""
+        lines = (f"update {prefix}/{ref} {to}\n" if to else f"delete {prefix}/{ref}\n" for ref, to in targets.items())
+        if targets:
+            self.run("update-ref", "--stdin", stdin="".join(lines))
+
+    def exclude_file(self) -> Path:
+        return self.root / self.run("rev-parse", "--git-path", "info/exclude")
 
     def identity(self) -> str:
         """The user's `name <address>`, or Vendimia's own on a machine where Git knows nobody."""

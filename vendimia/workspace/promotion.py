@@ -1,10 +1,13 @@
 """Gate the selected model against the champion, and register it."""
 
-from vendimia.config.schema import Params
+from pathlib import Path
+
+from vendimia.config.params import load_params
+from vendimia.config.schema import Dataset, Params
 from vendimia.data.names import label_key, tidy
 from vendimia.data.records import TEST, VAL, Example
 from vendimia.evaluation.gate import Answers, Verdict, decide
-from vendimia.files import read_json
+from vendimia.files import read_json, remove
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.parallel import chunks
@@ -19,27 +22,49 @@ def registered(workspace: Workspace, name: str) -> Version | None:
 
 
 def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
-    """Score both models now, on today's validation pictures."""
+    """Score the selected model and the champion now, on today's validation pictures."""
+    paths = workspace.dataset(name)
+    return _compare(workspace, name, params.datasets[name], paths.model, paths.examples, paths.shards)
+
+
+def gate_again(workspace: Workspace, name: str, version: Version) -> Version:
+    """Put an unpublished version through the gate against today's champion, on its own validation pictures."""
+    paths, registry = workspace.dataset(name), Registry(workspace, name)
+    dataset = load_params(workspace.params).datasets.get(name) or Dataset(source="-")
+    model, examples, shards = (
+        store.versioned(workspace, name, version, output) for output in (paths.model, paths.examples, paths.shards)
+    )
+    try:
+        verdict = _compare(workspace, name, dataset, model, examples, shards)
+    finally:
+        remove(shards)  # or its pictures would outlive `dvc gc`
+    version = registry.amend(version, version.record | {"gate": vars(verdict)})
+    if verdict.promote:
+        registry.promote(version)
+    return version
+
+
+def _compare(workspace: Workspace, name: str, dataset: Dataset, model: Path, table: Path, shards: Path) -> Verdict:
     champion = Registry(workspace, name).champion
     if champion is None:
         return Verdict(True, "it is the first model")
-    paths, dataset = workspace.dataset(name), params.datasets[name]
-    old, new = Bundle(store.model_folder(workspace, name, champion)), Bundle(paths.model)
-    examples = read_rows(paths.examples, Example)
-    # The ledger sees to it that there are none, unless the user moved pictures between splits.
+    old, new = Bundle(store.model_folder(workspace, name, champion)), Bundle(model)
+    examples = read_rows(table, Example)
+    # The ledger sees to it that there are none, unless the user moved pictures, or two clones split them at once.
     seen = {
         example.group for example, hit in zip(examples, old.trained_on(e.hash for e in examples), strict=True) if hit
     }
     fair = [example for example in examples if example.split == VAL and example.group not in seen]
     names = {label_key(label): label for label in new.card.classes}
     renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in dataset.rename.items()}
-    before, now = _answers(workspace, name, old, fair, renamed | names), _answers(workspace, name, new, fair, {})
+    before = _answers(workspace, name, old, fair, shards, renamed | names)
+    now = _answers(workspace, name, new, fair, shards, {})
     verdict = decide([example.label for example in fair], before, now, dataset.gate)
     return Verdict(verdict.promote, verdict.reason.replace("the champion's", f"{champion.version}'s"))
 
 
 def _answers(
-    workspace: Workspace, name: str, bundle: Bundle, examples: list[Example], names: dict[str, str]
+    workspace: Workspace, name: str, bundle: Bundle, examples: list[Example], shards: Path, names: dict[str, str]
 ) -> Answers:
     """`names` gives today's name for each of the model's classes; several may have become one."""
     from vendimia.data.shards import Pictures
@@ -47,7 +72,7 @@ def _answers(
     from vendimia.training.features import Features
 
     model = Classifier(bundle.folder, workspace.cache)
-    features = Features(model.engine, Pictures(workspace.dataset(name).shards), f"{name} gate")
+    features = Features(model.engine, Pictures(shards), f"{name} gate")
     today = {label: names.get(label_key(label), label) for label in model.classes}
     rows = []
     for chunk in chunks(features.of([(example.hash, 0) for example in examples], keep=bundle.is_frozen), 64):

@@ -7,7 +7,8 @@ than the last, which GTO's own API cannot give it.
 import json
 import re
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vendimia.errors import UserError
@@ -17,6 +18,7 @@ from vendimia.workspace.guard import writing
 
 FORMAT = 1
 PROD = "prod"
+TAGS = "refs/tags"
 TAG = re.compile(r"(?P<name>[\w-]+)(?:@(?P<version>v\d+\.\d+\.\d+)|#prod#(?P<counter>\d+))")
 _ROLLBACK = "Roll back"
 
@@ -30,52 +32,60 @@ class Version:
     record: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def identity(self) -> str:
+        """Its bundle's; empty for a version that was registered by hand."""
+        return str(self.record.get("identity", ""))
+
+    @property
     def number(self) -> int:
         return int(self.version[1:].partition(".")[0])
 
 
 @dataclass(frozen=True, order=True)
-class _Assignment:
+class Assignment:
+    """A change of champion."""
+
     time: int
     counter: int
     commit: str
     subject: str
 
+    @property
+    def is_rollback(self) -> bool:
+        return self.subject.startswith(_ROLLBACK)
+
 
 class Registry:
     """One data set's versions, as they were when this was made."""
 
-    def __init__(self, workspace: Workspace, name: str) -> None:
+    def __init__(self, workspace: Workspace, name: str, refs: str = TAGS) -> None:
         self.workspace, self.name, self._git = workspace, name, Git(workspace.root)
         self.versions: list[Version] = []
-        self._assignments: list[_Assignment] = []
+        self.assignments: list[Assignment] = []
         fields = "%00".join(
-            f"%({f})"
-            for f in ("refname:strip=2", "*objectname", "taggerdate:unix", "contents:subject", "contents:body")
+            f"%({f})" for f in ("refname", "*objectname", "taggerdate:unix", "contents:subject", "contents:body")
         )
         listing = (
-            self._git.run("for-each-ref", f"--format={fields}%01", "refs/tags")
-            if (workspace.root / ".git").exists()
-            else ""
+            self._git.run("for-each-ref", f"--format={fields}%01", refs) if (workspace.root / ".git").exists() else ""
         )
         for entry in listing.split("\x01")[:-1]:
-            tag, commit, date, subject, body = entry.lstrip("\n").split("\0")
+            tag, commit, date, subject, body = entry.lstrip("\n").removeprefix(f"{refs}/").split("\0")
             match = TAG.fullmatch(tag)
             if match and match["name"] == name and commit:
                 if match["version"]:
                     self.versions.append(Version(match["version"], commit, int(date), _record(tag, body)))
                 else:
-                    self._assignments.append(_Assignment(int(date), int(match["counter"]), commit, subject))
+                    self.assignments.append(Assignment(int(date), int(match["counter"]), commit, subject))
         self.versions.sort(key=lambda each: (each.number, each.time))
-        self._assignments.sort()
+        self.assignments.sort()
 
     @property
     def reigns(self) -> list[Version]:
         """The champions in turn, less those that were rolled back. The last is today's."""
         by_commit = {each.commit: each for each in self.versions}
         reigns: list[Version] = []
-        for assignment in self._assignments:
-            if assignment.subject.startswith(_ROLLBACK):
+        for assignment in self.assignments:
+            if assignment.is_rollback:
                 reigns = reigns[:-2]
             if assignment.commit in by_commit and reigns[-1:] != [by_commit[assignment.commit]]:
                 reigns.append(by_commit[assignment.commit])
@@ -86,10 +96,10 @@ class Registry:
         return next(reversed(self.reigns), None)
 
     def was_champion(self, version: Version) -> bool:
-        return any(assignment.commit == version.commit for assignment in self._assignments)
+        return any(assignment.commit == version.commit for assignment in self.assignments)
 
     def holding(self, identity: str) -> Version | None:
-        return next((each for each in self.versions if each.record.get("identity") == identity), None)
+        return next((each for each in self.versions if each.identity == identity), None)
 
     def find(self, wanted: str = "") -> Version:
         """A version as `v2.0.0`, `v2` or `2`; or `prod` or nothing, for the champion; or `latest`."""
@@ -106,19 +116,40 @@ class Registry:
     def next_version(self) -> str:
         return f"v{max((each.number for each in self.versions), default=0) + 1}.0.0"
 
+    def tag_of(self, entry: Version | Assignment) -> str:
+        return f"{self.name}@{entry.version}" if isinstance(entry, Version) else f"{self.name}#{PROD}#{entry.counter}"
+
+    def tags(self) -> dict[str, Version | Assignment]:
+        entries: list[Version | Assignment] = [*self.versions, *self.assignments]
+        return {self.tag_of(entry): entry for entry in entries}
+
     def register(self, record: dict[str, Any]) -> Version:
         """Make HEAD the next version."""
-        version, body = self.next_version(), json.dumps({"format": FORMAT, **record}, indent=1)
-        commit = self._git.run("rev-parse", "HEAD")
-        date = self._tag(f"{self.name}@{version}", commit, f"Register {self.name} {version}\n\n{body}", self.versions)
-        self.versions.append(Version(version, commit, date, json.loads(body)))
+        self._create(*self.draft_version(self.next_version(), self._git.run("rev-parse", "HEAD"), record))
         return self.versions[-1]
 
+    def amend(self, version: Version, record: dict[str, Any]) -> Version:
+        """Give a version another record. Only for one that is not published, as other clones keep the first."""
+        amended = self.versions[self.versions.index(version)] = replace(version, record=record)
+        with writing(self.workspace):
+            self._git.update_refs(TAGS, {self.tag_of(version): self._version_object(amended)})
+        return amended
+
     def promote(self, version: Version, verb: str = "Promote") -> None:
-        counter = max((assignment.counter for assignment in self._assignments), default=0) + 1
+        self._create(*self.draft_promotion(version, verb))
+
+    def draft_version(self, number: str, commit: str, record: dict[str, Any]) -> tuple[str, str]:
+        """Add a version to this listing, and return its tag's name and object for the caller to store."""
+        stored = json.loads(json.dumps({"format": FORMAT, **record})) if record else {}
+        self.versions.append(version := Version(number, commit, _after(self.versions), stored))
+        return self.tag_of(version), self._version_object(version)
+
+    def draft_promotion(self, version: Version, verb: str = "Promote") -> tuple[str, str]:
+        """Like `draft_version`, for a change of champion."""
+        counter = max((assignment.counter for assignment in self.assignments), default=0) + 1
         subject = f"{verb} {self.name} to {version.version}"
-        date = self._tag(f"{self.name}#{PROD}#{counter}", version.commit, subject, self._assignments)
-        self._assignments.append(_Assignment(date, counter, version.commit, subject))
+        self.assignments.append(assignment := Assignment(_after(self.assignments), counter, version.commit, subject))
+        return self.tag_of(assignment), self._object(assignment, subject)
 
     def rollback(self) -> Version:
         current = self.find()
@@ -127,12 +158,23 @@ class Registry:
         self.promote(self.reigns[-2], _ROLLBACK)
         return self.reigns[-1]
 
-    def _tag(self, tag: str, commit: str, message: str, earlier: list[Any]) -> int:
-        date = max([int(time.time()), *(each.time + 1 for each in earlier)])
-        text = f"object {commit}\ntype commit\ntag {tag}\ntagger {self._git.identity()} {date} +0000\n\n{message}\n"
+    def _version_object(self, version: Version) -> str:
+        body = f"\n\n{json.dumps(version.record, indent=1)}" if version.record else ""
+        return self._object(version, f"Register {self.name} {version.version}{body}")
+
+    def _object(self, entry: Version | Assignment, message: str) -> str:
+        header = f"object {entry.commit}\ntype commit\ntag {self.tag_of(entry)}"
+        return self._git.run(
+            "mktag", stdin=f"{header}\ntagger {self._git.identity()} {entry.time} +0000\n\n{message}\n"
+        )
+
+    def _create(self, tag: str, target: str) -> None:
         with writing(self.workspace):
-            self._git.run("update-ref", f"refs/tags/{tag}", self._git.run("mktag", stdin=text), "")
-        return date
+            self._git.run("update-ref", f"{TAGS}/{tag}", target, "")
+
+
+def _after(earlier: Sequence[Version | Assignment]) -> int:
+    return max([int(time.time()), *(each.time + 1 for each in earlier)])
 
 
 def _record(tag: str, body: str) -> dict[str, Any]:

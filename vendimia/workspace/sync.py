@@ -1,25 +1,26 @@
 """Keep several clones of a workspace in step.
 
-Before a run: fetch with tags and fast-forward. After it: `dvc push`, then one atomic Git push of the
+Before a run: fetch, merge, and take the remote's tags. After it: `dvc push`, then one atomic Git push of the
 branch and the tags. Git is pushed only where a DVC remote is set, so no tag ever names data that
 others cannot get, and a plain clone of somebody's repository never pushes to it.
 """
 
-import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from vendimia import progress
 from vendimia.errors import PassingError, UserError
-from vendimia.files import write_text
 from vendimia.layout import Workspace
-from vendimia.workspace import dvc
-from vendimia.workspace.git import TRAILER, Git, GitError
+from vendimia.workspace import dvc, merging, renumbering
+from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.guard import writing
-from vendimia.workspace.registry import TAG
+from vendimia.workspace.registry import TAG, TAGS, Registry
 from vendimia.workspace.setup import commit
 
 _THEIR_TAGS = "refs/vendimia/remote-tags"
+# Named after each tag object that the remote ever had. One that it has no more was deleted, and is not pushed again.
+_PUBLISHED = "refs/vendimia/published"
+PUSH_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -45,87 +46,89 @@ def _upstream(workspace: Workspace, git: Git) -> _Upstream | None:
 
 
 def _tags(git: Git, prefix: str) -> dict[str, str]:
-    lines = git.run("for-each-ref", "--format=%(refname) %(objectname)", prefix).splitlines()
-    tags = dict(line.removeprefix(f"{prefix}/").split() for line in lines)
-    return {tag: target for tag, target in tags.items() if TAG.fullmatch(tag)}
+    return {tag: target for tag, target in git.refs(prefix).items() if TAG.fullmatch(tag)}
 
 
-def _unpublished(git: Git) -> list[str]:
-    theirs = _tags(git, _THEIR_TAGS)
-    return [tag for tag, target in _tags(git, "refs/tags").items() if theirs.get(tag) != target]
+def _names(tags: Iterable[str]) -> list[str]:
+    """The data sets that these tags are of."""
+    return sorted({match["name"] for match in map(TAG.fullmatch, tags) if match})
+
+
+def _unpublished(git: Git) -> dict[str, str]:
+    published = {*git.refs(_PUBLISHED), *_tags(git, _THEIR_TAGS).values()}
+    return {tag: target for tag, target in _tags(git, TAGS).items() if target not in published}
 
 
 def _fetch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
-    refspecs = (f"+refs/heads/*:refs/remotes/{upstream.remote}/*", f"+refs/tags/*:{_THEIR_TAGS}/*")
-    try:
-        with writing(workspace):
-            git.run("fetch", "--no-tags", "--prune", upstream.remote, *refspecs)
-    except GitError as error:
-        raise PassingError(f"Could not fetch from the Git remote '{upstream.remote}' ({error}).") from None
-
-
-def _is_overtaken(git: Git, upstream: _Upstream) -> bool:
-    ours, head = _tags(git, "refs/tags"), git.commit_of(upstream.tracking)
-    new_tags = any(ours.get(tag) != target for tag, target in _tags(git, _THEIR_TAGS).items())
-    return new_tags or bool(head and not git.is_ancestor(head, "HEAD"))
-
-
-def _withdraw(workspace: Workspace, git: Git) -> list[str]:
-    tags = _unpublished(git)
+    refspecs = (f"+refs/heads/*:refs/remotes/{upstream.remote}/*", f"+{TAGS}/*:{_THEIR_TAGS}/*")
     with writing(workspace):
-        git.run("update-ref", "--stdin", stdin="".join(f"delete refs/tags/{tag}\n" for tag in tags))
-    return tags
+        seen = set(_tags(git, _THEIR_TAGS).values()) - git.refs(_PUBLISHED).keys()
+        git.update_refs(_PUBLISHED, {target: target for target in seen})
+        try:
+            git.run("fetch", "--no-tags", "--prune", upstream.remote, *refspecs)
+        except GitError as error:
+            raise PassingError(f"Could not fetch from the Git remote '{upstream.remote}' ({error}).") from None
+        if not _tags(git, _THEIR_TAGS):  # a new remote, or one that lost its registry: it gets everything
+            git.update_refs(_PUBLISHED, dict.fromkeys(git.refs(_PUBLISHED)))
 
 
 def pull(workspace: Workspace) -> None:
     git = Git(workspace.root)
-    upstream = _upstream(workspace, git) if (workspace.root / ".git").exists() else None
-    if upstream is None:
-        return
+    if upstream := (workspace.root / ".git").exists() and _upstream(workspace, git):
+        _catch_up(workspace, git, upstream)
+
+
+def _catch_up(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
+    """Take in what other clones published. Returns whether there was anything."""
     _fetch(workspace, git, upstream)
-    if not _is_overtaken(git, upstream):
-        return
-    if withdrawn := _withdraw(workspace, git):
-        progress.say(f"Another clone published first, so the unpublished {', '.join(withdrawn)} are withdrawn.")
-    with writing(workspace):
-        if git.commit_of(upstream.tracking) and not git.is_ancestor(upstream.tracking, "HEAD"):
-            _move_to(workspace, git, upstream)
-        updates = (f"update refs/tags/{tag} {target}\n" for tag, target in _tags(git, _THEIR_TAGS).items())
-        git.run("update-ref", "--stdin", stdin="".join(updates))
+    theirs = git.commit_of(upstream.tracking)
+    is_behind = bool(theirs) and not git.is_ancestor(upstream.tracking, "HEAD")
+    if is_behind:
+        _merge_branch(workspace, git, upstream)
+    has_new_tags = _take_tags(workspace, git)
+    unpublished = _unpublished(git)
+    for name in _names(unpublished):
+        renumbering.gate_waiting(workspace, name, unpublished)
+    return is_behind or has_new_tags
 
 
-def _move_to(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
-    """Fast-forward. This clone's own unpublished runs go to a side branch; its settings and feedback come along."""
-    advice = f"merge it with `git pull --no-rebase -X theirs {upstream.remote} {upstream.branch}` and run again"
-    base, ours = git.ask("merge-base", "HEAD", upstream.tracking), f"{upstream.tracking}..HEAD"
-    if base is None or git.run("rev-list", "--invert-grep", f"--grep={TRAILER}", ours):
-        raise UserError(f"Both this clone and '{upstream.remote}' have new commits: {advice}.")
-    params = _merged_params(workspace, git, base, upstream.tracking, advice)
-
+def _merge_branch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
+    """What the user has staged or edited stays so, which `git merge` would not allow."""
+    pull = f"git pull --no-rebase {upstream.remote} {upstream.branch}"
+    base, target = git.ask("merge-base", "HEAD", upstream.tracking), upstream.tracking
+    if base is None:
+        raise UserError(f"This workspace and '{upstream.remote}' have no commit in common: check the remote's address.")
     commit(workspace, "Keep unpublished work")
-    head = git.run("rev-parse", "HEAD")
-    if head != base:
-        git.run("branch", "--force", f"unpublished/{head[:8]}", head)
-        progress.say(f"This clone's unpublished work is kept on the branch unpublished/{head[:8]}.")
-    feedback = git.run("diff", "--name-only", "--diff-filter=A", base, head, "--", "feedback").splitlines()
-    pointers = {path: (workspace.root / path).read_text() for path in feedback}
     try:
-        git.run("checkout", "--no-track", "-B", upstream.branch, upstream.tracking)
+        if base != git.commit_of("HEAD"):
+            target = merging.merge(workspace, base, "HEAD", upstream.tracking)
+    except merging.Conflict as conflict:
+        raise UserError(
+            f"This clone and '{upstream.remote}' both changed the same part of {conflict}, and nothing is lost: merge "
+            f"them with `{pull}` (add `-X theirs` to let theirs win), and run again."
+        ) from None
+    try:
+        with writing(workspace):
+            git.run("checkout", "--no-track", "-B", upstream.branch, target)
     except GitError as error:
         raise UserError(f"Your edits are in the way of what '{upstream.remote}' has: {error}") from None
-    for path, text in {**pointers, "params.yaml": params}.items():
-        write_text(workspace.root / path, text)
 
 
-def _merged_params(workspace: Workspace, git: Git, base: str, theirs: str, advice: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        sides = [Path(folder, name) for name in ("base", "theirs")]
-        for path, revision in zip(sides, (base, theirs), strict=True):
-            path.write_text(git.run("show", f"{revision}:params.yaml") + "\n")
-        merged = git.ask("merge-file", "--stdout", str(workspace.params), *map(str, sides))
-    if merged is None:
-        raise UserError(f"This clone and the remote changed the same lines of params.yaml: commit yours, {advice}.")
-    return merged + "\n"
+def _take_tags(workspace: Workspace, git: Git) -> bool:
+    """One transaction, so that a kill leaves the registry as it was or as it will be."""
+    ours, unpublished = _tags(git, TAGS), _unpublished(git)
+    new = {tag: target for tag, target in _tags(git, _THEIR_TAGS).items() if ours.get(tag) != target}
+    updates: dict[str, str | None] = {}
+    for tag in new.keys() & ours.keys() - unpublished.keys():
+        if "@" in tag:
+            updates[kept := f"replaced/{tag.replace('@', '-')}-{ours[tag][:8]}"] = ours[tag]
+            progress.say(f"{tag} was deleted from the Git remote and its number used again. The old one is now {kept}.")
+    for name in _names(new):
+        registries = Registry(workspace, name), Registry(workspace, name, _THEIR_TAGS)
+        updates |= renumbering.reconcile(*registries, unpublished)
+    with writing(workspace):
+        git.update_refs(TAGS, updates | new)
+    return bool(new)
 
 
 def push(workspace: Workspace) -> None:
@@ -133,36 +136,40 @@ def push(workspace: Workspace) -> None:
     if remote is None:
         return
     git = Git(workspace.root)
-    pushed = f"refs/vendimia/pushed/{remote}"
     upstream = _upstream(workspace, git)
-    if git.commit_of(pushed) != git.commit_of("HEAD"):
-        progress.say("Pushing data and models.")
-        # With the versions that earlier runs here could not push. The log of HEAD tells which were made here.
-        waiting = set(git.run("rev-list", "HEAD", *(["--not", pushed] if git.commit_of(pushed) else [])).split())
-        made_here = git.run("reflog", "--format=%H", "--grep-reflog=^commit", "HEAD").split()
-        dvc.push(workspace, [each for each in made_here if each in waiting and each != git.commit_of("HEAD")])
-        with writing(workspace):
-            git.run("update-ref", pushed, "HEAD")
-    if upstream:
-        _push_git(workspace, git, upstream)
+    for _ in range(PUSH_ATTEMPTS):
+        _push_data(workspace, git, f"refs/vendimia/pushed/{remote}")
+        if upstream is None or _push_git(workspace, git, upstream):
+            return
+    raise PassingError("Other clones kept publishing first. Nothing is lost, and the next run pushes again.")
 
 
-def _push_git(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
-    tags = _unpublished(git)
-    if not tags and git.commit_of(upstream.tracking) == git.commit_of("HEAD"):
+def _push_data(workspace: Workspace, git: Git, pushed: str) -> None:
+    """The outputs of now, and those of the versions that earlier runs could not push."""
+    if git.commit_of(pushed) == git.commit_of("HEAD"):
         return
+    progress.say("Pushing data and models.")
+    waiting = set(git.run("rev-list", "HEAD", *(["--not", pushed] if git.commit_of(pushed) else [])).split())
+    # A plain `git push --tags` publishes a version without its data. The log of HEAD tells which were made here.
+    made_here = git.run("reflog", "--format=%H", "--grep-reflog=^commit", "HEAD").split()
+    versions = {each.commit for name in _names(_tags(git, TAGS)) for each in Registry(workspace, name).versions}
+    unpublished = git.run("rev-parse", *(f"{tag}^{{commit}}" for tag in _unpublished(git).values())).split()
+    dvc.push(workspace, sorted(versions & waiting & {*made_here, *unpublished} - {git.commit_of("HEAD")}))
+    with writing(workspace):
+        git.run("update-ref", pushed, "HEAD")
+
+
+def _push_git(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
+    """Returns False if another clone was first. Its work is then merged here, ready for another try."""
+    tags = [f"{TAGS}/{tag}" for tag in _unpublished(git)]
+    if not tags and git.commit_of(upstream.tracking) == git.commit_of("HEAD"):
+        return True
     try:
         with writing(workspace):
-            git.run(
-                "push", "--atomic", upstream.remote, f"HEAD:{upstream.target}", *(f"refs/tags/{tag}" for tag in tags)
-            )
+            git.run("push", "--atomic", upstream.remote, f"HEAD:{upstream.target}", *tags)
     except GitError as error:
-        _fetch(workspace, git, upstream)
-        if not _is_overtaken(git, upstream):
-            raise PassingError(f"Could not push to the Git remote '{upstream.remote}' ({error}).") from None
-        withdrawn = ", ".join(_withdraw(workspace, git)) or "nothing"
-        raise UserError(
-            f"Another clone published first, so this one withdrew {withdrawn}: run the same command again "
-            "to build on what it published."
-        ) from None
+        if _catch_up(workspace, git, upstream):
+            return False
+        raise PassingError(f"Could not push to the Git remote '{upstream.remote}' ({error}).") from None
     _fetch(workspace, git, upstream)
+    return True

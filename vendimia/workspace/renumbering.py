@@ -1,0 +1,79 @@
+"""Reconcile this clone's registry with what another clone published at the same time. No model is lost.
+
+What is published stands. This clone's unpublished versions follow it under the next free numbers, and their
+promotions are decided again: by the gate, or by the last person who chose a champion.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from vendimia import progress
+from vendimia.evaluation.gate import Verdict
+from vendimia.layout import Workspace
+from vendimia.workspace import promotion
+from vendimia.workspace.registry import Assignment, Registry, Version
+
+_WAITING = Verdict(False, "another clone published first, and it has yet to go through the gate again")
+_ROLLED_BACK = Verdict(False, "it was rolled back")
+_OVERRULED = Verdict(False, "a person chose the champion")
+
+
+def reconcile(ours: Registry, theirs: Registry, unpublished: Collection[str]) -> dict[str, str | None]:
+    """The tags to set or, for None, to delete here, before the remote's own are taken."""
+    own = [entry for tag, entry in ours.tags().items() if tag in unpublished]
+    has_new_champion = any(last not in ours.assignments for last in theirs.assignments[-1:])
+    if not own or not (has_new_champion or any(tag in unpublished for tag in theirs.tags())):
+        return {}
+
+    by_hand = _last_by_hand(ours, own)
+    stands = by_hand is not None and all(by_hand.time >= each.time for each in theirs.assignments)
+    # Versions that only this clone still has keep their numbers too.
+    settled = [*theirs.versions, *(each for each in ours.versions if each not in own)]
+    highest = max((each.number for each in settled), default=0)
+    drafts, now = [], {each.commit: each for each in theirs.versions}
+    for version in (entry for entry in own if isinstance(entry, Version)):
+        if twin := now.get(version.commit) or (version.identity and theirs.holding(version.identity)):
+            progress.say(f"Another clone published the model of {ours.tag_of(version)} as {twin.version}.")
+            now[version.commit] = twin
+            continue
+        number = version.version if version.number > highest else f"v{highest + 1}.0.0"
+        if number != version.version:
+            progress.say(f"Another clone published first, so this one's {ours.tag_of(version)} is now {number}.")
+        drafts.append(theirs.draft_version(number, version.commit, _record(ours, version, is_overruled=stands)))
+        now[version.commit], highest = theirs.versions[-1], theirs.versions[-1].number
+
+    if by_hand and stands and by_hand.commit in now:
+        drafts.append(theirs.draft_promotion(now[by_hand.commit]))
+    elif by_hand:
+        progress.say(f"Another clone chose a champion later, which overrides this one's '{by_hand.subject}'.")
+    # Git writes them in this order, so that each version has its new tag before its old one is replaced.
+    tags: dict[str, str | None] = dict(reversed(drafts))
+    return tags | {tag: None for tag in map(ours.tag_of, own) if tag not in tags}
+
+
+def _last_by_hand(ours: Registry, own: Collection[Version | Assignment]) -> Assignment | None:
+    """The last change of champion, if it is unpublished and was a person's and not the gate's."""
+    if not ours.assignments or ours.assignments[-1] not in own:
+        return None
+    *earlier, last = ours.assignments
+    passed = any(each.commit == last.commit and each.record.get("gate", {}).get("promote") for each in ours.versions)
+    return None if passed and all(each.commit != last.commit for each in earlier) else last
+
+
+def _record(ours: Registry, version: Version, *, is_overruled: bool) -> dict[str, Any]:
+    if not version.record:  # registered by hand, so there is nothing to gate
+        return {}
+    was_rolled_back = ours.was_champion(version) and version not in ours.reigns
+    was_rolled_back |= version.record.get("gate") == vars(_ROLLED_BACK)
+    verdict = _ROLLED_BACK if was_rolled_back else _OVERRULED if is_overruled else _WAITING
+    return version.record | {"gate": vars(verdict)}
+
+
+def gate_waiting(workspace: Workspace, name: str, unpublished: Collection[str]) -> None:
+    """Gate the versions that `reconcile` moved. After a kill or a fault here, they are still waiting."""
+    registry = Registry(workspace, name)
+    for version in registry.versions:
+        if registry.tag_of(version) in unpublished and version.record.get("gate") == vars(_WAITING):
+            verdict = Verdict(**promotion.gate_again(workspace, name, version).record["gate"])
+            outcome = "is the champion" if verdict.promote else "was not promoted"
+            progress.say(f"{registry.tag_of(version)} went through the gate again, and {outcome}: {verdict.reason}.")
