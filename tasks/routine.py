@@ -4,16 +4,16 @@ from vendimia.config.params import Changes
 from vendimia.layout import Workspace
 from vendimia.report import freshness
 from vendimia.tasks.runner import running
-from vendimia.workspace import promotion, setup, state, sync
+from vendimia.workspace import labels, promotion, setup, state, sync
 
 
 def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, list[str]]:
     """Catch up with other clones, save the changes and look at the sources. Returns each data set's stale stages."""
     sync.pull(workspace)
-    state.restore_feedback(workspace)
+    labels.restore(workspace)
     names = setup.configure(workspace, setup.with_source(workspace, changes), accept_shrink=accept_shrink)
     for name in names:
-        setup.track_feedback(workspace, name)
+        labels.track(workspace, name)
     return state.restore_outputs(workspace, names)
 
 

@@ -28,6 +28,7 @@ LEARNER = (
 HOPELESS = (
     "candidates.hopeless={architecture: logo-cnn, recipe: scratch, size: 16, epochs: 1, learning_rate: 1.0e-9}",
 )
+NEVER_UNSURE = ("unsure={min_confidence: 0, max_error: 1, min_support: 0, outliers: 0}",)
 
 
 def sets(*assignments):

@@ -72,6 +72,8 @@ class DatasetPaths:
         self.curves = root / "plots" / name / "curves.csv"
         self.confusion = root / "plots" / name / "confusion.csv"
         self.report = root / "reports" / name / "index.html"
+        # Folders whose content is the pipeline's to replace or delete.
+        self.outputs = (data, self.runs, self.model, self.curves.parent, self.feedback, root / ".vendimia")
 
     def plan(self, candidate: str) -> Path:
         return self.plans / f"{candidate}.json"

@@ -39,6 +39,11 @@ def join(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}"
 
 
+def is_within(location: str, folder: str) -> bool:
+    """Whether an absolute location is this folder, or lies below it."""
+    return f"{location}/".startswith(join(folder, ""))
+
+
 @functools.cache
 def aws_client(service: str) -> Any:
     import boto3
@@ -97,6 +102,11 @@ def _walk_local(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[L
             yield describe(str(path), prefix + name)
         elif name not in _REPOSITORIES:
             yield from _walk_local(path, f"{prefix}{name}/", above | {real})
+
+
+def listing(folder: str) -> list[Listed]:
+    """Like `walk`, for a folder that may not have been made yet."""
+    return list(walk(folder)) if is_s3(folder) or Path(folder).is_dir() else []
 
 
 def describe(path: str, name: str) -> Listed:
@@ -165,6 +175,16 @@ def copy_once(source: str, target: str) -> None:
     """For a target that is named after its content, so that one which exists is right."""
     if not exists(target):
         copy(source, target)
+
+
+def move(source: str, target: str) -> None:
+    """Within one disk or bucket. A kill leaves the file in one place or in both, never in neither."""
+    if is_s3(target):
+        copy(source, target)
+        delete(source)
+    else:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)
 
 
 def delete(location: str) -> None:

@@ -9,9 +9,11 @@ import pytest
 
 import vendimia
 from tests import bench
+from vendimia.data import feedback
 from vendimia.data.synthetic import draw_set
 from vendimia.files import file_hash
 from vendimia.layout import Workspace
+from vendimia.workspace import labels, setup, sync
 
 STORED = Path(__file__).with_name("format-1")
 ANSWERS = json.loads((STORED / "answers.json").read_text())
@@ -72,12 +74,35 @@ def test_it_runs_on_with_its_splits_labels_and_sorted_folder(stored, tmp_path, p
 
     rows = manifest(stored, "leaves@v3")
     assert splits.items() < {row["hash"]: row["split"] for row in rows}.items()
-    labels = LABELS | {"IMG_2.jpg": "healthy"}
-    assert {Path(row["file"]).name: row["label"] for row in rows if "person-labelled" in row["file"]} == labels
+    given = LABELS | {"IMG_2.jpg": "healthy"}
+    assert {Path(row["file"]).name: row["label"] for row in rows if "person-labelled" in row["file"]} == given
     for version in ANSWERS:
         check_answers(stored, version)
 
     bench.vendimia(stored, "sort", "leaves@v3", tmp_path / "heap", tmp_path / "sorted")
     pictures = [file for file in (tmp_path / "heap").iterdir() if file.suffix != ".txt"]
     assert sorted(map(file_hash, (tmp_path / "sorted").glob("[!.]*/*"))) == sorted(map(file_hash, pictures))
-    assert all((tmp_path / "sorted" / label / name).exists() for name, label in labels.items())
+    assert all((tmp_path / "sorted" / label / name).exists() for name, label in given.items())
+
+
+def test_the_history_shows_what_that_release_withdrew_and_changed(stored):
+    rows = bench.rows(bench.vendimia(stored, "feedback", "leaves", "--history").stdout)
+    lost = [row for row in rows if row["before_by"] == "person"]
+    assert [(row["file"], row["before"], row["after"]) for row in lost] == [
+        ("IMG_0.jpg", "mildew", "rot"),
+        ("blue.png", "healthy", ""),
+        ("IMG_0.jpg", "rot", "mildew"),
+    ]
+    assert all(file_hash(Path(row["copy"])) == row["hash"] for row in rows)
+
+
+def test_its_feedback_reaches_other_clones_even_after_a_gc(stored, tmp_path):
+    bench.command("dvc", "gc", "--all-tags", "--force", cwd=stored.root)
+    bench.command("dvc", "remote", "add", "-d", "store", tmp_path / "store", cwd=stored.root)
+    labels.track(stored, "leaves")
+    assert bench.git(stored, "status", "--porcelain", "--untracked-files=no") == "M .dvc/config"
+    setup.commit(stored, "Add a remote")
+    sync.push(stored)
+    bench.command("git", "clone", stored.root, tmp_path / "clone")
+    latest = feedback.latest(labels.batches(Workspace(tmp_path / "clone"), "leaves"))
+    assert {each.name: each.label for each in latest.values() if each.by == "person"} == LABELS

@@ -1,6 +1,8 @@
 import os
 import shutil
+import threading
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,26 +15,20 @@ from vendimia.data.names import UNSURE_FOLDER, is_system_file
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.files import file_hash
+from vendimia.layout import Workspace
 from vendimia.sorting import job as sorting
 from vendimia.sorting.corrections import learn
 from vendimia.sorting.folders import folder_of, label_of
 from vendimia.sorting.job import open_job
-
-
-@pytest.fixture
-def heap(tmp_path):
-    for number in range(12):
-        (tmp_path / f"heap/{number}").mkdir(parents=True)
-        draw_leaf(["rot", "mildew"][number % 2], 700 + number).save(tmp_path / f"heap/{number}/IMG_0001.jpg")
-    for colour in ("blue", "red", "purple"):
-        Image.new("RGB", (40, 40), colour).save(tmp_path / f"heap/={colour}.png")
-    (tmp_path / "heap/notes.txt").write_text("not a picture")
-    (tmp_path / "heap/.DS_Store").write_text("x")
-    return tmp_path / "heap"
+from vendimia.sorting.journal import Journal
 
 
 def pictures(folder):
     return Counter(file_hash(path) for path in folder.rglob("*") if path.suffix in (".jpg", ".png", ".partial"))
+
+
+def table(folder):
+    return {row["file"]: row for row in bench.rows((folder / "decisions.csv").read_text())}
 
 
 def job(workspace, heap, destination=None):
@@ -122,28 +118,113 @@ def test_a_label_is_always_one_visible_folder_of_its_own(label):
     assert label_of(folder) == label
 
 
-def test_a_persons_moves_reach_the_next_run_and_guesses_only_when_asked(workspace, heap, tmp_path):
-    out = tmp_path / "sorted"
-    job(workspace, heap).run()
-    assert "no new decisions" in learn(workspace, "leaves", str(out), guesses=False)
-    (out / "healthy").mkdir(exist_ok=True)
-    (out / "new").mkdir()
-    shutil.move(out / "_unsure/=blue.png", out / "healthy")
-    shutil.move(out / "_unsure/=red.png", out / "new")
-    shutil.move(out / "rot/IMG_0001.jpg", out / "mildew/renamed.jpg")
-    said = bench.vendimia(workspace, "feedback", "leaves", out)
-    assert "2 labelled by a person." in said.stdout
-    assert "'new' needs at least 3 pictures" in said.stderr
-    assert "no new decisions" in learn(workspace, "leaves", str(out), guesses=False)
-    assert "model-labelled" in learn(workspace, "leaves", str(out), guesses=True)
-    guessed = len([*out.glob("rot/*"), *out.glob("mildew/IMG*"), *out.glob("healthy/IMG*")])
-    shutil.move(out / "healthy/=blue.png", out / "_unsure")
-    assert "1 withdrawn" in learn(workspace, "leaves", str(out), guesses=False)
-    shutil.rmtree(out)
+def test_files_with_long_alike_names_keep_their_own_bytes(trained, tmp_path, monkeypatch):
+    (heap := tmp_path / "heap").mkdir()
+    for number in range(4):
+        Image.new("RGB", (40, 40), (0, 0, 250 - number)).save(heap / f"{'vineyard_survey_' * 5}{number}.png")
+    together, copy = threading.Barrier(4, timeout=30), shutil.copyfile
 
-    bench.run_here(workspace, until="oversample")
-    rows = [
-        row for row in bench.rows(bench.vendimia(workspace, "manifest", "leaves").stdout) if "feedback/" in row["file"]
-    ]
-    assert [(row["label"], row["status"]) for row in rows if "person-labelled" in row["file"]] == [("mildew", "ok")]
-    assert [row["split"] for row in rows if "model-labelled" in row["file"]] == ["train"] * guessed
+    def copy_together(source, target):
+        copy(source, target)
+        if Path(source).parent == heap:
+            together.wait()
+
+    monkeypatch.setattr(shutil, "copyfile", copy_together)
+    job(trained, heap).run()
+    filed = {path.name: path.read_bytes() for path in (tmp_path / "sorted/_unsure").iterdir()}
+    assert filed == {path.name: path.read_bytes() for path in heap.iterdir()}
+
+
+def test_a_name_as_long_as_the_disk_allows_is_filed(trained, tmp_path):
+    (heap := tmp_path / "heap").mkdir()
+    Image.new("RGB", (40, 40), "blue").save(heap / f"{'🍇' * 62}.png")
+    assert job(trained, heap).run() == {"_unsure": 1}
+
+
+@pytest.mark.parametrize("how", ["changed", "vanished"])
+def test_a_file_that_is_not_as_classified_is_not_filed_until_the_next_sort(trained, heap, tmp_path, monkeypatch, how):
+    file, begin = heap / "0/IMG_0001.jpg", Journal.begin
+
+    def meddle(journal, batch):
+        begin(journal, batch)
+        file.unlink(missing_ok=True) if how == "vanished" else Image.new("RGB", (40, 40), "cyan").save(file)
+
+    content = file.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "begin", meddle)
+        job(trained, heap).run()
+    assert table(tmp_path / "sorted")["0/IMG_0001.jpg"]["reason"] == f"{how} while sorting"
+    file.write_bytes(content)
+    assert job(trained, heap).run()["unreadable"] == 1
+    assert pictures(tmp_path / "sorted") == pictures(heap)
+
+
+def test_a_picture_that_the_source_labels_is_filed_under_that_label(trained, leaves, tmp_path):
+    assert job(trained, leaves, tmp_path / "sorted").run() == bench.LEAVES
+    rows = table(tmp_path / "sorted")
+    assert all(row["destination"] == file and row["reason"] == "labelled in the source" for file, row in rows.items())
+
+
+def test_sorting_into_the_source_or_an_output_is_refused(trained, heap, leaves):
+    for destination in (leaves, leaves / "rot/new"):
+        with pytest.raises(UserError, match="would pass for people's labels"):
+            job(trained, heap, destination)
+    with pytest.raises(UserError, match="the next run rewrites"):
+        job(trained, heap, trained.root / "models/leaves/sorted")
+
+
+@pytest.fixture(scope="module")
+def two_versions(trained, tmp_path_factory):
+    """v2 is unsure of nothing, and so files all that v1 left in _unsure/."""
+    workspace = Workspace.at(shutil.copytree(trained.root, tmp_path_factory.mktemp("two") / "ws"))
+    bench.run_here(workspace, *bench.NEVER_UNSURE)
+    return workspace
+
+
+def with_version(workspace, number, heap, destination):
+    return open_job(workspace, f"leaves@{number}", str(heap), str(destination))
+
+
+@pytest.mark.parametrize("move", [False, True])
+def test_another_model_decides_again_all_but_what_a_person_handled(two_versions, heap, tmp_path, move):
+    out, before = tmp_path / "sorted", pictures(heap)
+    expected = {each.file: each.folder for each in with_version(two_versions, 2, heap, out).preview()}
+    assert UNSURE_FOLDER not in expected.values()
+    with_version(two_versions, 1, heap, out).run(move=move)
+    (out / "_unsure/=red.png").rename(out / "_unsure/look again.png")
+    (out / "mine").mkdir()
+    shutil.copy(out / "_unsure/=purple.png", out / "mine")
+    (out / "rot/IMG_0001.jpg").rename(out / "_unsure/doubt.jpg")
+    handled = {"_unsure/look again.png", "_unsure/=purple.png", "mine/=purple.png", "_unsure/doubt.jpg"}
+
+    planned = list(with_version(two_versions, 2, heap, out).preview())
+    with_version(two_versions, 2, heap, out).run(move=move)
+    assert {path.relative_to(out).as_posix() for path in [*out.glob("_unsure/*"), *out.glob("mine/*")]} == handled
+    assert pictures(out) == before + pictures(out / "mine")
+    assert len(planned) == 15 - 3
+    for each in planned:
+        assert (each.folder, file_hash(out / each.destination)) == (expected[each.file], each.hash)
+    assert Counter(row["model"] for row in table(out).values()) == {"leaves@v2.0.0": 12, "leaves@v1.0.0": 3 + 1}
+    assert list(with_version(two_versions, 2, heap, out).preview()) == []
+
+
+@pytest.mark.parametrize("moves", [0, 2])
+def test_deciding_again_survives_an_interruption_also_on_s3(two_versions, heap, bucket, tmp_path, monkeypatch, moves):
+    out, delete, left = f"{bucket}/out", storage.delete, [moves]
+    with_version(two_versions, 1, heap, out).run()
+
+    def dying(location):
+        left[0] -= 1
+        if left[0] < 0:
+            raise KeyboardInterrupt
+        delete(location)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "delete", dying)
+        with pytest.raises(KeyboardInterrupt):
+            with_version(two_versions, 2, heap, out).run()
+    with pytest.raises(UserError, match="was cut short"):
+        learn(two_versions, "leaves", out, dry_run=True)
+    assert with_version(two_versions, 2, heap, out).run() == with_version(two_versions, 2, heap, tmp_path / "b").run()
+    assert len(list(storage.walk(out))) == 15 + 1
+    assert learn(two_versions, "leaves", out, dry_run=True) == []

@@ -44,7 +44,7 @@ def sort(
     move: Annotated[bool, Option("--move", help="Remove each file from SRC once it is filed.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the decisions and change nothing.")] = False,
 ) -> None:
-    """File a heap of pictures into a folder per class, plus _unsure/. Run it again to resume."""
+    """File a heap of pictures into a folder per class, plus _unsure/. Run it again to resume or update."""
     from vendimia import storage
     from vendimia.cli.display import showing_progress
     from vendimia.flows import launch
@@ -61,21 +61,6 @@ def sort(
     for outcome, count in counts.items():
         print(f"{count:>9,}  {outcome}")
     print(f"Every decision is in {storage.join(job.destination, TABLE)}")
-
-
-def feedback(
-    context: Context,
-    name: str,
-    folder: Annotated[str, Argument(metavar="DEST", help="A folder that `sort` filled and a person corrected.")],
-    guesses: Annotated[bool, Option("--include-guesses", help="Also add the model's own, for training only.")] = False,
-) -> None:
-    """Add the moves that a person made in a sorted folder to the data set, for the next run."""
-    from vendimia import storage
-    from vendimia.cli.display import showing_progress
-    from vendimia.sorting.corrections import learn
-
-    with showing_progress():
-        print(learn(context.obj, name, storage.absolute(folder), guesses=guesses))
 
 
 def filter_(

@@ -1,66 +1,160 @@
-"""Pictures labelled after the fact, kept in the workspace and ingested along with the source.
+"""The store of labels given after the fact. They are kept in the workspace and ingested along with the source.
 
-Each `vendimia feedback` adds one batch folder, which never changes again, so that clones cannot
-conflict. A later batch overrides an earlier one.
+Each change adds one batch folder, which never changes again, so that clones cannot conflict. A later
+batch overrides an earlier one, and an undo is a batch that names the one it cancels.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from vendimia import storage
-from vendimia.data.records import MODEL, TRAIN, SourceFile
+from vendimia.data.records import MODEL, PERSON, TRAIN, SourceFile
 from vendimia.data.sources import Found
-from vendimia.errors import UserError
+from vendimia.errors import PassingError, UserError
 from vendimia.files import atomic, digest, read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
+INDEX = "labels.json"
+_TIME = "%Y%m%dT%H%M%S%f"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Label:
     label: str  # empty when an earlier label is withdrawn
     by: str
-    name: str
+    name: str  # the picture's file name
     location: str  # where the picture is now
+    batch: str = ""  # empty until it is stored
 
 
-def batches(folder: Path) -> list[Path]:
-    return sorted(index.parent for index in folder.glob("[0-9]*/labels.json"))
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    name: str
+    labels: Mapping[str, Label] = field(default_factory=dict)  # by content hash
+    origin: str = ""  # where the labels were read; format 1 does not say
+    undoes: str = ""
 
 
-def current_labels(folder: Path) -> dict[str, Label]:
-    """By content hash."""
-    for pointer in folder.glob("*.dvc"):
-        if not pointer.with_suffix("").exists():
-            raise UserError(f"The feedback in {pointer.with_suffix('')} is missing: get it with `dvc pull`.")
+@dataclass(frozen=True)
+class Change:
+    """One picture's label before and after a batch. None stands for no label."""
+
+    hash: str
+    before: Label | None
+    after: Label | None
+
+    @property
+    def picture(self) -> Label:
+        label = self.after or self.before
+        assert label
+        return label
+
+
+def batch_folders(folder: Path) -> list[Path]:
+    return sorted(index.parent for index in folder.glob(f"[0-9]*/{INDEX}"))
+
+
+def missing(folder: Path) -> list[Path]:
+    """The DVC pointers of the batches that are not all on this disk."""
+
+    def is_whole(batch: Path) -> bool:
+        if not (batch / INDEX).exists():
+            return False
+        return all(Path(each.location).exists() for each in _read(batch).labels.values() if each.label)
+
+    return [pointer for pointer in sorted(folder.glob("*.dvc")) if not is_whole(pointer.with_suffix(""))]
+
+
+def read_batches(folder: Path) -> list[Batch]:
+    """Oldest first."""
+    for pointer in missing(folder):
+        raise UserError(f"The feedback in {pointer.with_suffix('')} is missing: get it with `dvc pull`.")
+    return [_read(batch) for batch in batch_folders(folder)]
+
+
+def _read(batch: Path) -> Batch:
+    stored = read_json(batch / INDEX)
+    if stored["format"] > FORMAT:
+        raise UserError(f"The feedback in {batch} has format {stored['format']}: upgrade Vendimia to read it.")
+    labels = {
+        key: Label(**fields, location=f"{batch}/{key}", batch=batch.name) for key, fields in stored["pictures"].items()
+    }
+    return Batch(name=batch.name, labels=labels, origin=stored.get("origin", ""), undoes=stored.get("undoes", ""))
+
+
+def in_force(batches: Sequence[Batch]) -> list[Batch]:
+    """The batches of labels that have not been undone."""
+    undone = {batch.undoes for batch in batches}
+    return [batch for batch in batches if not batch.undoes and batch.name not in undone]
+
+
+def latest(batches: Sequence[Batch]) -> dict[str, Label]:
+    """The last word on each picture, by content hash. That may be a withdrawal."""
     labels: dict[str, Label] = {}
-    for batch in batches(folder):
-        stored = read_json(batch / "labels.json")
-        if stored["format"] != FORMAT:
-            raise UserError(f"The feedback in {batch} has format {stored['format']}: upgrade Vendimia to read it.")
-        labels |= {key: Label(**fields, location=str(batch / key)) for key, fields in stored["pictures"].items()}
-    return {key: label for key, label in labels.items() if label.label}
+    for batch in in_force(batches):
+        labels |= _overriding(labels, batch)
+    return labels
 
 
-def add_batch(folder: Path, labels: Mapping[str, Label]) -> None:
-    pictures = {key: {"label": each.label, "by": each.by, "name": each.name} for key, each in sorted(labels.items())}
-    with atomic(folder / f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{digest(pictures)[:6]}") as draft:
-        write_json(draft / "labels.json", {"format": FORMAT, "pictures": pictures})
-        for key, each in labels.items():
+def _overriding(labels: Mapping[str, Label], batch: Batch) -> dict[str, Label]:
+    """A guess never replaces a person's label, which the clone that stored the guess may not have known of."""
+    return {
+        key: label
+        for key, label in batch.labels.items()
+        if label.by == PERSON or key not in labels or labels[key].by == MODEL or not labels[key].label
+    }
+
+
+def history(batches: Sequence[Batch]) -> Iterator[tuple[Batch, list[Change]]]:
+    """What each batch changed."""
+    labels: dict[str, Label] = {}
+    for count, batch in enumerate(batches, 1):
+        now = latest(batches[:count]) if batch.undoes else _overriding(labels, batch)
+        keys = sorted(labels.keys() | now.keys()) if batch.undoes else now
+        changes = (Change(key, _given(labels.get(key)), _given(now.get(key))) for key in keys)
+        yield batch, [change for change in changes if change.before != change.after]
+        if batch.undoes:
+            labels.clear()
+        labels |= now
+
+
+def _given(label: Label | None) -> Label | None:
+    return label if label and label.label else None
+
+
+def next_name(batches: Sequence[Batch], content: object) -> str:
+    """A name that sorts after these batches, even if the machine that stored one had its clock ahead."""
+    times = [datetime.strptime(batch.name.partition("-")[0], _TIME).replace(tzinfo=UTC) for batch in batches[-1:]]
+    time = max([datetime.now(UTC), *(each + timedelta(microseconds=1) for each in times)])
+    return f"{time:{_TIME}}-{digest(content)[:6]}"
+
+
+def write_batch(folder: Path, batch: Batch) -> None:
+    pictures = {k: {"label": each.label, "by": each.by, "name": each.name} for k, each in sorted(batch.labels.items())}
+    with atomic(folder / batch.name) as draft:
+        write_json(
+            draft / INDEX, {"format": FORMAT, "origin": batch.origin, "undoes": batch.undoes, "pictures": pictures}
+        )
+        for key, each in batch.labels.items():
             if each.label:
-                storage.copy(each.location, str(draft / key))
+                content = storage.read(each.location)
+                if hashlib.sha256(content).hexdigest() != key:
+                    raise PassingError(f"{each.location} changed while it was being read: run the command again.")
+                (draft / key).write_bytes(content)
 
 
 def listing(folder: Path) -> list[Found]:
     found = []
-    for key, each in current_labels(folder).items():
-        row = SourceFile(
-            file=f"feedback/{each.by}-labelled/{key[:12]}/{each.name}",
-            label=each.label,
-            labelled_by=each.by,
-            split=TRAIN if each.by == MODEL else "",
-        )
-        found.append(Found(row, each.location, storage.describe(each.location, row.file)))
+    for key, each in latest(read_batches(folder)).items():
+        if each.label:
+            row = SourceFile(
+                file=f"feedback/{each.by}-labelled/{key[:12]}/{each.name}",
+                label=each.label,
+                labelled_by=each.by,
+                split=TRAIN if each.by == MODEL else "",
+            )
+            found.append(Found(row, each.location, storage.describe(each.location, row.file)))
     return found

@@ -6,6 +6,7 @@ TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")
 OK = "ok"
 # Who gave a label. A person's correction outranks the source, which outranks the model.
 PERSON, SOURCE, MODEL = LABELLERS = ("person", "source", "model")
+MIN_PER_CLASS = 3  # one for each split
 
 
 @dataclass(kw_only=True)

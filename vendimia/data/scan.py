@@ -10,7 +10,7 @@ from vendimia import storage
 from vendimia.config.schema import Dataset
 from vendimia.data import feedback
 from vendimia.data.names import label_key, tidy, usual_spellings
-from vendimia.data.records import MODEL, OK, SOURCE, SourceFile
+from vendimia.data.records import MIN_PER_CLASS, MODEL, OK, SOURCE, SourceFile
 from vendimia.data.sources import Found, list_source
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, read_json, write_json
@@ -18,7 +18,6 @@ from vendimia.images.decode import MAX_BYTES, TOO_LARGE
 from vendimia.layout import Workspace
 from vendimia.parallel import ordered_map
 
-MIN_PER_CLASS = 3
 MAX_SHRINK = 0.3
 
 
@@ -66,8 +65,10 @@ def check_classes(rows: Sequence[SourceFile]) -> None:
     if len(pictures) < 2:
         have = f"only the class '{next(iter(pictures))}'" if pictures else "no usable picture"
         raise UserError(f"The source has {have}; a classifier needs at least two classes to tell apart.")
+    # A class that only feedback knows waits for more pictures, and stops no run: see `split.place`.
+    in_source = {row.label for row in rows if row.status == OK and row.labelled_by == SOURCE}
     for label, hashes in sorted(pictures.items()):
-        if len(hashes) < MIN_PER_CLASS:
+        if label in in_source and len(hashes) < MIN_PER_CLASS:
             raise UserError(
                 f"The class '{label}' has only {len(hashes)} usable picture{'s' * (len(hashes) > 1)} and needs at "
                 f"least {MIN_PER_CLASS} different ones, for training, validation and test: add some or remove it."

@@ -7,7 +7,18 @@ from dataclasses import dataclass, field, replace
 from vendimia.config.schema import Split
 from vendimia.data.duplicates import Groups, close_pairs
 from vendimia.data.ledger import Entry
-from vendimia.data.records import LABELLERS, MODEL, OK, SOURCE, SPLITS, TRAIN, VAL, Fingerprint, SourceFile
+from vendimia.data.records import (
+    LABELLERS,
+    MIN_PER_CLASS,
+    MODEL,
+    OK,
+    SOURCE,
+    SPLITS,
+    TRAIN,
+    VAL,
+    Fingerprint,
+    SourceFile,
+)
 from vendimia.errors import UserError
 from vendimia.files import digest
 from vendimia.images.fingerprint import look_alike
@@ -37,7 +48,7 @@ def place(
             row.status = f"unreadable: {prints[row.hash].problem}"
         if not by_group and row.labelled_by != MODEL:
             row.split = row.group = ""
-    pictures = _one_per_hash(rows)
+    pictures = _without_small_classes(_one_per_hash(rows))
     groups = _grouped(pictures, prints, near_copies=by_group and settings.near_copies)
 
     known = {entry.hash: entry for entry in ledger if entry.by == settings.by}
@@ -113,6 +124,17 @@ def _one_per_hash(rows: list[SourceFile]) -> dict[str, _Picture]:
                     row.status = "duplicate"
         pictures[content] = _Picture(kept, declared, {row.group for row in same} - {""})
     return pictures
+
+
+def _without_small_classes(pictures: dict[str, _Picture]) -> dict[str, _Picture]:
+    """A class that only feedback knows is left out until it has enough pictures. Its labels stay stored."""
+    rows = [picture.row for picture in pictures.values()]
+    sizes = Counter(row.label for row in rows if row.labelled_by != MODEL)
+    in_source = {row.label for row in rows if row.labelled_by == SOURCE}
+    for row in rows:
+        if row.label not in in_source and sizes[row.label] < MIN_PER_CLASS:
+            row.status = f"its class has fewer than {MIN_PER_CLASS} pictures"
+    return {content: picture for content, picture in pictures.items() if picture.row.status == OK}
 
 
 def _grouped(

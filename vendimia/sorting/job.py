@@ -1,71 +1,83 @@
-"""Sort one heap into one destination, from wherever an earlier try stopped."""
+"""Sort one heap into one destination: file what is new, and decide again what another model had decided."""
 
-import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from vendimia import progress, storage
 from vendimia.config.params import load_params
 from vendimia.data import spark
-from vendimia.data.names import UNSURE_FOLDER
-from vendimia.errors import PassingError, UserError
-from vendimia.files import PARTIAL, digest, remove
+from vendimia.data.feedback import Batch as Labels
+from vendimia.data.names import UNSURE_FOLDER, is_system_file
+from vendimia.data.records import MODEL, PERSON, SOURCE
+from vendimia.data.sources import is_remote
+from vendimia.errors import UserError
 from vendimia.layout import Workspace
 from vendimia.models.classifier import OK, UNREADABLE
 from vendimia.parallel import chunks, ordered_map
-from vendimia.sorting import deciding
-from vendimia.sorting.folders import TABLE, Names, folder_of
+from vendimia.sorting import deciding, filing
+from vendimia.sorting.filing import content_hash
+from vendimia.sorting.folders import TABLE, folder_of
 from vendimia.sorting.heap import files_in
-from vendimia.sorting.journal import Batch, Decision, Journal
+from vendimia.sorting.journal import Batch, Decision, Journal, locked
+from vendimia.sorting.receipts import read_receipts
 from vendimia.storage import Listed
-from vendimia.workspace import store
+from vendimia.workspace import labels, store
+from vendimia.workspace.labels import Known
+from vendimia.workspace.registry import Version
 
 # From this many files, Spark repays the time that it takes to start.
 SPARK_FROM = 1000
 BATCH = 512
+REASONS = {PERSON: "labelled by a person", SOURCE: "labelled in the source"}
 
 
 @dataclass(frozen=True)
 class Sorting:
     workspace: Workspace
-    model: str  # with its version, so that a promotion midway changes nothing
+    name: str
+    version: Version  # fixed, so that a promotion midway changes nothing
     source: str
     destination: str
+
+    @property
+    def model(self) -> str:
+        return f"{self.name}@{self.version.version}"
 
     def preview(self) -> Iterator[Decision]:
         """The decisions that `run` would make."""
         journal = Journal(self.destination)
-        for decisions in self._decided(self._waiting(journal)[0], self._names(journal)):
+        for decisions in self._decided(journal, self._waiting(journal)[0]):
             yield from decisions
 
     def run(self, *, move: bool = False) -> dict[str, int]:
-        """Returns how many files went where, earlier tries included."""
-        with self._alone():
+        """Returns how many files went where, earlier sorts included."""
+        with locked(self.workspace, self.destination):
             journal = Journal(self.destination)
             if not journal.length and storage.exists(storage.join(self.destination, TABLE)):
                 raise UserError(f"{self.destination} has a {TABLE} that is not Vendimia's: choose another folder.")
-            if batch := journal.unfinished():
-                self._resume(journal, batch)
+            if journal.unfinished:
+                filing.resume(journal, journal.unfinished)
             waiting, filed = self._waiting(journal)
             for decision in filed if move else ():
-                _release(self.source, self.destination, decision)
-            for decisions in self._decided(waiting, self._names(journal)):
-                self._file(journal, Batch(journal.length + 1, self.source, move, decisions))
+                filing.release(self.source, self.destination, decision)
+            moved = 0
+            for decisions in filter(None, self._decided(journal, waiting)):
+                filing.carry_out(journal, Batch(journal.length + 1, self.source, move, decisions))
+                moved += sum(each.previous not in ("", each.destination) for each in decisions)
+            if moved:
+                progress.say(f"{moved:,} of the files sorted earlier went to another folder.")
             if journal.length:
                 journal.publish()
-            places = Counter(each.destination.partition("/")[0] or UNREADABLE for each in journal.decisions())
-        return dict(sorted(places.items()))
+        return dict(sorted(Counter(each.folder or UNREADABLE for each in journal.decisions()).items()))
 
     def _waiting(self, journal: Journal) -> tuple[list[Listed], list[Decision]]:
-        """The files without a decision, and the decisions of those that have one."""
+        """The heap's files without a decision, and the decisions of those that have one."""
         known = defaultdict(list)
         for decision in journal.decisions():
-            known[decision.file].append(decision)
+            if decision.reason not in filing.INTERRUPTED:
+                known[decision.file].append(decision)
         waiting, filed = [], []
         for file in files_in(self.source):
             location = storage.join(self.source, file.name)
@@ -74,124 +86,83 @@ class Sorting:
             earlier = known.get(file.name, [])
             same = [each for each in earlier if each.stamp == file.stamp]
             if earlier and not same and file.size >= 0:  # touched or copied, perhaps not changed
-                content = _hash(location)
+                content = content_hash(location)
                 same = [each for each in earlier if each.hash == content]
             filed += same[:1]
             waiting += [] if same else [file]
-        if not waiting and not known:
+        if not waiting and not journal.length:
             raise UserError(f"There are no files to sort in {self.source}.")
         return waiting, filed
 
-    def _names(self, journal: Journal) -> Names:
-        names = Names()
-        for decision in journal.decisions():
-            names.take(decision.destination)
-        if storage.is_s3(self.destination) or Path(self.destination).exists():
-            for entry in storage.walk(self.destination):
-                names.take(entry.name)
-        return names
+    def _outdated(
+        self, journal: Journal, known: Mapping[str, Known], stored: Sequence[Labels]
+    ) -> list[tuple[Listed, Decision]]:
+        """The filed pictures that another model or label would place now, less all that a person has handled."""
+        filed = {each.destination: each for each in journal.decisions()}
+        present = [entry for entry in storage.listing(self.destination) if not is_system_file(entry.name)]
+        pairs = [(entry, filed[entry.name]) for entry in present if entry.name in filed]
+        outdated = [(entry, each) for entry, each in pairs if self._is_outdated(each, known.get(each.hash))]
+        if not outdated:
+            return []
+        strays = [storage.join(self.destination, entry.name) for entry in present if entry.name not in filed]
+        handled = {*read_receipts(self.destination, stored), *ordered_map(content_hash, strays)}
+        return [(entry, each) for entry, each in outdated if each.hash not in handled]
 
-    def _decided(self, files: Sequence[Listed], names: Names) -> Iterator[list[Decision]]:
-        if not files:
+    def _is_outdated(self, decision: Decision, known: Known | None) -> bool:
+        if decision.dataset != self.name:
+            return False
+        if known or decision.by != MODEL:
+            return known != Known(decision.label, decision.by)
+        return decision.model != self.model or decision.identity not in ("", self.version.identity)
+
+    def _decided(self, journal: Journal, waiting: Sequence[Listed]) -> Iterator[list[Decision]]:
+        """Batches of decisions: first on the outdated files in the destination, then on the heap's new ones."""
+        stored = labels.batches(self.workspace, self.name)
+        known = labels.known(self.workspace, self.name, stored, self.version.record.get("classes", []))
+        outdated = self._outdated(journal, known, stored)
+        if not (total := len(outdated) + len(waiting)):
             return
-        decide, size = self._decider(len(files))
+        names, (decide, size) = filing.taken_names(journal), self._decider(total)
+
+        def placed(decision: Decision) -> Decision:
+            decision.model, decision.identity = self.model, self.version.identity
+            if decision.status == UNREADABLE:
+                return decision
+            if given := known.get(decision.hash):
+                decision = replace(
+                    decision, label=given.label, by=given.by, confidence=1.0, status=OK, reason=REASONS[given.by]
+                )
+            folder = folder_of(decision.label) if decision.status == OK else UNSURE_FOLDER
+            stays = decision.previous.partition("/")[0] == folder
+            return replace(decision, destination=decision.previous if stays else names.free(folder, decision.file))
+
         done = 0
-        progress.emit(progress.Event("Sorting", done, len(files)))
+        progress.emit(progress.Event("Sorting", done, total))
         try:
-            for part in chunks(files, size):
-                decisions = decide(part)
-                for decision in decisions:
-                    decision.model = self.model
-                    folder = folder_of(decision.label) if decision.status == OK else UNSURE_FOLDER
-                    decision.destination = "" if decision.status == UNREADABLE else names.free(folder, decision.file)
-                yield decisions
-                done += len(part)
-                progress.emit(progress.Event("Sorting", done, len(files)))
+            for pairs in chunks(outdated, size):
+                yield [
+                    placed(replace(new, file=old.file, stamp=old.stamp, previous=old.destination))
+                    for new, (_, old) in zip(decide(self.destination, [file for file, _ in pairs]), pairs, strict=True)
+                    if new.hash == old.hash and new.status != UNREADABLE
+                ]
+                progress.emit(progress.Event("Sorting", done := done + len(pairs), total))
+            for files in chunks(waiting, size):
+                yield [placed(decision) for decision in decide(self.source, files)]
+                progress.emit(progress.Event("Sorting", done := done + len(files), total))
         finally:
             spark.stop()
 
-    def _decider(self, count: int) -> tuple[Callable[[list[Listed]], list[Decision]], int]:
+    def _decider(self, count: int) -> tuple[Callable[[str, list[Listed]], list[Decision]], int]:
+        """A function that classifies files below a folder, and how many to give it at a time."""
         model, compute = store.open_model(self.workspace, self.model), load_params(self.workspace.params).compute
         if count < SPARK_FROM and not compute.spark_master:
-            return lambda files: deciding.decide(model, self.source, files), deciding.FILES_PER_TASK
+            return lambda folder, files: deciding.decide(model, folder, files), deciding.FILES_PER_TASK
         # The destination's bucket first: it is the one that may be written to.
         near = self.destination if storage.is_s3(self.destination) else self.source
         shipped = deciding.ship(model, spark.staging(compute, self.workspace.root, near))
         session = spark.session(compute, self.workspace.state)
         size = max(BATCH, 4 * deciding.FILES_PER_TASK * session.sparkContext.defaultParallelism)
-        return lambda files: deciding.decide_on_spark(session, shipped, self.source, files), size
-
-    def _resume(self, journal: Journal, batch: Batch) -> None:
-        """Finish a batch that was cut short. A person may have used the folder since."""
-        present: Counter[str] = Counter()
-        wanted = {Path(each.destination).name for each in batch.decisions}
-        settled = {each.destination for n in range(1, batch.number) for each in journal.batch(n).decisions}
-        places = {}
-        for entry in storage.walk(self.destination):
-            location = storage.join(self.destination, entry.name)
-            if entry.name.endswith(PARTIAL) and Path(entry.name).name.startswith("."):
-                remove(Path(location))
-            elif Path(entry.name).name in wanted and entry.name not in settled:
-                places[entry.name] = _hash(location)
-                present[places[entry.name]] += 1
-        names = self._names(journal)
-        in_place = [each for each in batch.decisions if places.get(each.destination) == each.hash]
-        present.subtract(each.hash for each in in_place)
-        done = {id(each) for each in in_place}
-        for each in batch.decisions:
-            if id(each) not in done and present[each.hash] > 0:  # copied, then moved by hand
-                present[each.hash] -= 1
-                done.add(id(each))
-            elif id(each) not in done and each.destination in places:
-                each.destination = names.free(each.destination.partition("/")[0], each.file)
-        self._file(journal, batch, done)
-
-    def _file(self, journal: Journal, batch: Batch, done: Collection[int] = ()) -> None:
-        journal.begin(batch)
-
-        def file(decision: Decision) -> bool:
-            target = storage.join(self.destination, decision.destination)
-            if decision.destination and id(decision) not in done:
-                if storage.exists(target):
-                    raise PassingError(f"{target} appeared during the sort.")
-                try:
-                    storage.copy(storage.join(batch.source, decision.file), target, keep_time=True)
-                except FileNotFoundError:
-                    decision.status, decision.reason, decision.destination = UNREADABLE, "vanished while sorting", ""
-                    return False
-            if batch.move:
-                _release(batch.source, self.destination, decision)
-            return True
-
-        if not all(list(ordered_map(file, batch.decisions, threads=4))):
-            journal.begin(batch)
-        journal.finish()
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """A folder holds its own lock. For S3 it is in the workspace, so it guards this machine only."""
-        local = Path(self.destination) / storage.STAGING / "lock"
-        path = self.workspace.state / f"sort-{digest(self.destination)}" if storage.is_s3(self.destination) else local
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(path, timeout=0):
-                yield
-        except Timeout:
-            raise UserError(f"Another sort is filling {self.destination}: wait for it to end.") from None
-
-
-def _hash(location: str) -> str:
-    try:
-        return hashlib.sha256(storage.read(location)).hexdigest()
-    except OSError:
-        return ""
-
-
-def _release(source: str, destination: str, decision: Decision) -> None:
-    """Remove a file from the heap, but only while its filed copy holds the very same bytes."""
-    original, copy = storage.join(source, decision.file), storage.join(destination, decision.destination)
-    if decision.destination and _hash(copy) == _hash(original) != "":
-        storage.delete(original)
+        return lambda folder, files: deciding.decide_on_spark(session, shipped, folder, files), size
 
 
 def open_job(workspace: Workspace, reference: str, source: str, destination: str) -> Sorting:
@@ -200,7 +171,22 @@ def open_job(workspace: Workspace, reference: str, source: str, destination: str
         raise UserError(f"{source} is not a folder.")
     if not storage.is_s3(destination) and Path(destination).is_file():
         raise UserError(f"{destination} is a file, not a folder to sort into.")
-    if f"{source}/".startswith(f"{destination}/"):
+    if storage.is_within(source, destination):
         raise UserError(f"The heap {source} is inside the sorted folder: choose another destination.")
     name, version = store.resolve(workspace, reference)
-    return Sorting(workspace, f"{name}@{version.version}", source, destination)
+    _check_destination(workspace, destination)
+    return Sorting(workspace, name, version, source, destination)
+
+
+def _check_destination(workspace: Workspace, destination: str) -> None:
+    for name, dataset in load_params(workspace.params).datasets.items():
+        source = (
+            dataset.source if is_remote(dataset.source) else str(workspace.root / Path(dataset.source).expanduser())
+        )
+        if storage.is_within(destination, storage.absolute(source)):
+            raise UserError(
+                f"{destination} is in the source of '{name}', where the model's guesses would pass for people's "
+                "labels: sort into another folder, and add them with `vendimia feedback --include-guesses`."
+            )
+        if any(storage.is_within(destination, str(output)) for output in workspace.dataset(name).outputs):
+            raise UserError(f"{destination} is in a folder that the next run rewrites: choose another destination.")

@@ -1,22 +1,29 @@
-"""The record of a sorted folder's decisions, kept in the folder itself.
+"""The record of where `sort` put each file, kept in the sorted folder itself.
 
-A batch of decisions is written before any of its files is copied, and marked when all are. So after a
-kill at most one batch is unfinished, and it says exactly what is left to do.
+A batch of decisions is written before any of its files is placed, and marked when all are. So after a
+kill at most one batch is unfinished, and it says exactly what is left to do. A later decision on a
+file replaces an earlier one.
 """
 
 import json
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from filelock import FileLock, Timeout
+
 from vendimia import storage
+from vendimia.data.records import MODEL
 from vendimia.errors import UserError
+from vendimia.files import digest
+from vendimia.layout import Workspace
 from vendimia.sorting.folders import TABLE
 from vendimia.tables import write_csv
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(kw_only=True)
@@ -28,8 +35,19 @@ class Decision:
     confidence: float
     status: str
     reason: str
+    by: str = MODEL  # who gave the label
     model: str = ""
+    identity: str = ""  # the model's, as a version that was renumbered or deleted leaves its number to another
     destination: str = ""  # below the sorted folder; empty for an unreadable file, which stays where it is
+    previous: str = ""  # where an earlier decision had put the file
+
+    @property
+    def dataset(self) -> str:
+        return self.model.partition("@")[0]
+
+    @property
+    def folder(self) -> str:
+        return self.destination.partition("/")[0]
 
 
 @dataclass(frozen=True)
@@ -40,36 +58,39 @@ class Batch:
     decisions: list[Decision]
 
 
+# By file and content, as two heaps may hold the same name. A file that was not filed has only its last decision.
+_Standing = dict[tuple[str, str], Decision]
+
+
 class Journal:
     def __init__(self, destination: str) -> None:
         self.destination = destination
         self._folder = storage.join(destination, f"{storage.STAGING}/journal")
-        exists = storage.is_s3(destination) or Path(self._folder).is_dir()
-        names = [entry.name for entry in storage.walk(self._folder)] if exists else []
+        names = [entry.name for entry in storage.listing(self._folder)]
         self.length = sum(name.endswith(".json") for name in names)
-        self._is_finished = not self.length or f"{self.length:06}.done" in names
+        self.unfinished: Batch | None = None
+        self._finished: _Standing = {}
+        for number in range(1, self.length + 1):
+            self.unfinished = self._read(number)
+            if number < self.length or f"{number:06}.done" in names:
+                self._settle()
 
-    def batch(self, number: int) -> Batch:
-        stored = json.loads(storage.read(f"{self._folder}/{number:06}.json"))
-        if stored["format"] != FORMAT:
-            raise UserError(f"{self.destination} was sorted in format {stored['format']}: upgrade Vendimia.")
-        return Batch(number, stored["source"], stored["move"], [Decision(**row) for row in stored["decisions"]])
+    def decisions(self) -> list[Decision]:
+        """The standing decision on each file, an unfinished batch's included."""
+        return list(_updated(dict(self._finished), self.unfinished).values())
 
-    def decisions(self) -> Iterator[Decision]:
-        return (decision for number in range(1, self.length + 1) for decision in self.batch(number).decisions)
-
-    def unfinished(self) -> Batch | None:
-        return None if self._is_finished else self.batch(self.length)
+    def finished(self) -> list[Decision]:
+        return list(self._finished.values())
 
     def begin(self, batch: Batch) -> None:
         rows = [vars(decision) for decision in batch.decisions]
         stored = {"format": FORMAT, "source": batch.source, "move": batch.move, "decisions": rows}
         storage.write(f"{self._folder}/{batch.number:06}.json", json.dumps(stored).encode())
-        self.length, self._is_finished = batch.number, False
+        self.length, self.unfinished = batch.number, batch
 
     def finish(self) -> None:
         storage.write(f"{self._folder}/{self.length:06}.done", b"")
-        self._is_finished = True
+        self._settle()
 
     def publish(self) -> None:
         """Write the table of all decisions."""
@@ -77,6 +98,36 @@ class Journal:
             write_table(table, self.decisions())  # type: ignore[arg-type]
             table.flush()
             storage.copy(table.name, storage.join(self.destination, TABLE))
+
+    def _read(self, number: int) -> Batch:
+        stored = json.loads(storage.read(f"{self._folder}/{number:06}.json"))
+        if stored["format"] > FORMAT:
+            raise UserError(f"{self.destination} was sorted in format {stored['format']}: upgrade Vendimia.")
+        return Batch(number, stored["source"], stored["move"], [Decision(**row) for row in stored["decisions"]])
+
+    def _settle(self) -> None:
+        _updated(self._finished, self.unfinished)
+        self.unfinished = None
+
+
+def _updated(standing: _Standing, batch: Batch | None) -> _Standing:
+    for decision in batch.decisions if batch else ():
+        standing.pop((decision.file, ""), None)
+        standing[decision.file, decision.hash if decision.destination else ""] = decision
+    return standing
+
+
+@contextmanager
+def locked(workspace: Workspace, destination: str) -> Iterator[None]:
+    """A folder holds its own lock. For S3 it is in the workspace, so it guards this machine only."""
+    local = Path(destination) / storage.STAGING / "lock"
+    path = workspace.state / f"sort-{digest(destination)}" if storage.is_s3(destination) else local
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(path, timeout=0):
+            yield
+    except Timeout:
+        raise UserError(f"Another sort or feedback is using {destination}: wait for it to end.") from None
 
 
 def write_table(stream: TextIO, decisions: Iterable[Decision]) -> None:

@@ -9,7 +9,6 @@ from vendimia import progress, storage
 from vendimia.config import params as settings
 from vendimia.config.params import Changes
 from vendimia.config.schema import Params
-from vendimia.data import feedback
 from vendimia.data.scan import check_not_shrunk, scan
 from vendimia.data.sources import default_name, is_remote
 from vendimia.errors import UserError
@@ -21,8 +20,10 @@ from vendimia.workspace.git import Git
 from vendimia.workspace.guard import writing
 
 INPUTS_FORMAT = 1
+# DVC reads `/feedback/*/*/` as ignoring each data set's whole folder, and then neither pushes nor keeps its batches.
+IGNORED_BATCHES = "/feedback/*/[0-9]*/"
 SCAFFOLD = {
-    ".gitignore": "/.vendimia/\n/data/\n/feedback/*/*/\n/models/\n/reports/\n/runs/\n/dvc_plots/\n.*.partial\n",
+    ".gitignore": f"/.vendimia/\n/data/\n{IGNORED_BATCHES}\n/models/\n/reports/\n/runs/\n/dvc_plots/\n.*.partial\n",
     ".dvcignore": "/.vendimia/\n/reports/\n.*.partial\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
@@ -94,14 +95,6 @@ def commit(workspace: Workspace, subject: str) -> None:
         git.commit(owned, subject)
 
 
-def track_feedback(workspace: Workspace, name: str) -> None:
-    for batch in feedback.batches(workspace.dataset(name).feedback):
-        pointer = batch.with_suffix(".dvc")
-        if not pointer.exists() or not pointer.stat().st_size:
-            remove(pointer)
-            dvc.track(workspace, batch)
-
-
 def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept_shrink: bool) -> dict[str, Any]:
     before: Any = read_json(workspace.inputs) if workspace.inputs.exists() else {"format": INPUTS_FORMAT, "sources": {}}
     if before["format"] != INPUTS_FORMAT:
@@ -143,7 +136,7 @@ def _initialise(workspace: Workspace) -> None:
         with writing(workspace):
             git.run("init", "--initial-branch=main")
     # For a repository that came with a .gitignore of its own.
-    exclude = root / git.run("rev-parse", "--git-path", "info/exclude")
+    exclude = git.exclude_file()
     lines = exclude.read_text() if exclude.exists() else ""
     if git.ask("check-ignore", "data/x") is None:
         write_text(exclude, lines + SCAFFOLD[".gitignore"])

@@ -31,12 +31,6 @@ def restore_outputs(workspace: Workspace, names: Sequence[str]) -> dict[str, lis
     return {name: [stage for stage in group if stage in stale] for name, group in stages.items()}
 
 
-def restore_feedback(workspace: Workspace) -> None:
-    pointers = [path for path in workspace.root.glob("feedback/*/*.dvc") if not path.with_suffix("").exists()]
-    if pointers:
-        dvc.restore(workspace, list(map(str, pointers)))
-
-
 def unfinished(workspace: Workspace, stale: dict[str, list[str]]) -> list[str]:
     """The data sets with a stale stage, or with a selected model that has not been through the gate."""
     return [name for name, stages in stale.items() if stages or not promotion.registered(workspace, name)]

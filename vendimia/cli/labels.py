@@ -1,0 +1,90 @@
+"""Commands about people's labels."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Option
+
+from vendimia.data.records import MODEL, PERSON
+from vendimia.errors import UserError
+from vendimia.layout import Workspace
+
+if TYPE_CHECKING:
+    from vendimia.data.feedback import Change, Label
+
+_KINDS = {PERSON: "labelled by a person", MODEL: "model-labelled, for training only", "": "withdrawn"}
+_HISTORY = ("batch", "file", "before", "before_by", "after", "after_by", "undoes", "hash", "copy")
+
+
+def feedback(
+    context: Context,
+    name: str,
+    folder: Annotated[str | None, Argument(metavar="[DEST]", help="A folder that `sort` filled.")] = None,
+    guesses: Annotated[bool, Option("--include-guesses", help="Also add the model's own, for training only.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the changes and make none.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Cancel the last feedback, or the last from DEST.")] = False,
+    history: Annotated[bool, Option("--history", help="Print a CSV of every change so far.")] = False,
+) -> None:
+    """Add the moves that a person made in a sorted folder to the data set, for the next run."""
+    from vendimia import storage
+    from vendimia.cli.display import showing_progress
+    from vendimia.sorting import corrections
+
+    if (history and (folder or undo)) or (guesses and (history or undo)):
+        raise UserError("--history takes no folder and no other option, and --undo takes no --include-guesses.")
+    if history:
+        _print_history(context.obj, name)
+        return
+    folder = folder and storage.absolute(folder)
+    with showing_progress():
+        if undo:
+            changes = corrections.undo(context.obj, name, folder, dry_run=dry_run)
+        elif folder:
+            changes = corrections.learn(context.obj, name, folder, guesses=guesses, dry_run=dry_run)
+        else:
+            raise UserError("Name the sorted folder to read, or give --undo or --history.")
+    for change in sorted(changes, key=lambda change: change.picture.name):
+        print(f"{change.picture.name}: {_worded(change.before)} -> {_worded(change.after)}")
+    if not changes and not undo:
+        print(f"{name}: no new decisions in {storage.printable(folder or '')}.")
+        return
+    summary = f"undid the feedback, which changes {len(changes):,} of the labels" if undo else _counted(changes)
+    print(f"{name}: {summary}. {'Nothing was saved, as this is a dry run.' if dry_run else 'The next run uses them.'}")
+
+
+def _worded(label: "Label | None") -> str:
+    if label is None:
+        return "no label"
+    return label.label if label.by == PERSON else f"{label.label} (model-labelled)"
+
+
+def _counted(changes: Sequence["Change"]) -> str:
+    counts = Counter(change.after.by if change.after else "" for change in changes)
+    return ", ".join(f"{counts[key]:,} {text}" for key, text in _KINDS.items() if counts[key])
+
+
+def _print_history(workspace: Workspace, name: str) -> None:
+    from vendimia.data.feedback import history
+    from vendimia.tables import write_csv
+    from vendimia.workspace import labels, store
+
+    def cells(label: "Label | None") -> tuple[str, str]:
+        return (label.label, label.by) if label else ("", "")
+
+    store.open_registry(workspace, name)
+    rows = (
+        (
+            batch.name,
+            each.picture.name,
+            *cells(each.before),
+            *cells(each.after),
+            batch.undoes,
+            each.hash,
+            each.picture.location,
+        )
+        for batch, changes in history(labels.batches(workspace, name))
+        for each in changes
+    )
+    write_csv(sys.stdout, _HISTORY, rows)

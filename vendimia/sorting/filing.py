@@ -1,0 +1,124 @@
+"""Carry out a batch of decisions, or what a kill left of one. Nothing is overwritten."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from vendimia import storage
+from vendimia.errors import PassingError
+from vendimia.files import draft_owner
+from vendimia.models.classifier import UNREADABLE
+from vendimia.parallel import ordered_map
+from vendimia.sorting.folders import Names
+from vendimia.sorting.journal import Batch, Decision, Journal
+
+VANISHED, CHANGED = INTERRUPTED = ("vanished while sorting", "changed while sorting")
+
+
+def content_hash(location: str) -> str:
+    """Empty for a file that cannot be read."""
+    try:
+        return hashlib.sha256(storage.read(location)).hexdigest()
+    except OSError:
+        return ""
+
+
+def carry_out(journal: Journal, batch: Batch, copied: Collection[int] = ()) -> None:
+    """`copied` holds the positions of the decisions whose files are in the sorted folder already."""
+    journal.begin(batch)
+
+    def place(numbered: tuple[int, Decision]) -> Decision | None:
+        position, decision = numbered
+        if decision.previous:
+            return decision if _refile(journal.destination, decision) else None
+        if decision.destination and position not in copied and (problem := _copy(batch, journal, decision)):
+            return replace(decision, status=UNREADABLE, reason=problem, destination="")
+        if batch.move:
+            release(batch.source, journal.destination, decision)
+        return decision
+
+    outcomes = [decision for decision in ordered_map(place, enumerate(batch.decisions), threads=4) if decision]
+    if outcomes != batch.decisions:
+        journal.begin(replace(batch, decisions=outcomes))
+    journal.finish()
+
+
+def _copy(batch: Batch, journal: Journal, decision: Decision) -> str:
+    """Returns why the file was not copied, if it was not."""
+    original, target = (
+        storage.join(batch.source, decision.file),
+        storage.join(journal.destination, decision.destination),
+    )
+    if storage.exists(target):
+        raise PassingError(f"{target} appeared during the sort.")
+    try:
+        storage.copy(original, target, keep_time=True)
+    except FileNotFoundError:
+        return VANISHED
+    with suppress(FileNotFoundError):
+        if storage.stamp(original) == decision.stamp:
+            return ""
+    if content_hash(target) == decision.hash:
+        return ""
+    storage.delete(target)  # not the picture that was classified
+    return CHANGED
+
+
+def _refile(destination: str, decision: Decision) -> bool:
+    """Move a filed picture to its new place, unless a person has got to it first."""
+    if decision.previous == decision.destination:
+        return True
+    old, new = (storage.join(destination, place) for place in (decision.previous, decision.destination))
+    is_there = content_hash(old) == decision.hash
+    if not storage.exists(new):
+        if is_there:
+            storage.move(old, new)
+        return is_there
+    was_moved = content_hash(new) == decision.hash  # before a kill
+    if was_moved and is_there:
+        storage.delete(old)
+    return was_moved
+
+
+def release(source: str, destination: str, decision: Decision) -> None:
+    """Remove a file from the heap, but only while its filed copy is another file with the very same bytes."""
+    original, copy = storage.join(source, decision.file), storage.join(destination, decision.destination)
+    is_distinct = decision.destination and storage.absolute(original) != storage.absolute(copy)
+    if is_distinct and content_hash(copy) == content_hash(original) != "":
+        storage.delete(original)
+
+
+def taken_names(journal: Journal) -> Names:
+    names = Names()
+    for decision in journal.decisions():
+        names.take(decision.destination)
+    for entry in storage.listing(journal.destination):
+        names.take(entry.name)
+    return names
+
+
+def resume(journal: Journal, batch: Batch) -> None:
+    """Finish a batch that was cut short. A person may have used the folder since."""
+    copies = {position: each for position, each in enumerate(batch.decisions) if not each.previous}
+    wanted = {Path(each.destination).name for each in copies.values()}
+    settled = {each.destination for each in journal.finished()}
+    places = {}
+    for entry in storage.listing(journal.destination):
+        location = storage.join(journal.destination, entry.name)
+        if draft_owner(Path(entry.name).name):
+            storage.delete(location)
+        elif Path(entry.name).name in wanted and entry.name not in settled:
+            places[entry.name] = content_hash(location)
+    copied = {position for position, each in copies.items() if places.get(each.destination) == each.hash}
+    spare = Counter(places.values()) - Counter(copies[position].hash for position in copied)
+    names = taken_names(journal)
+    for position, each in copies.items():
+        if position not in copied and spare[each.hash] > 0:  # copied, then moved by hand
+            spare[each.hash] -= 1
+            copied.add(position)
+        elif position not in copied and each.destination in places:
+            each.destination = names.free(each.folder, each.file)
+    carry_out(journal, batch, copied)

@@ -1,0 +1,120 @@
+"""A data set's labels in the workspace: fetch and version the store's batches, undo one, and look a picture up."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from vendimia import storage
+from vendimia.config.params import load_params
+from vendimia.data import feedback
+from vendimia.data.feedback import Batch, Change
+from vendimia.data.names import label_key, tidy
+from vendimia.data.records import PERSON, SOURCE
+from vendimia.files import remove
+from vendimia.layout import Workspace
+from vendimia.tables import read_rows
+from vendimia.workspace import dvc, setup, store
+from vendimia.workspace.git import Git
+from vendimia.workspace.guard import exclusive, writing
+from vendimia.workspace.registry import Registry
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    label: str
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
+class _ManifestLabel:
+    hash: str
+    label: str
+    labelled_by: str
+
+
+def restore(workspace: Workspace) -> None:
+    """Fetch the batches that Git names and this disk lacks."""
+    pointers = [str(pointer) for folder in workspace.root.glob("feedback/*") for pointer in feedback.missing(folder)]
+    if pointers:
+        with exclusive(workspace):
+            dvc.restore(workspace, pointers)
+
+
+def batches(workspace: Workspace, name: str) -> list[Batch]:
+    restore(workspace)
+    return feedback.read_batches(workspace.dataset(name).feedback)
+
+
+def track(workspace: Workspace, name: str) -> None:
+    """Put new batches under DVC, also one whose command was killed before it could."""
+    _migrate_ignore_files(workspace)
+    for batch in feedback.batch_folders(workspace.dataset(name).feedback):
+        pointer = batch.with_suffix(".dvc")
+        if not pointer.exists() or not pointer.stat().st_size:
+            remove(pointer)
+            dvc.track(workspace, batch)
+
+
+def _migrate_ignore_files(workspace: Workspace) -> None:
+    """A workspace of release 0.1.0 hid its batches from DVC, so `dvc gc` may have taken them out of the cache."""
+    git = Git(workspace.root)
+    for path in (workspace.root / ".gitignore", git.exclude_file()):
+        text = path.read_bytes() if path.exists() else b""
+        mended = re.sub(rb"(?m)^/feedback/\*/\*/(?=\r?$)", setup.IGNORED_BATCHES.encode(), text)
+        if mended != text:
+            for folder in workspace.root.glob("feedback/*"):
+                for batch in feedback.batch_folders(folder):
+                    dvc.track(workspace, batch)
+            has_users_edits = git.changed([".gitignore"])
+            with writing(workspace):
+                storage.write(str(path), mended)
+                if not has_users_edits:
+                    git.commit([".gitignore"], "Let DVC see the feedback")
+
+
+def add(workspace: Workspace, name: str, batch: Batch) -> None:
+    feedback.write_batch(workspace.dataset(name).feedback, batch)
+    track(workspace, name)
+    setup.commit(workspace, f"Undo feedback {batch.undoes} of {name}" if batch.undoes else f"Add feedback to {name}")
+
+
+def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:
+    *_, (_, changes) = feedback.history([*earlier, batch])
+    return changes
+
+
+def undo(workspace: Workspace, name: str, batch: Batch, *, dry_run: bool = False) -> list[Change]:
+    earlier = batches(workspace, name)
+    cancelling = Batch(name=feedback.next_name(earlier, batch.name), undoes=batch.name)
+    if not dry_run:
+        add(workspace, name, cancelling)
+    return changes_by(cancelling, earlier)
+
+
+def known(workspace: Workspace, name: str, stored: Sequence[Batch], classes: Collection[str]) -> dict[str, Known]:
+    """The labels that people gave, by content hash, spelled as in `classes`. Feedback outranks the source."""
+    dataset = load_params(workspace.params).datasets.get(name)
+    renamed = {label_key(old): new for old, new in (dataset.rename if dataset else {}).items()}
+    spellings = {label_key(label): label for label in classes}
+
+    def spelled(label: str) -> str:
+        return spellings.setdefault(label_key(label), tidy(label))
+
+    labels = {key: Known(spelled(label), SOURCE) for key, label in _source_labels(workspace, name).items()}
+    for key, each in feedback.latest(stored).items():
+        if each.label and each.by == PERSON:
+            labels[key] = Known(spelled(renamed.get(label_key(each.label), each.label)), PERSON)
+    return labels
+
+
+def _source_labels(workspace: Workspace, name: str) -> dict[str, str]:
+    """As the last run found them. A picture that the source labels in two ways has none."""
+    manifest = workspace.dataset(name).manifest
+    if not manifest.exists():
+        manifest = store.versioned(workspace, name, Registry(workspace, name).find("latest"), manifest)
+    labels = defaultdict(set)
+    for row in read_rows(manifest, _ManifestLabel):
+        if row.labelled_by == SOURCE and row.hash and row.label:
+            labels[row.hash].add(row.label)
+    return {key: label for key, (label, *others) in labels.items() if not others}
