@@ -9,10 +9,11 @@ from torch import optim
 
 from vendimia.config.schema import Candidate
 
+# SGD is never fused: that kernel leaves its momentum uninitialised when the loss scaler skips the first step.
 OPTIMIZERS: dict[str, Callable[[Candidate, bool], Callable[..., optim.Optimizer]]] = {
-    "sgd": lambda c, fused: partial(optim.SGD, fused=fused),
-    "momentum": lambda c, fused: partial(optim.SGD, momentum=c.momentum, fused=fused),
-    "nesterov": lambda c, fused: partial(optim.SGD, momentum=c.momentum, nesterov=True, fused=fused),
+    "sgd": lambda c, fused: optim.SGD,
+    "momentum": lambda c, fused: partial(optim.SGD, momentum=c.momentum),
+    "nesterov": lambda c, fused: partial(optim.SGD, momentum=c.momentum, nesterov=True),
     "rmsprop": lambda c, fused: partial(optim.RMSprop, alpha=0.9),
     "adagrad": lambda c, fused: optim.Adagrad,
     "adadelta": lambda c, fused: optim.Adadelta,
