@@ -24,6 +24,7 @@ from torch import nn
 from vendimia.config.schema import Candidate
 from vendimia.data.shards import Pictures, shard_of
 from vendimia.data.synthetic import DEMO, draw_leaf
+from vendimia.machine import has_gpu
 from vendimia.models import networks
 from vendimia.training.batches import PixelBatches, Row
 from vendimia.training.loop import Learner, Loop
@@ -56,7 +57,7 @@ def rate(epoch: Callable[[], object], pictures: int) -> float:
     for _ in range(2):
         started = time.perf_counter()
         epoch()
-        if torch.cuda.is_available():
+        if has_gpu():
             torch.cuda.synchronize()
     return round(pictures / (time.perf_counter() - started), 1)
 
@@ -98,7 +99,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         rows = draw(folder := Path(scratch), options.steps * options.batch_size)
         figures = {
-            "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
+            "device": torch.cuda.get_device_name() if has_gpu() else "cpu",
             "plain_loop": (baseline := plain(candidate, folder, len(rows))),
         }
         for mode in ("eager", "compiled") if options.compile else ("eager",):

@@ -1,6 +1,7 @@
 """What this machine has to compute with. Speeds are the GFLOP/s of a float32 matrix product."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -19,6 +20,42 @@ def gpus() -> list[str]:
     return listing.stdout.split() if listing.returncode == 0 else []
 
 
+def has_gpu() -> bool:
+    """Whether PyTorch can compute on the first visible card."""
+    import torch
+
+    return bool(torch.cuda.is_available()) and not gpu_problem()
+
+
+def gpu_problem(index: int = 0) -> str | None:
+    """Why PyTorch cannot use a visible card, and how to mend that. None if it can, or if there is no card."""
+    import torch
+
+    if torch.cuda.is_available():
+        capability, built = torch.cuda.get_device_capability(index), torch.cuda.get_arch_list()
+        if torch.version.hip or _has_kernels(capability, built):
+            return None
+        return (
+            f"{torch.cuda.get_device_name(index)} has compute capability {capability[0]}.{capability[1]}, and this "
+            f"PyTorch is built for {', '.join(built)}: install a build for the card, or leave it out of "
+            "CUDA_VISIBLE_DEVICES."
+        )
+    if not gpus():
+        return None
+    if not torch.version.cuda:
+        return "There is a GPU, but this PyTorch is built without CUDA: install a CUDA build."
+    return (
+        f"There is a GPU, but PyTorch cannot start CUDA {torch.version.cuda}: install a driver that supports it "
+        "(580 or newer for CUDA 13), or a PyTorch built for the CUDA version that nvidia-smi shows."
+    )
+
+
+def _has_kernels(capability: tuple[int, int], built: list[str]) -> bool:
+    """Machine code (sm_80) also runs on later cards of its major version, and PTX (compute_80) on all later ones."""
+    targets = [(kind, divmod(int(number), 10)) for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(built))]
+    return any(target <= capability and (kind == "compute" or target[0] == capability[0]) for kind, target in targets)
+
+
 def cpu_speed() -> float:
     import numpy as np
 
@@ -28,12 +65,10 @@ def cpu_speed() -> float:
 
 def gpu_speed() -> float | None:
     """Of the first card, if PyTorch can use one."""
-    if not gpus():
+    if not gpus() or not has_gpu():
         return None
     import torch
 
-    if not torch.cuda.is_available():
-        return None
     matrix = torch.ones(4096, 4096, device="cuda")
     return _speed(lambda: (matrix @ matrix).sum().item(), len(matrix))
 

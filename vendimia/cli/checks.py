@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from vendimia import storage
+from vendimia import machine, storage
 from vendimia.config.params import load_params
 from vendimia.config.schema import Batch, Params
 from vendimia.data import spark
@@ -60,14 +60,13 @@ def _java() -> str:
 
 
 def _gpu() -> str:
-    from vendimia.machine import gpus
-
-    if not gpus():
+    if not machine.gpus():
         return "none, so training uses the CPU"
     import torch
 
-    if not torch.cuda.is_available():
-        raise UserError("PyTorch cannot use the card: install its CUDA build, and a driver that is new enough for it.")
+    for index in range(max(1, torch.cuda.device_count())):
+        if problem := machine.gpu_problem(index):
+            raise UserError(problem)
     return ", ".join(torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count()))
 
 
