@@ -6,11 +6,15 @@ import pytest
 import safetensors.torch
 
 from tests import bench
+from tests.jobs import examples_of
+from vendimia.config.params import load_params
 from vendimia.data.synthetic import draw_set
-from vendimia.evaluation import race
+from vendimia.evaluation import budget, race
 from vendimia.files import read_json
 from vendimia.models.architectures import find
 from vendimia.report.leaderboard import leaderboard
+from vendimia.training.cost import measure
+from vendimia.training.weights import spec_of
 
 
 @pytest.fixture
@@ -64,3 +68,12 @@ def test_with_too_few_pictures_for_a_race_a_refinement_trains_like_any_other(ver
     monkeypatch.setattr(race, "SAMPLE", {"train": (300, 1), "val": (30, 1), "test": (6, 1)})
     said = verdicts({"blind": "blind.safetensors", "finer": "good.safetensors, refines: blind"})
     assert said == {"finer": "winner", "blind": "beaten"}
+
+
+def test_a_budget_with_a_gpu_counts_the_held_out_pictures_on_the_cpu(workspace):
+    bench.run_here(workspace, "speed=1", "gpu_speed=1000", budget="1h", until="plan")
+    planned = read_json(workspace.dataset("leaves").estimates)["estimates"]["tiny"]["fixed"]
+    tiny, counts = load_params(workspace.params).candidates["tiny"], budget.count(examples_of(workspace))
+    cost = measure(spec_of(tiny), workspace.cache)
+    on_gpu = budget.estimate(tiny, cost, counts, counts, budget.Machine(1, 1000)).fixed
+    assert planned - on_gpu == pytest.approx((counts.total - counts.train) * cost.serving_gflops)

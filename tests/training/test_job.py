@@ -1,6 +1,6 @@
+import socket
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import safetensors.torch
 import timm
@@ -9,7 +9,7 @@ import torchvision
 
 from tests.bench import TINY, command, run_here
 from tests.jobs import SCRATCH, examples_of, make_job, train
-from vendimia.config.schema import Filter
+from vendimia.config.schema import Candidate, Filter
 from vendimia.data.records import SourceFile
 from vendimia.errors import PassingError, UserError
 from vendimia.evaluation.metrics import Outcome
@@ -18,7 +18,7 @@ from vendimia.models import networks
 from vendimia.models.engine import Engine
 from vendimia.report.gallery import suspects
 from vendimia.tables import read_rows
-from vendimia.training.device import TorchEngine
+from vendimia.training import weights
 
 FROZEN = {"architecture": "logo-cnn", "pretrained": False, "size": 32}
 VIT = {"architecture": "test_vit", "pretrained": False, "size": 64}
@@ -107,15 +107,6 @@ def test_new_pictures_add_a_file_of_centres_and_leave_the_model_as_a_fresh_works
     assert after["bundle.json"] == fresh["bundle.json"]
 
 
-def test_the_gpus_engine_agrees_with_the_cpus(trained, tmp_path):
-    job = make_job(trained, tmp_path, **VIT)
-    pixels = [job.spec.pixels(job.pictures[example.hash]) for example in job.examples[:35]]
-    results = [
-        list(kind(job.spec, job.start, tmp_path).activations(lambda p: p, pixels)) for kind in (Engine, TorchEngine)
-    ]
-    assert np.allclose(*results, atol=5e-3)
-
-
 @pytest.mark.parametrize("suffix", [".safetensors", ".pth"])
 def test_weights_come_from_a_local_file(trained, tmp_path, suffix):
     state = timm.create_model("resnet10t", num_classes=7).state_dict()
@@ -134,6 +125,17 @@ def test_weights_that_cannot_be_loaded_are_an_error_and_never_a_random_start(tra
         make_job(trained, tmp_path, architecture="test_resnet.r160_in1k")
     with pytest.raises(UserError, match="did you mean 'resnet50'"):
         make_job(trained, tmp_path, architecture="resnet5O")
+
+
+def test_a_stalled_download_of_weights_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(weights, "TIMEOUT_SECONDS", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/resnet18.pth"
+        monkeypatch.setattr(torchvision.models.ResNet18_Weights.DEFAULT.value, "url", url)
+        with pytest.raises(PassingError, match=r"could not be downloaded .*timed out"):
+            weights.starting_weights(Candidate(architecture="torchvision:resnet18", size=32), 0, tmp_path, tmp_path)
+    assert socket.getdefaulttimeout() is None
 
 
 def test_googlenet_loads_torchvisions_weights_with_their_input_transform(trained, tmp_path, monkeypatch):

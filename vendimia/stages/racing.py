@@ -1,6 +1,6 @@
 """The stages that decide which candidates train in full: a plan, the trials, the leader's refinements, the verdict."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from vendimia.config.schema import seconds
@@ -47,6 +47,11 @@ def _estimates(context: Context, examples: list[Example]) -> tuple[dict[str, bud
     entrants = {key: context.params.candidates[key] for key in context.params.entrants(context.name)}
     costs = {key: measure(spec_of(candidate), context.workspace.cache) for key, candidate in entrants.items()}
     estimates = {key: budget.estimate(entrants[key], cost, counts, sample, machine) for key, cost in costs.items()}
+    if machine.gpu_speed:  # validation and test still go through the CPU predictor
+        cpu, held_out = budget.Machine(machine.speed), counts.total - counts.train
+        for key, each in estimates.items():
+            scoring = held_out * cpu.seconds(network=costs[key].serving_gflops)
+            estimates[key] = replace(each, fixed=each.fixed + scoring)
     return estimates, budget.overhead(len(examples), costs.values(), machine)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from vendimia.models.spec import BackboneSpec
 from vendimia.training.augment import augmentation
-from vendimia.training.features import Features
+from vendimia.training.features import CachedViews
 from vendimia.training.squares import Squares
 
 
@@ -45,14 +45,14 @@ class PixelBatches(Batches):
 class CachedBatches(Batches):
     """Each repeat of a picture goes round its views, one an epoch, as every other picture does."""
 
-    def __init__(self, features: Features, views: int) -> None:
-        self.features, self.views = features, views
+    def __init__(self, cached: CachedViews, views: int) -> None:
+        self.cached, self.views = cached, views
 
     def inputs(self, rows: list[Row], epoch: int | None) -> list[NDArray]:
         def view(row: Row) -> int:
             return 0 if epoch is None else (int(row.hash[:8], 16) + epoch + row.repeat) % (self.views + 1)
 
-        return list(self.features.cached([(row.hash, view(row)) for row in rows]))
+        return list(self.cached.read([(row.hash, view(row)) for row in rows]))
 
 
 def steps_per_epoch(rows: int, batch_size: int) -> int:

@@ -3,8 +3,8 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from vendimia import machine, progress
 from vendimia.images.preprocess import Pixels
-from vendimia.models import networks
+from vendimia.models import networks, quantising
 from vendimia.models.engine import Engine
 from vendimia.parallel import chunks, cores, ordered_map
 
@@ -22,10 +23,18 @@ Item = TypeVar("Item")
 
 def choose() -> torch.device:
     torch.set_num_threads(cores())
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    torch.backends.cudnn.benchmark = True
-    return torch.device("cuda")
+    if machine.has_gpu():
+        torch.backends.cudnn.benchmark = True
+        return torch.device("cuda")
+    _explain_idle_gpu()
+    return torch.device("cpu")
+
+
+@cache
+def _explain_idle_gpu() -> None:
+    """Once in each process."""
+    if problem := machine.gpu_problem():
+        progress.say(f"Training uses the CPU. {problem}")
 
 
 def keep_freed_memory() -> None:
@@ -36,13 +45,15 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
-def needs_loss_scaling(device: torch.device) -> bool:
-    return bool(device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False))
+def precision(device: torch.device) -> torch.dtype:
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[None]:
-    dtype = torch.float16 if needs_loss_scaling(device) else torch.bfloat16
-    return torch.autocast(device.type, dtype, enabled=device.type == "cuda")
+    dtype = precision(device)
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
 def loader_workers(device: torch.device) -> int:
@@ -50,14 +61,23 @@ def loader_workers(device: torch.device) -> int:
     return min(cores() - 1, 16) if device.type == "cuda" else 0
 
 
+def engine_class() -> type[Engine]:
+    return TorchEngine if choose().type == "cuda" else Engine
+
+
 class TorchEngine(Engine):
-    """The trunk on a GPU, at full precision, so that its results match the CPU's at prediction."""
+    """The trunk on a GPU, in float32. Its results are close to the CPU predictor's, but not equal.
+
+    An int8 trunk gets the predictor's rounded weights, while its activations stay unrounded.
+    """
 
     BATCH = 32
 
     @cached_property
     def _trunk(self) -> nn.Module:
         trunk, _ = networks.trunk_and_tail(self.spec, networks.restore(self.spec, self.weights, self.tuned))
+        if self.spec.precision == "int8":
+            quantising.quantise(trunk)
         return trunk.to(choose())
 
     def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:

@@ -1,6 +1,7 @@
 """A trunk's output for each picture, computed once and cached by content hash."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
@@ -16,25 +17,37 @@ from vendimia.training.cache import ArrayCache
 View = tuple[str, int]
 
 
+@dataclass(frozen=True)
+class CachedViews:
+    """The cache's side of `Features`. It holds no engine, so it can be pickled for a data loader's workers."""
+
+    cache: ArrayCache
+    augmentation_key: str
+
+    def key(self, view: View) -> str:
+        content, number = view
+        return f"{content}-{number}-{self.augmentation_key}" if number else content
+
+    def read(self, views: Sequence[View]) -> Iterator[NDArray]:
+        return self.cache.read(map(self.key, views))
+
+
 class Features:
     def __init__(self, engine: Engine, pictures: Pictures, title: str, seed: int = 0) -> None:
         self.engine, self.pictures, self.title = engine, pictures, title
-        self._augmented = f"{seed}-{code_digest('training/augment.py')[:8]}"
         self._seed = seed
-        self._cache = ArrayCache(engine.cache / "features" / f"{engine.key}.sqlite")
+        cache = ArrayCache(engine.cache / "features" / f"{engine.key}.sqlite")
+        self.cached = CachedViews(cache, f"{seed}-{code_digest('training/augment.py')[:8]}")
 
     def fill(self, views: Sequence[View]) -> None:
         """Pass the views that are not cached yet through the trunk."""
-        stored = self._cache.stored()
-        missing = [view for view in dict.fromkeys(views) if self._key(view) not in stored]
+        stored = self.cached.cache.stored()
+        missing = [view for view in dict.fromkeys(views) if self.cached.key(view) not in stored]
         results = progress.track(self.engine.activations(self._pixels, missing), self.title, len(missing))
-        self._cache.add(zip(map(self._key, missing), results, strict=True))
-
-    def cached(self, views: Sequence[View]) -> Iterator[NDArray]:
-        return self._cache.read(map(self._key, views))
+        self.cached.cache.add(zip(map(self.cached.key, missing), results, strict=True))
 
     def of(self, views: Sequence[View], *, keep: bool = True) -> Iterator[NDArray]:
-        """The whole backbone's features, exactly as prediction computes them.
+        """The whole backbone's features. With the CPU's engine, they are exactly those of prediction.
 
         A trunk that was just trained will not be met again, so its output is not worth a `keep`.
         """
@@ -42,11 +55,7 @@ class Features:
             activations = self.engine.activations(self._pixels, views)
             return self.engine.features(progress.track(activations, self.title, len(views)))
         self.fill(views)
-        return self.engine.features(self.cached(views))
-
-    def _key(self, view: View) -> str:
-        content, number = view
-        return f"{content}-{number}-{self._augmented}" if number else content
+        return self.engine.features(self.cached.read(views))
 
     def _pixels(self, view: View) -> Pixels:
         content, number = view

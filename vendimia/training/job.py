@@ -1,5 +1,6 @@
 """Train one candidate to the end: network, head, calibration, bundle and scores."""
 
+import itertools
 import platform
 import time
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,7 @@ from vendimia.models.head import Head, dense_logits, embedding, softmax
 from vendimia.parallel import chunks, cores
 from vendimia.tables import write_rows
 from vendimia.training import TRAINING_CODE, solvers
+from vendimia.training import device as devices
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.cost import measure
 from vendimia.training.features import Features
@@ -44,8 +46,10 @@ def train(job: Job, unsure: Unsure, checkpoints: str, output: Path) -> None:
     with atomic(output) as draft:
         draft.mkdir()
         trained = train_network(job, _checkpoint(checkpoints, lineage), draft / "weights")
-        features = job.features(trained.weights, trained.tuned)
-        tensors, outcomes, calibration, ending = _finish(job, trained, features, unsure)
+        features = served = job.features(trained.weights, trained.tuned)
+        if isinstance(features.engine, devices.TorchEngine):
+            served = job.features(trained.weights, trained.tuned, on_cpu=True)
+        tensors, outcomes, calibration, ending = _finish(job, trained, features, served, unsure)
         tensors |= {TUNED + name: value for name, value in trained.tuned.items()}
         tensors["trained"] = short_hashes(example.hash for example in job.examples if example.split == TRAIN)
         card = {"classes": job.classes, "backbone": job.spec, "lineage": lineage, **calibration}
@@ -54,7 +58,7 @@ def train(job: Job, unsure: Unsure, checkpoints: str, output: Path) -> None:
         result = {
             **_scores(outcomes),
             "seconds": round(time.monotonic() - started, 1),
-            **_serving(job, bundle, features),
+            **_serving(job, bundle, served),
             "curves": trained.curves or ending,
         }
         remove(draft / "weights")
@@ -72,7 +76,8 @@ def trial(job: Job, unsure: Unsure, scratch: Path) -> dict[str, Any]:
         backbone = {"architecture", "weights", "size", "fit", "pooling", "precision", "oversample"}
         job = replace(job, candidate=Candidate(**job.candidate.model_dump(include=backbone)))
     trained = train_network(job, _checkpoint(str(scratch), _lineage(job)), scratch / "weights")
-    _, outcomes, _, ending = _finish(job, trained, job.features(trained.weights, trained.tuned), unsure)
+    features = job.features(trained.weights, trained.tuned)
+    _, outcomes, _, ending = _finish(job, trained, features, features, unsure)
     return {
         **_scores(outcomes),
         "seconds": round(time.monotonic() - started, 1),
@@ -92,16 +97,18 @@ def _checkpoint(folder: str, lineage: dict[str, Any]) -> Checkpoint:
 
 
 def _finish(
-    job: Job, trained: Trained, features: Features, unsure: Unsure
+    job: Job, trained: Trained, features: Features, held_out: Features, unsure: Unsure
 ) -> tuple[dict[str, NDArray], list[Outcome], dict[str, Any], list[Point]]:
     """Fit what the network still lacks, calibrate on validation, and predict every example.
 
-    Returns the head's tensors, the outcomes, the calibration, and the curves' one point for a solved head.
+    Validation and test go through `held_out`: a bundle's scores and thresholds must be the CPU predictor's, which
+    a GPU only approximates. Returns the head's tensors, the outcomes, the calibration, and the curves' one point
+    for a solved head.
     """
     candidate, classes = job.candidate, len(job.classes)
     splits = np.array([example.split for example in job.examples])
     targets = np.searchsorted(job.classes, [example.label for example in job.examples])
-    embeddings, logits = _read(features.of(job.views(range(1)), keep=candidate.caches_activations), trained.dense)
+    embeddings, logits = _read_examples(job, features, held_out, trained.dense)
     points = Points(embeddings, targets, np.array([job.repeats(example) for example in job.examples], float))
     training, validation = points[splits == TRAIN], points[splits == VAL]
     if candidate.is_solved and candidate.views:
@@ -162,6 +169,20 @@ def _filed(job: Job, values: NDArray) -> tuple[Centres, list[str]]:
     return Centres(values, short_hashes(hashes), np.array(numbers, np.uint8)), list(map(job.pictures.shard, hashes))
 
 
+def _read_examples(
+    job: Job, training: Features, held_out: Features, dense: dict[str, NDArray]
+) -> tuple[NDArray, NDArray]:
+    """`_read` for each example as it is, in the job's order."""
+    keep, is_held_out = job.candidate.caches_activations, [example.split != TRAIN for example in job.examples]
+    features = itertools.chain(
+        training.of(job.views(range(1), TRAIN), keep=keep),
+        held_out.of(list(itertools.compress(job.views(range(1)), is_held_out)), keep=keep),
+    )
+    embeddings, logits = _read(features, dense)
+    places = np.argsort(np.argsort(is_held_out, kind="stable"))
+    return embeddings[places], logits[places]
+
+
 def _read(features: Iterable[NDArray], dense: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
     """Embeddings, and the dense layers' logits, without ever holding all the features."""
     dense = {key: value.astype(np.float64) for key, value in dense.items()}
@@ -187,7 +208,7 @@ def _scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def _serving(job: Job, bundle: Bundle, features: Features) -> dict[str, float]:
-    """Size and speed at prediction. The speed is timed on this machine, and decides nothing."""
+    """Size and speed at prediction. The speed is timed on this machine's CPU, and decides nothing."""
     engine, sample = features.engine, [example.hash for example in job.examples[: 4 * cores()]]
 
     def seconds(hashes: list[str]) -> float:
@@ -218,7 +239,7 @@ def _lineage(job: Job) -> dict[str, Any]:
         "packages": {"vendimia": vendimia.__version__, **{package: version(package) for package in PACKAGES}},
         "machine": {
             "python": platform.python_version(),
-            "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
+            "device": torch.cuda.get_device_name() if devices.choose().type == "cuda" else "cpu",
             "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": cores(),
         },

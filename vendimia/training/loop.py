@@ -45,7 +45,7 @@ class Loop:
         groups = [{"params": list(learner.head.parameters()), "factor": head_factor}]
         groups += [{"params": self.tuned, "factor": 1}] if self.tuned else []
         self.optimizer = make_optimizer(candidate, groups, fused=self.device.type == "cuda")
-        self.scaler = torch.amp.GradScaler(enabled=devices.needs_loss_scaling(self.device))
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=devices.precision(self.device) == torch.float16)
         self.compiler = Compiler(self.network, enabled=self.device.type == "cuda")
         self.micro_batch = candidate.batch_size
         self._requests: list[Request] = []
@@ -56,9 +56,8 @@ class Loop:
         parts = {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
         best = None
         if saved := checkpoint.load():
-            for name, part in parts.items():
-                part.load_state_dict(saved[name])
-            best, self.curves = saved["best"], saved["curves"]
+            self._restore(saved)
+            best = saved["best"]
             progress.say(f"{self.title} resumes after epoch {len(self._validations())}.")
         while not self._finished():
             epoch = len(self._validations())
@@ -72,6 +71,16 @@ class Loop:
         self.network.load_state_dict(best)
         self.network.to("cpu", memory_format=torch.contiguous_format).eval()
         return self.curves
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        """The checkpoint may come from another kind of device, with another precision."""
+        self.network.load_state_dict(saved["network"])
+        # The groups say whether the optimizer is fused, which is this device's choice.
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({"state": saved["optimizer"]["state"], "param_groups": groups})
+        if saved["scaler"]:  # empty unless it was training in float16
+            self.scaler.load_state_dict(saved["scaler"])
+        self.curves = saved["curves"]
 
     def train_epoch(self, rows: Sequence[Row], epoch: int) -> None:
         torch.manual_seed(self.seed * 100_003 + epoch)

@@ -16,9 +16,9 @@ from vendimia.data.shards import Pictures
 from vendimia.models import networks
 from vendimia.models.engine import Engine
 from vendimia.models.spec import BackboneSpec
+from vendimia.training import device as devices
 from vendimia.training.batches import Batches, CachedBatches, PixelBatches, Row
 from vendimia.training.checkpoints import Checkpoint
-from vendimia.training.device import TorchEngine
 from vendimia.training.features import Features, View
 from vendimia.training.loop import Learner, Loop, Point
 from vendimia.training.squares import Squares
@@ -52,8 +52,8 @@ class Job:
     def views(self, numbers: range, split: str | None = None) -> list[View]:
         return [(e.hash, number) for number in numbers for e in self.examples if split in (None, e.split)]
 
-    def features(self, weights: Path, tuned: dict[str, NDArray] | None = None) -> Features:
-        engine = (TorchEngine if torch.cuda.is_available() else Engine)(self.spec, weights, self.cache, tuned)
+    def features(self, weights: Path, tuned: dict[str, NDArray] | None = None, *, on_cpu: bool = False) -> Features:
+        engine = (Engine if on_cpu else devices.engine_class())(self.spec, weights, self.cache, tuned)
         return Features(engine, self.pictures, f"{self.title} features", self.seed)
 
     def pixel_batches(self) -> PixelBatches:
@@ -105,7 +105,7 @@ def _body_and_batches(job: Job, backbone: nn.Module) -> tuple[nn.Module, Batches
         return nn.Sequential(networks.Normalise(job.spec), backbone), job.pixel_batches()
     views, features = job.candidate.views or 0, job.features(job.start)
     features.fill(job.views(range(1)) + job.views(range(1, views + 1), TRAIN))
-    return networks.trunk_and_tail(job.spec, backbone)[1], CachedBatches(features, views)
+    return networks.trunk_and_tail(job.spec, backbone)[1], CachedBatches(features.cached, views)
 
 
 def _head(candidate: Candidate, width: int, classes: int) -> nn.Sequential:

@@ -1,7 +1,9 @@
 """A candidate's starting weights: downloaded, read from a file, or random when it asks for that."""
 
 import os
-from collections.abc import Sequence
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import timm
@@ -14,6 +16,8 @@ from vendimia.errors import PassingError, UserError, causes, describe, is_disk_f
 from vendimia.files import atomic, code_digest, digest, file_hash
 from vendimia.models import architectures, networks
 from vendimia.models.spec import BackboneSpec
+
+TIMEOUT_SECONDS = 30
 
 
 def spec_of(candidate: Candidate, filters: Sequence[Filter] = ()) -> BackboneSpec:
@@ -28,7 +32,7 @@ def spec_of(candidate: Candidate, filters: Sequence[Filter] = ()) -> BackboneSpe
         filters=list(filters),
         fit=candidate.fit,
         pooling=candidate.pooling,
-        precision="fp32" if torch.cuda.is_available() else candidate.precision,
+        precision=candidate.precision,
         tail_layers=candidate.unfreeze if candidate.caches_activations else None,
     )
 
@@ -61,6 +65,17 @@ def _built(spec: BackboneSpec) -> nn.Module:
     return backbone
 
 
+@contextmanager
+def _socket_timeout() -> Iterator[None]:
+    """torch.hub sets no timeout, so a stalled download would hold the workspace for ever."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)
+
+
 def _load_pretrained(backbone: nn.Module, spec: BackboneSpec, file: Path | None) -> None:
     architecture = architectures.find(spec.architecture)
     try:
@@ -68,7 +83,8 @@ def _load_pretrained(backbone: nn.Module, spec: BackboneSpec, file: Path | None)
             architectures.fill(backbone, architecture.adapt(architectures.read_weights(file), backbone))
         elif architecture.download:
             progress.say(f"Fetching the weights of {spec.architecture}.")
-            architectures.fill(backbone, architecture.download(spec.size))
+            with _socket_timeout():
+                architectures.fill(backbone, architecture.download(spec.size))
     except Exception as error:
         if is_disk_full(error):
             raise
