@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup java demo lint test tools drills bench bench-gpu
+.PHONY: setup java demo lint test test-gpu tools drills bench bench-gpu
 
 setup: .venv/installed java
 
@@ -30,6 +30,12 @@ lint: setup
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+	@if $(BIN)/python -c 'from vendimia.machine import has_gpu; exit(not has_gpu())'; then $(MAKE) test-gpu; fi
+
+# Installs nothing, so that it works without a network. It uses .venv if there is one, and otherwise $(PYTHON).
+test-gpu:
+	HF_HUB_OFFLINE=1 timeout --foreground --verbose 590 $(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest \
+		--confcutdir tests/gpu tests/gpu -m gpu -v -rs
 
 # SeaweedFS is the S3 server of the drills; Compose checks infra/compose.yaml.
 tools: .tools/bin/weed

@@ -16,7 +16,6 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     GIT_CONFIG_GLOBAL=os.devnull,
     OMP_NUM_THREADS="1",
-    CUDA_VISIBLE_DEVICES="",
 )
 
 import vendimia  # noqa: E402, F401 (turns the libraries' analytics off)
@@ -28,6 +27,12 @@ from vendimia.layout import Workspace  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """All but the CUDA tests, which `-m gpu` selects, expect the CPU's repeatable results."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session", autouse=True)
