@@ -4,18 +4,21 @@ import shutil
 import tarfile
 import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
+from kagglesdk import kaggle_env
 
-from vendimia import storage
+from vendimia import progress, storage
 from vendimia.config.schema import Dataset
 from vendimia.data import archives
 from vendimia.data.scan import scan
 from vendimia.data.synthetic import draw_set
-from vendimia.errors import UserError
+from vendimia.errors import PassingError, UserError
 from vendimia.layout import Workspace
 from vendimia.parallel import ordered_map
+from vendimia.processes import free_port
 
 
 @pytest.fixture
@@ -123,33 +126,44 @@ def test_s3_is_listed_past_one_page(look, bucket):
 
 @pytest.fixture
 def kaggle(leaves, tmp_path, monkeypatch):
-    """The two calls of Kaggle's API that kagglehub makes for a data set."""
-    from kagglesdk import kaggle_env
-
+    """The two calls of Kaggle's API that kagglehub makes for a data set. Tests may change what it yields."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for file in leaves.glob("*/*"):
             archive.write(file, file.relative_to(leaves.parent))
 
+    state, over = SimpleNamespace(version=3, stalls_in=None), threading.Event()
+
     class Api(BaseHTTPRequestHandler):
         def do_POST(self):
             known = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["datasetSlug"] == "leaves"
             is_download = known and self.path.endswith("DownloadDataset")
-            body = content.getvalue() if is_download else b'{"currentVersionNumber": 3}' if known else b"{}"
+            if state.stalls_in == "answer":
+                over.wait()
+                return
+            body = content.getvalue() if is_download else json.dumps({"currentVersionNumber": state.version}).encode()
             self.send_response(200 if known else 404)
             self.send_header("Content-Type", "application/zip" if is_download else "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            if is_download and state.stalls_in == "download":
+                self.wfile.write(body[:1000])
+                over.wait()
+            else:
+                self.wfile.write(body)
 
-    with HTTPServer(("127.0.0.1", 0), Api) as server:
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setitem(
             kaggle_env._env_to_endpoint, kaggle_env.KaggleEnv.PROD, f"http://127.0.0.1:{server.server_port}"
         )
         monkeypatch.setenv("KAGGLEHUB_CACHE", str(tmp_path / "kagglehub"))
         monkeypatch.setenv("HOME", str(tmp_path))
-        yield
+        yield state
+        over.set()
         server.shutdown()
 
 
@@ -157,3 +171,28 @@ def test_kaggle_through_kagglehub(look, leaves, kaggle):
     assert labelled(look("kaggle:owner/leaves")) == labelled(look(leaves))
     with pytest.raises(UserError, match="Kaggle has no data set owner/other"):
         look("kaggle:owner/other")
+
+
+@pytest.mark.parametrize("where", ["answer", "download"])
+def test_a_stalled_kaggle_is_given_up_and_the_next_try_works(look, leaves, kaggle, monkeypatch, where):
+    with monkeypatch.context() as patch:
+        patch.setattr("vendimia.data.kaggle.TIMEOUT_SECONDS", 0.3)
+        kaggle.stalls_in = where
+        with pytest.raises(PassingError, match="Could not download owner/leaves from Kaggle"):
+            look("kaggle:owner/leaves")
+    kaggle.stalls_in = None
+    assert labelled(look("kaggle:owner/leaves")) == labelled(look(leaves))
+
+
+def test_offline_the_newest_cached_version_serves_and_says_so(look, leaves, kaggle, monkeypatch):
+    for kaggle.version in (9, 10):
+        look("kaggle:owner/leaves")
+    monkeypatch.setitem(kaggle_env._env_to_endpoint, kaggle_env.KaggleEnv.PROD, f"http://127.0.0.1:{free_port()}")
+    said = []
+    with progress.listening(said.append):
+        assert labelled(look("kaggle:owner/leaves")) == labelled(look("kaggle:owner/leaves/versions/9"))
+    assert [event.text for event in said] == [
+        "Could not download owner/leaves from Kaggle (ConnectionError), so the cached copy of version 10 is used."
+    ]
+    with pytest.raises(PassingError, match="Could not download owner/leaves/versions/11"):
+        look("kaggle:owner/leaves/versions/11")

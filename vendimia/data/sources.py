@@ -1,6 +1,5 @@
 """Turn each kind of source into the same listing of labelled files."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from vendimia import storage
 from vendimia.data import archives, label_csv
 from vendimia.data.layouts import read_layout
 from vendimia.data.records import SourceFile
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import UserError
 from vendimia.files import digest, remove
 from vendimia.layout import OWN_FOLDERS
 from vendimia.storage import Listed
@@ -116,22 +115,9 @@ def _archive(archive: str, scratch: Path) -> list[Found]:
 
 
 def _kaggle(source: str, scratch: Path) -> list[Found]:
-    handle = source.removeprefix(KAGGLE)
-    if not re.fullmatch(r"[\w-]+/[\w.-]+(/versions/\d+)?", handle):
-        raise UserError(f"'{source}' should read kaggle:owner/name, or kaggle:owner/name/versions/N.")
-    import kagglehub
-    import requests
+    from vendimia.data import kaggle  # kagglehub is slow to import
 
-    logging.getLogger("kagglehub").setLevel(logging.ERROR)
-    try:
-        return _unpacked(kagglehub.dataset_download(handle), scratch)
-    except requests.RequestException as error:
-        if error.response is not None and error.response.status_code in (401, 403, 404):
-            raise UserError(
-                f"Kaggle has no data set {handle} that you may read: check the name, and your Kaggle token "
-                "if it is private."
-            ) from None
-        raise PassingError(f"Could not download {handle} from Kaggle ({type(error).__name__}).") from None
+    return _unpacked(kaggle.download(source.removeprefix(KAGGLE)), scratch)
 
 
 def _unknown(file: str, scratch: Path) -> list[Found]:
