@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from vendimia import progress
@@ -10,7 +11,7 @@ from vendimia.config.params import Changes, load_params
 from vendimia.data import spark
 from vendimia.errors import PassingError, UserError
 from vendimia.files import remove
-from vendimia.flows import server
+from vendimia.flows import notifications, server
 from vendimia.layout import Workspace
 from vendimia.tasks import routine
 from vendimia.tasks.runner import running
@@ -21,33 +22,32 @@ from vendimia.workspace.registry import Registry
 
 def run(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, bool]:
     """Bring the workspace up to date. Returns, for each data set, whether there was work to do."""
-    with exclusive(workspace):
-        stale = routine.refresh(workspace, changes, accept_shrink=accept_shrink)
-        due = state.unfinished(workspace, stale)
+    send = partial(notifications.send_outside_flow, workspace)
+    with contextlib.ExitStack() as stack:
+        with notifications.on_failure(send):  # the flow tells of its own
+            stack.enter_context(exclusive(workspace))
+            stale = routine.refresh(workspace, changes, accept_shrink=accept_shrink)
+            due = state.unfinished(workspace, stale)
+            if not due:
+                with notifications.on_new_champion(send, workspace, stale):
+                    for name in stale:
+                        routine.conclude(workspace, name)
+                    routine.publish(workspace, stale)
         if due:
             _retrain(workspace, stale, due)
-        else:
-            for name in stale:
-                routine.conclude(workspace, name)
-            sync.push(workspace)
     return {name: name in due for name in stale}
 
 
 def _retrain(workspace: Workspace, stale: dict[str, list[str]], due: list[str]) -> None:
     """Prefect, Spark and PyTorch each take seconds to start, so they start together."""
-    is_new = any(stage.startswith("prepare@") for stages in stale.values() for stage in stages)
-    if is_new:
-        spark.check_java()
     progress.say(f"Starting on {', '.join(due)}.")
     with running(workspace) as runner:
         runner.workers.warm()
         with server.connection(workspace) as connect:
-            if is_new:
+            if any(f"prepare@{name}" in stale[name] for name in due):
                 threading.Thread(target=_warm_spark, args=(workspace,), daemon=True).start()
             from vendimia.flows.retrain import retrain
 
-            for name in due:
-                runner.run("check", name)
             connect()
             retrain(str(workspace.root), stale=stale)
 

@@ -5,6 +5,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from vendimia.data import spark
 from vendimia.errors import UserError
+from vendimia.flows.notifications import on_new_champion
 from vendimia.flows.supervision import Failures, supervised
 from vendimia.layout import Workspace
 from vendimia.tasks import effects, stages
@@ -16,10 +17,12 @@ from vendimia.workspace import pruning, state
 def retrain(workspace: str = ".", name: str | None = None, stale: dict[str, list[str]] | None = None) -> None:
     """Bring a workspace, or one data set of it, up to date. `stale` is for a caller that has just looked."""
     place = Workspace.at(workspace)
-    with supervised(place):
+    with supervised(place) as send:
         stale = stale or effects.refresh(place, name)
-        due, failures, news = state.unfinished(place, stale), Failures(), []
-        with running(place):
+        due, failures = state.unfinished(place, stale), Failures()
+        with on_new_champion(send, place, stale), running(place):
+            for each in due:
+                effects.check(place, each, stale[each])
             for each in due:
                 with failures.of(each):
                     prepare_data(place, each)
@@ -27,15 +30,13 @@ def retrain(workspace: str = ".", name: str | None = None, stale: dict[str, list
             for each in failures.spared(due):
                 with failures.of(each):
                     train_and_select(place, each)
-                    news.append(effects.gate_and_register(place, each))
+                    effects.gate_and_register(place, each)
                     effects.show_leaderboard(place, each)
             for each in (registered := failures.spared(stale)):
                 with failures.of(each):
                     effects.report(place, each)
-        for message in filter(None, news):
-            effects.notify(place, "Vendimia has a new champion", message)
-        if registered:
-            effects.push(place)
+            if registered:
+                effects.push(place, failures.spared(registered))
         failures.check()
         if due:
             pruning.prune(place)

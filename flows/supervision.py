@@ -7,8 +7,8 @@ from prefect import get_run_logger
 
 from vendimia import progress
 from vendimia.errors import UserError, describe
+from vendimia.flows import notifications
 from vendimia.layout import Workspace
-from vendimia.tasks.effects import notify
 from vendimia.workspace.guard import exclusive
 
 
@@ -26,13 +26,11 @@ def logged() -> Iterator[None]:
 
 
 @contextmanager
-def supervised(workspace: Workspace) -> Iterator[None]:
-    with logged(), exclusive(workspace):
-        try:
-            yield
-        except Exception as error:
-            notify(workspace, "A Vendimia run failed", describe(error))
-            raise
+def supervised(workspace: Workspace) -> Iterator[notifications.Send]:
+    with logged():
+        send = notifications.load_sender(workspace)
+        with notifications.on_failure(send), exclusive(workspace):
+            yield send
 
 
 class Failures:

@@ -1,17 +1,16 @@
-"""Tasks for what the flow alone does: the gate, the registry, the report, remotes and notifications."""
+"""Tasks for what the flow alone does: the checks, the gate, the registry, the report and remotes."""
 
 from prefect.artifacts import create_table_artifact
-from prefect.blocks.core import Block
 
-from vendimia import progress
-from vendimia.config.params import Changes, read_document
+from vendimia.config.params import Changes
+from vendimia.data import spark
 from vendimia.files import read_json
 from vendimia.layout import Workspace
 from vendimia.report.leaderboard import leaderboard
 from vendimia.tasks import routine
 from vendimia.tasks.policy import step
 from vendimia.tasks.runner import runner
-from vendimia.workspace import promotion, sync
+from vendimia.workspace import promotion
 
 
 @step("refresh")
@@ -19,14 +18,18 @@ def refresh(workspace: Workspace, name: str | None) -> dict[str, list[str]]:
     return routine.refresh(workspace, Changes(name=name))
 
 
+@step("check@{name}")
+def check(workspace: Workspace, name: str, stale: list[str]) -> None:
+    """Find a missing Java or an unknown architecture before any stage runs."""
+    if f"prepare@{name}" in stale:
+        spark.check_java()
+    runner(workspace).run("check", name)
+
+
 @step("register@{name}")
-def gate_and_register(workspace: Workspace, name: str) -> str | None:
-    """Returns the news, if there is a new champion."""
-    if promotion.registered(workspace, name):
-        return None
-    verdict = promotion.gate(workspace, runner(workspace).params, name)
-    version = promotion.register(workspace, name, verdict)
-    return f"{name}@{version.version} is the new champion: {verdict.reason}." if verdict.promote else None
+def gate_and_register(workspace: Workspace, name: str) -> None:
+    if not promotion.registered(workspace, name):
+        promotion.register(workspace, name, promotion.gate(workspace, runner(workspace).params, name))
 
 
 @step("report@{name}")
@@ -43,15 +46,5 @@ def show_leaderboard(workspace: Workspace, name: str) -> None:
 
 
 @step("push")
-def push(workspace: Workspace) -> None:
-    sync.push(workspace)
-
-
-def notify(workspace: Workspace, subject: str, body: str) -> None:
-    """Send through the block that params.yaml names, if any. A message that is lost does not fail a run."""
-    try:
-        # Read without validation: the failure to report may be a mistake elsewhere in the file.
-        if block := read_document(workspace.params).get("notify"):
-            Block.load(block).notify(body, subject=subject)
-    except Exception as error:
-        progress.say(f"The notification was not sent ({type(error).__name__}): check 'notify' in params.yaml.")
+def push(workspace: Workspace, names: list[str]) -> None:
+    routine.publish(workspace, names)

@@ -1,5 +1,7 @@
 """What every run does before and after its stages. A run with nothing stale does only this, without Prefect."""
 
+from collections.abc import Iterable
+
 from vendimia.config.params import Changes
 from vendimia.layout import Workspace
 from vendimia.report import freshness
@@ -22,6 +24,13 @@ def conclude(workspace: Workspace, name: str) -> None:
     setup.commit(workspace, f"Update {name}")
     promotion.crown(workspace, name)
     update_report(workspace, name)
+
+
+def publish(workspace: Workspace, names: Iterable[str]) -> None:
+    """Push, which may change the registry if another clone was first, and keep the reports true."""
+    sync.push(workspace)
+    for name in names:
+        update_report(workspace, name)
 
 
 def update_report(workspace: Workspace, name: str) -> None:
