@@ -1,5 +1,6 @@
 # Deploys the flows to a work pool whose workers have Vendimia installed and can reach the workspace:
-#   VENDIMIA_WORKSPACE=/path/on/the/worker prefect deploy --all
+#   VENDIMIA_WORKSPACE=/path/on/the/worker VENDIMIA_TIMEZONE=Europe/Madrid prefect deploy --all
+# Without VENDIMIA_TIMEZONE, the schedule is in UTC.
 name: vendimia
 
 pull:
@@ -11,6 +12,7 @@ deployments:
     entrypoint: vendimia.flows.retrain.retrain
     schedules:
       - cron: "0 2 * * *"
+        timezone: "{{ $VENDIMIA_TIMEZONE }}"
     concurrency_limit:
       limit: 1
       collision_strategy: CANCEL_NEW

@@ -1,11 +1,12 @@
 # One image for the Prefect worker, AWS Batch jobs and Spark executors. Build it from the project's root:
 #   docker build -f infra/Dockerfile -t vendimia .
 # PyTorch's wheels bring the CUDA libraries, so the host needs only NVIDIA's driver and container toolkit.
-FROM python:3.11-slim-bookworm
+# The stack's instances are x86-64, whatever machine builds the image.
+FROM --platform=linux/amd64 python:3.11-slim-bookworm
 
-# Spark's launch scripts need ps.
+# Spark's launch scripts need ps, and torch.compile needs C and C++ compilers.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends git openjdk-17-jre-headless openssh-client procps tini \
+    && apt-get install -y --no-install-recommends g++ gcc git libc6-dev openjdk-17-jre-headless openssh-client procps tini \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /tmp/source

@@ -15,6 +15,10 @@ Parameters:
     Default: 32
     MinValue: 4
     Description: Each job takes 4.
+  InstanceTypes:
+    Type: CommaDelimitedList
+    Default: g4dn.xlarge,g4dn.2xlarge
+    Description: Add g5.xlarge and g5.2xlarge where the region has them. Batch refuses a type that the region lacks.
 
 Resources:
   Bucket:
@@ -38,6 +42,11 @@ Resources:
             Prefix: staging/
             ExpirationInDays: 30
             NoncurrentVersionExpiration: {NoncurrentDays: 1}
+          # The bucket keeps deleted files as old versions, so `dvc gc --cloud` alone would free nothing.
+          - Id: collected-by-dvc
+            Status: Enabled
+            Prefix: dvc/
+            NoncurrentVersionExpiration: {NoncurrentDays: 30}
           - Id: unfinished-uploads
             Status: Enabled
             AbortIncompleteMultipartUpload: {DaysAfterInitiation: 3}
@@ -127,7 +136,7 @@ Resources:
         AllocationStrategy: SPOT_PRICE_CAPACITY_OPTIMIZED
         MinvCpus: 0
         MaxvCpus: !Ref MaxVcpus
-        InstanceTypes: [g4dn.xlarge, g4dn.2xlarge, g5.xlarge, g5.2xlarge]
+        InstanceTypes: !Ref InstanceTypes
         Ec2Configuration:
           - ImageType: ECS_AL2023_NVIDIA
         InstanceRole: !GetAtt InstanceProfile.Arn
@@ -148,6 +157,8 @@ Resources:
   JobDefinition:
     Type: AWS::Batch::JobDefinition
     Properties:
+      # Users and the policy go by this name. The resource's Ref is one revision, which an update deregisters.
+      JobDefinitionName: !Ref AWS::StackName
       Type: container
       RetryStrategy: {Attempts: 1}  # the flow sets its own for each job
       Timeout: {AttemptDurationSeconds: 43200}
@@ -177,14 +188,14 @@ Resources:
           - Effect: Allow
             Action: [s3:GetObject, s3:PutObject, s3:AbortMultipartUpload]
             Resource: !Sub ${Bucket.Arn}/*
-          - Effect: Allow
-            Action: s3:DeleteObject
-            Resource: [!Sub "${Bucket.Arn}/staging/*", !Sub "${Bucket.Arn}/.vendimia/*"]
+          # For `sort --move` and `dvc gc --cloud` too. It cannot delete the old versions that this leaves.
+          - {Effect: Allow, Action: s3:DeleteObject, Resource: !Sub "${Bucket.Arn}/*"}
           - Effect: Allow
             Action: batch:SubmitJob
             Resource:
               - !Ref Queue
-              - !Ref JobDefinition
+              - !Sub arn:${AWS::Partition}:batch:${AWS::Region}:${AWS::AccountId}:job-definition/${AWS::StackName}
+              - !Sub arn:${AWS::Partition}:batch:${AWS::Region}:${AWS::AccountId}:job-definition/${AWS::StackName}:*
               - !Sub arn:${AWS::Partition}:batch:${AWS::Region}:${AWS::AccountId}:job/*
           - Effect: Allow
             Action: batch:TerminateJob
@@ -199,7 +210,7 @@ Outputs:
     Value: !Ref Queue
   JobDefinition:
     Description: compute.batch.job_definition
-    Value: !Ref JobDefinition
+    Value: !Ref AWS::StackName
   Staging:
     Description: compute.batch.staging
     Value: !Sub s3://${Bucket}/staging

@@ -3,7 +3,7 @@ name: vendimia
 
 x-vendimia: &vendimia
   image: vendimia
-  build: {context: .., dockerfile: infra/Dockerfile}
+  platform: linux/amd64
   restart: unless-stopped
 
 x-s3-keys: &s3-keys
@@ -25,6 +25,7 @@ services:
 
   prefect:
     <<: *vendimia
+    build: {context: .., dockerfile: infra/Dockerfile}
     command: [prefect, server, start, --host, 0.0.0.0, --analytics-off]
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${POSTGRES_PASSWORD}@postgres/prefect
@@ -48,6 +49,7 @@ services:
 
   worker:
     <<: *vendimia
+    pull_policy: never  # the prefect service builds the image
     command: [prefect, worker, start, --pool, vendimia, --type, process]
     environment:
       <<: *s3-keys

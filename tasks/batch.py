@@ -13,7 +13,7 @@ from vendimia.stages import remote
 from vendimia.storage import aws_client, aws_errors
 from vendimia.tasks.processes import raise_failure
 
-WAITING = ("SUBMITTED", "PENDING", "RUNNABLE")
+ON_A_MACHINE = ("STARTING", "RUNNING")
 ENDED = ("SUCCEEDED", "FAILED")
 # Batch gives this reason when the instance under a job goes away, as in a Spot interruption.
 # It retries whatever no rule matches, hence the second rule.
@@ -80,13 +80,15 @@ class BatchJobs:
         tokens: dict[str, str] = {}
         waiting_since = time.monotonic()
         while True:
+            ours = aws_client("batch").describe_jobs(jobs=list({job_id} | self._following))["jobs"]
             # A job that was just submitted may not be listed yet.
-            [job] = aws_client("batch").describe_jobs(jobs=[job_id])["jobs"] or [{"status": "SUBMITTED"}]
+            job = next((each for each in ours if each["jobId"] == job_id), {"status": "SUBMITTED"})
             _show_logs(job, title, tokens)
             if job["status"] in ENDED:
                 self._following.discard(job_id)
                 return dict(job)
-            if job["status"] not in WAITING:
+            # Waiting behind the run's other jobs is no sign that machines are lacking.
+            if any(each["status"] in ON_A_MACHINE for each in ours):
                 waiting_since = time.monotonic()
             elif time.monotonic() - waiting_since > seconds(self._settings.queue_timeout):
                 self._terminate(job_id, "No machine came in time")

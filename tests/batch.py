@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 from botocore.exceptions import ClientError
+from ruamel.yaml import YAML
 
 from tests.bench import ROOT, environment
 from tests.servers import kill
@@ -22,7 +23,7 @@ from tests.servers import kill
 LOG_GROUP = "/aws/batch/job"
 
 
-def deploy_stack(moto_url):
+def deploy_stack(moto_url, **parameters):
     """Create infra/cloudformation.yaml on moto. Returns its outputs."""
     ec2, stacks = (boto3.client(service, endpoint_url=moto_url) for service in ("ec2", "cloudformation"))
     subnet, name = ec2.describe_subnets()["Subnets"][0], f"v{uuid.uuid4().hex[:8]}"
@@ -31,6 +32,8 @@ def deploy_stack(moto_url):
     template = (ROOT / "infra/cloudformation.yaml").read_text()
     template = template.replace("Type: MANAGED", "Type: MANAGED\n      ServiceRole: !GetAtt InstanceRole.Arn")
     template = template.replace("Type: SPOT", "Type: SPOT\n        SpotIamFleetRole: !GetAtt InstanceRole.Arn")
+    # It also takes a list's default for one word.
+    values |= {"InstanceTypes": YAML().load(template)["Parameters"]["InstanceTypes"]["Default"], **parameters}
     stacks.create_stack(
         StackName=name,
         TemplateBody=template,
