@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import sys
@@ -22,15 +23,16 @@ from tests import batch, bench, servers
 from tests.bench import LEARNER, ROOT, TINY, command, sets, stages_of, start, upload, vendimia, wait_for
 from vendimia import storage
 from vendimia.data.synthetic import draw_set
-from vendimia.flows.server import is_up
+from vendimia.flows.server import connection, is_up
 from vendimia.layout import Workspace
 from vendimia.processes import free_port
 
 
 def ended_runs(api):
+    """Without the firings that were cancelled because they fell within a run."""
     with SyncPrefectClient(api) as client:
         runs = [run for run in client.read_flow_runs() if run.deployment_id and run.start_time and run.end_time]
-    return sorted(runs, key=lambda run: run.start_time)
+    return sorted((run for run in runs if run.end_time > run.start_time), key=lambda run: run.start_time)
 
 
 @pytest.fixture
@@ -79,6 +81,25 @@ def test_a_schedule_picks_up_new_pictures_from_s3_then_rests_then_reports_a_fail
         schedule.send_signal(signal.SIGINT)
         schedule.wait(120)
         assert not servers.listens(port)
+
+
+def test_the_command_starts_a_server_to_tell_of_a_failure_and_ctrl_c_on_a_schedule_tells_nothing(
+    workspace, tmp_path, inbox
+):
+    bench.run_here(workspace, "notify=custom-webhook/alerts")
+    with connection(workspace) as connect:
+        connect()
+        CustomWebhookNotificationBlock(name="alerts", url=inbox[0], json_data={"text": "{{body}}"}).save("alerts")
+    said = vendimia(workspace, "run", "--set", "sead=1", ok=False).stderr
+    assert [f"Error: {message}" for message in inbox[1]] == said.splitlines()[-1:]
+
+    workspace.params.write_text(workspace.params.read_text().replace("seed: 0", "seed: 1"))
+    arguments = ("-C", workspace.root, "schedule", "--cron", "* * * * *", "--port", free_port())
+    with servers.process("vendimia", *arguments, log=tmp_path / "log") as schedule:
+        wait_for(lambda: "Task run 'refresh'" in (tmp_path / "log").read_text())
+        os.killpg(schedule.pid, signal.SIGINT)  # as a terminal does
+        schedule.wait(120)
+    assert len(inbox[1]) == 1
 
 
 def test_prefect_yamls_deployments_run_on_a_worker(workspace, leaves, tmp_path, prefect_api):
