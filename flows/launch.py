@@ -9,8 +9,6 @@ from typing import Any
 from vendimia import progress
 from vendimia.config.params import Changes, load_params
 from vendimia.data import spark
-from vendimia.errors import PassingError, UserError
-from vendimia.files import remove
 from vendimia.flows import notifications, server
 from vendimia.layout import Workspace
 from vendimia.tasks import routine
@@ -69,15 +67,6 @@ def move_champion(workspace: Workspace, name: str, move: Callable[[Registry], No
     """Change the registry by hand, in step with other clones. Returns the champion's version."""
     with exclusive(workspace):
         sync.pull(workspace)
-        registry = store.open_registry(workspace, name)
-        move(registry)
-        sync.push(workspace)
-        paths = workspace.dataset(name)
-        if paths.report.exists():
-            try:
-                routine.update_report(workspace, name)
-            except (UserError, PassingError, OSError):
-                # Its data is not all here. A report that names the wrong champion is worse than none.
-                remove(paths.report)
-                progress.say("The next `vendimia run` writes the report again.")
-    return registry.find().version
+        move(store.open_registry(workspace, name))
+        routine.publish(workspace, [name])
+        return Registry(workspace, name).find().version

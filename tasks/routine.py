@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 
+from vendimia import progress
 from vendimia.config.params import Changes
+from vendimia.errors import PassingError, UserError
+from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
 from vendimia.tasks.runner import running
@@ -30,7 +33,14 @@ def publish(workspace: Workspace, names: Iterable[str]) -> None:
     """Push, which may change the registry if another clone was first, and keep the reports true."""
     sync.push(workspace)
     for name in names:
-        update_report(workspace, name)
+        report = workspace.dataset(name).report
+        try:
+            if report.exists():
+                update_report(workspace, name)
+        except (UserError, PassingError, OSError):
+            # Another clone's data is not here yet. A report that names the wrong champion is worse than none.
+            remove(report)
+            progress.say("The next `vendimia run` writes the report again.")
 
 
 def update_report(workspace: Workspace, name: str) -> None:

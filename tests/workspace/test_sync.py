@@ -1,6 +1,7 @@
 """Clones that share a bare Git repository and a DVC remote."""
 
 import shutil
+import socket
 import sys
 import time
 
@@ -249,3 +250,11 @@ def test_a_fresh_clone_rebuilds_a_version_after_its_source_is_gone(first, leaves
         assert (second.dataset("leaves").model / name).read_bytes() == (
             first.dataset("leaves").model / name
         ).read_bytes()
+
+
+def test_a_git_remote_that_stalls_is_a_passing_fault(first, monkeypatch):
+    monkeypatch.setattr("vendimia.workspace.git.REMOTE_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        git(first, "remote", "set-url", "origin", f"git://127.0.0.1:{silent.getsockname()[1]}/origin")
+        with pytest.raises(PassingError, match="did not finish in 1 seconds"):
+            sync.pull(first)

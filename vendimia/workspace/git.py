@@ -9,6 +9,8 @@ from pathlib import Path
 from vendimia.errors import UserError
 
 TRAILER = "Made-by: vendimia"
+# A stalled remote would otherwise hold the workspace, and cancel every later run.
+REMOTE_SECONDS = 600
 _FALLBACK_IDENTITY = {"NAME": "Vendimia", "EMAIL": "vendimia@localhost"}
 # A hook or another tool may have pointed these at a different repository.
 _FOREIGN = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -30,10 +32,15 @@ class Git:
         return self.raw(*args, stdin=stdin.encode()).decode(errors="replace").rstrip("\n")
 
     def raw(self, *args: str, stdin: bytes = b"") -> bytes:
+        limit = REMOTE_SECONDS if args[0] in ("fetch", "push", "ls-remote") else None
         try:
             # Without background upkeep, which would outlive the run.
             command = ["git", "-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false", *args]
-            done = subprocess.run(command, cwd=self.root, env=self._env, input=stdin, capture_output=True)
+            done = subprocess.run(
+                command, cwd=self.root, env=self._env, input=stdin, capture_output=True, timeout=limit
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"it did not finish in {limit} seconds") from None
         except FileNotFoundError:
             raise UserError("Git is not installed, and a workspace is a Git repository: install it.") from None
         if done.returncode:
