@@ -26,7 +26,10 @@ def read_rows(path: Path, kind: type[Row]) -> list[Row]:
 
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     with path.open("rb") as stream:
-        return [kind(**row) for row in pq.ParquetFile(stream).read(names, use_threads=False).to_pylist()]
+        # Pre-buffering reads on Arrow's I/O threads, even without `use_threads`. One that lets go of this Python
+        # file's bytes while the interpreter exits aborts the process.
+        table = pq.ParquetFile(stream, pre_buffer=False).read(names, use_threads=False)
+    return [kind(**row) for row in table.to_pylist()]
 
 
 def as_text(cell: object) -> object:
