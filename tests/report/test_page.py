@@ -47,6 +47,10 @@ def test_the_shortcut_check_warns_only_when_borders_tell_the_class(trained):
     assert not border_check(examples, prints).is_strong
     tinted = {e.hash: replace(prints[e.hash], thumbnail=bytes([40 * len(e.label) % 256]) * 1728) for e in examples}
     assert border_check(examples, tinted).is_strong
+    for names in (["0", "1", "2"], ["007", "7", "7.0"], ["-1", "1_000", "nan"]):
+        renamed = dict(zip(["healthy", "mildew", "rot"], names, strict=True))
+        numbered = [replace(example, label=renamed[example.label]) for example in examples]
+        assert border_check(numbered, prints) == border_check(examples, prints)
 
 
 def test_a_transformer_that_reads_only_its_class_token_has_a_heat_map(trained, tmp_path):

@@ -31,12 +31,14 @@ def border_check(examples: Sequence[Example], prints: Mapping[str, Fingerprint])
     """A random forest on the colour of eight spots: the corners, and the middle of each side."""
     edges = (0, THUMBNAIL_SIDE // 2, -1)
     rows, columns = np.array([(r, c) for r in edges for c in edges if (r, c) != (edges[1], edges[1])]).T
+    # Class indices, as scikit-learn's class weights cast a label like "308" to a number and then cannot find it.
+    indices = {label: index for index, label in enumerate(sorted({example.label for example in examples}))}
 
-    def table(split: str) -> tuple[NDArray, list[str]]:
+    def table(split: str) -> tuple[NDArray, list[int]]:
         chosen = [example for example in examples if example.split == split][:MAX_PICTURES]
         thumbnails = np.array([np.frombuffer(prints[example.hash].thumbnail, np.uint8) for example in chosen])
         spots = thumbnails.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)[:, rows, columns]
-        return spots.reshape(len(chosen), -1), [example.label for example in chosen]
+        return spots.reshape(len(chosen), -1), [indices[example.label] for example in chosen]
 
     forest = RandomForestClassifier(60, min_samples_leaf=3, class_weight="balanced", random_state=0).fit(*table(TRAIN))
     spots, labels = table(VAL)
