@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -16,6 +18,25 @@ def cores() -> int:
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(available, int(wanted))) if wanted.isdigit() else available
+
+
+class Quota:
+    """A weighted semaphore. Threads are served in turn, so small requests cannot starve a large one."""
+
+    def __init__(self, total: int) -> None:
+        self._free, self._turn, self._released = total, threading.Lock(), threading.Condition()
+
+    @contextmanager
+    def holding(self, amount: int) -> Iterator[None]:
+        with self._turn, self._released:
+            self._released.wait_for(lambda: self._free >= amount)
+            self._free -= amount
+        try:
+            yield
+        finally:
+            with self._released:
+                self._free += amount
+                self._released.notify()
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

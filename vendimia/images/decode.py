@@ -3,12 +3,22 @@
 import io
 import math
 import warnings
+from contextlib import AbstractContextManager, closing, nullcontext
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import TILELENGTH, TILEWIDTH, TiffImageFile
 
-MAX_PIXELS = 250_000_000
+from vendimia.parallel import Quota
+
+MAX_PIXELS = 250_000_000  # which only a picture that decodes at a reduced size can reach
+# The megapixels that may be in memory at once. Each limit is about 1 GB at the format's worst.
+MAX_DECODED = 65
+MAX_DECODED_BY_FORMAT = {"WEBP": 50, "AVIF": 50}
+MAX_MULTI_SCAN_JPEG = 110
+MAX_SIDE = 1_000_000  # a row costs Pillow as much as several pixels
 MAX_BYTES = 512 * 2**20
 # Pictures are kept at this area at most. A bound on the longer side would leave a panorama a few
 # pixels high.
@@ -18,7 +28,11 @@ TOO_LARGE = f"larger than {MAX_BYTES // 2**20} MiB"
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+# glibc keeps freed blocks of up to 32 MiB for the thread that used them, and gives larger ones back.
+Image.core.set_block_size(64 * 2**20)
 warnings.filterwarnings("ignore", module="PIL")  # about odd metadata, and about a size that `decode` refuses
+
+_memory = Quota(100)  # in per cent of those limits, for all of the process's threads
 
 
 class Unreadable(Exception):
@@ -31,13 +45,19 @@ def decode(data: bytes, *, bounded: bool = True) -> Image.Image:
         raise Unreadable("empty file")
     if len(data) > MAX_BYTES:
         raise Unreadable(TOO_LARGE)
+    if data.startswith(b"GIF8"):  # Pillow may fill a canvas of the size in the header as it opens one
+        _percent(int.from_bytes(data[6:8], "little") * int.from_bytes(data[8:10], "little"), MAX_DECODED)
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
+        image = Image.open(stream := io.BytesIO(data), formats=FORMATS)
+        pixels = image.width * image.height
+        if pixels > MAX_PIXELS:
             raise Image.DecompressionBombError
+        buffered = _percent(pixels, MAX_MULTI_SCAN_JPEG) if _is_multi_scan(image, data, stream.tell()) else 0
         if bounded:
             image.draft(None, _within_bound(image.size))  # JPEG decodes faster at a reduced size
-        return normalise(image, bounded=bounded)
+        with _room_for(image, buffered), closing(image):
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image, bounded)
     except UnidentifiedImageError:
         raise Unreadable("not a picture in a known format") from None
     except Image.DecompressionBombError:
@@ -46,17 +66,54 @@ def decode(data: bytes, *, bounded: bool = True) -> Image.Image:
         raise Unreadable(f"damaged or truncated ({str(error).strip()})") from None
 
 
-def normalise(image: Image.Image, *, bounded: bool = True) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+def normalise(image: Image.Image) -> Image.Image:
+    """Like `decode`, for a caller's PIL image, which is left as it is."""
+    with _room_for(image) if image.format else nullcontext():  # one without a format is in memory already
+        return _to_rgb(ImageOps.exif_transpose(image), bounded=True)
+
+
+def _is_multi_scan(image: Image.Image, data: bytes, first_scan: int) -> bool:
+    """Whether libjpeg will buffer the whole picture's coefficients, however small a size it decodes at."""
+    if not isinstance(image, JpegImageFile):
+        return False
+    # The header of a scan that holds every channel is this long, from its marker on.
+    is_interleaved = data.startswith(b"\xff\xda", first_scan - 8 - 2 * image.layers)
+    return "progressive" in image.info or not is_interleaved
+
+
+def _room_for(image: Image.Image, buffered: int = 0) -> AbstractContextManager[None]:
+    """Refuse a picture that is too large to decode, or wait until other threads leave memory for it."""
+    if max(image.size) > MAX_SIDE:
+        raise Unreadable(f"more than {MAX_SIDE:,} pixels long")
+    pixels = image.width * image.height
+    if isinstance(image, TiffImageFile):  # a tile is decoded whole, even one that is larger than the picture
+        tile = [image.tag_v2.get(side) for side in (TILEWIDTH, TILELENGTH)]
+        pixels = max(pixels, math.prod(side for side in tile if isinstance(side, int)))
+    percent = max(buffered, _percent(pixels, MAX_DECODED_BY_FORMAT.get(image.format or "", MAX_DECODED)))
+    # Training's pictures are all under 1%, so its forked loaders never touch the quota's locks.
+    return _memory.holding(percent) if percent else nullcontext()
+
+
+def _percent(pixels: int, megapixels: int) -> int:
+    """The share of a limit that a picture takes. Past the limit it is unreadable."""
+    if pixels > megapixels * 10**6:
+        raise Unreadable(f"more than {megapixels} megapixels")
+    return pixels // (megapixels * 10**4)
+
+
+def _to_rgb(image: Image.Image, bounded: bool) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
         image = _through_profile(image)
-    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    if image.mode != mode:  # or `convert` would copy it at full size
+        image = image.convert(mode)
     if bounded and image.width * image.height > BOUND:
         image = image.resize(_within_bound(image.size), Image.Resampling.BICUBIC, reducing_gap=3.0)
     if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, _backdrop(image)), image).convert("RGB")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, _backdrop(image)), image)
+    image = image.convert("RGB")
     image.info = {}
     return image
 
@@ -79,10 +136,12 @@ def _within_bound(size: tuple[int, int]) -> tuple[int, int]:
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False)
     top = float(values.max())
     white = 65535 if image.mode.startswith("I;16") or top > 255 else 1 if image.mode == "F" and top <= 1 else 255
-    return Image.fromarray(np.clip(values * (255 / white) + 0.5, 0, 255).astype(np.uint8))
+    values *= 255 / white
+    values += 0.5
+    return Image.fromarray(values.clip(0, 255, out=values).astype(np.uint8))
 
 
 def _through_profile(image: Image.Image) -> Image.Image:
