@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -41,6 +42,24 @@ def test_what_is_unlike_anything_in_training_is_unsure_but_still_gets_a_guess(mo
     for result in model.predict([noise, Image.new("RGB", (50, 50), "blue")]):
         assert (result.status, result.label in model.classes) == ("unsure", True)
         assert "unlike" in result.reason
+
+
+def test_predicting_from_many_threads_leaves_the_hosts_blas_as_it_was(trained):
+    script = """
+import sys, vendimia
+from concurrent.futures import ThreadPoolExecutor
+from PIL import Image
+from threadpoolctl import threadpool_info, threadpool_limits
+
+models = [vendimia.load("leaves", sys.argv[1]).warm() for _ in range(2)]
+with ThreadPoolExecutor(1) as pool:  # threadpoolctl lets no other thread change a limit while its setter lives
+    pool.submit(threadpool_limits, 3, "blas").result()
+sys.setswitchinterval(1e-5)
+with ThreadPoolExecutor(8) as pool:
+    list(pool.map(lambda turn: models[turn % 2].predict(Image.new("RGB", (32, 32))), range(400)))
+print({each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"})
+"""
+    assert bench.command(sys.executable, "-c", script, trained.root).stdout == "{3}\n"
 
 
 def test_predict_starts_neither_spark_nor_prefect_nor_torch(trained, leaves):

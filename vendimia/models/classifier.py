@@ -1,6 +1,7 @@
 """Predict with a bundle."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from vendimia import storage
 from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, normalise
@@ -18,6 +19,9 @@ from vendimia.parallel import chunks, ordered_map
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
 OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
+# BLAS has one thread limit for the whole process. Two threads that lowered it together would each take the other's
+# value for the one to put back.
+_limiting_blas = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,7 @@ class Classifier:
             cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
         )
         self._head = Head(self.bundle.tensors)
+        self._blas = ThreadpoolController().select(user_api="blas")
 
     @property
     def classes(self) -> list[str]:
@@ -57,8 +62,7 @@ class Classifier:
         # A PIL image may still be reading from its file, which is not safe to do from several threads.
         opened = (_settled(picture) if isinstance(picture, Image.Image) else picture for picture in pictures)
         for chunk in chunks(ordered_map(self._features, opened, threads), 64):
-            with threadpool_limits(1, "blas"):  # idle BLAS threads spin, on the cores that the backbone needs
-                readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)])
+            readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)])
             for result in chunk:
                 if isinstance(result, Unreadable):
                     yield Prediction(label="", confidence=0, status=UNREADABLE, reason=str(result), probabilities={})
@@ -69,7 +73,8 @@ class Classifier:
         if not features:
             return []
         card = self.bundle.card
-        logits, supports, similarities = self._head(np.array(features, np.float64))
+        with _limiting_blas, self._blas.limit(limits=1):  # idle BLAS threads spin, on the cores that the backbone needs
+            logits, supports, similarities = self._head(np.array(features, np.float64))
         predictions = []
         for row, support, similarity in zip(softmax(logits / card.temperature), supports, similarities, strict=True):
             unfamiliar = card.thresholds.doubts(1.0, support, similarity)
@@ -100,6 +105,8 @@ class Classifier:
 def _settled(image: Image.Image) -> Image.Image | Unreadable:
     try:
         return normalise(image)
+    except Unreadable as reason:
+        return reason
     except OSError as error:
         return Unreadable(f"damaged or truncated ({error})")
 
