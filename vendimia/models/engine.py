@@ -9,6 +9,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from vendimia.caching import cache_path
 from vendimia.files import atomic, code_digest, digest, file_hash
 from vendimia.images.preprocess import Pixels
 from vendimia.models import BACKBONE_CODE
@@ -23,6 +25,7 @@ from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import ordered_map
 
 Item = TypeVar("Item")
+_exporting = threading.Lock()  # PyTorch's exporter keeps its state in globals
 
 
 def open_session(graph: Path | bytes) -> Any:
@@ -32,7 +35,9 @@ def open_session(graph: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    # ONNX Runtime encodes a path as UTF-8, whatever the locale that Python decoded it with.
+    model = os.fsencode(graph).decode() if isinstance(graph, Path) else graph
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 class Engine:
@@ -72,11 +77,12 @@ class Engine:
     def graph(self, part: str) -> Path:
         """The ONNX file of the 'trunk' or the 'tail'."""
         tuned = [(name, hashlib.sha256(value.tobytes()).hexdigest()) for name, value in sorted(self.tuned.items())]
-        path = self.cache / "graphs" / f"{digest(self.key, tuned if part == 'tail' else None)}.onnx"
-        if path.exists():
+        with _exporting:
+            path = cache_path(f"graphs/{digest(self.key, tuned if part == 'tail' else None)}.onnx", self.cache)
+            if not path.exists():
+                self._write_graph(part, path)
+        with suppress(OSError):  # the cache may be read-only
             os.utime(path)  # in use: see `prune`
-        else:
-            self._write_graph(part, path)
         return path
 
     def _session(self, part: str) -> Any:

@@ -7,6 +7,7 @@ from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from vendimia.caching import cache_path
 from vendimia.errors import PassingError, UserError, causes, describe, is_disk_full
 from vendimia.files import digest
 from vendimia.layout import Workspace
@@ -19,16 +20,22 @@ _SECRET = re.compile(
 
 @contextmanager
 def _repo(workspace: Workspace) -> Iterator[Any]:
+    from dvc.repo import Repo
+
+    # DVC reads stage names as relative to the current folder. Everything else here uses absolute paths.
+    with _dvc_errors(), one_writer, chdir(workspace.root), Repo(str(workspace.root), _wait_for_lock=True) as repo:
+        yield repo
+
+
+@contextmanager
+def _dvc_errors() -> Iterator[None]:
     from dvc.exceptions import DvcException
     from dvc.lock import LockError
-    from dvc.repo import Repo
 
     for library in ("dvc", "dvc_data", "dvc_objects"):  # which also hides their progress bars
         logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
-        # DVC reads stage names as relative to the current folder. Everything else here uses absolute paths.
-        with one_writer, chdir(workspace.root), Repo(str(workspace.root), _wait_for_lock=True) as repo:
-            yield repo
+        yield
     except LockError:
         raise PassingError("Another DVC command is using this workspace: wait for it to end.") from None
     except DvcException as error:
@@ -68,7 +75,7 @@ def restore(workspace: Workspace, stages: Sequence[str]) -> None:
 
     with writing(workspace), _repo(workspace) as repo:
         if repo.config["core"].get("remote"):
-            with _reaching(repo, "fetch from"):
+            with _reaching(repo.config, "fetch from"):
                 repo.fetch(list(stages))
         with suppress(CheckoutError):
             repo.checkout(list(stages), force=True, allow_missing=True)
@@ -77,7 +84,7 @@ def restore(workspace: Workspace, stages: Sequence[str]) -> None:
 def remote(workspace: Workspace) -> str | None:
     """A name for the default remote's address, if there is one."""
     config = (workspace.root / ".dvc/config", workspace.root / ".dvc/config.local")
-    if not any("[core]" in (text := path.read_text()) and "remote" in text for path in config if path.exists()):
+    if not any(b"[core]" in (text := path.read_bytes()) and b"remote" in text for path in config if path.exists()):
         return None
     with _repo(workspace) as repo:
         name = repo.config["core"].get("remote")
@@ -85,18 +92,18 @@ def remote(workspace: Workspace) -> str | None:
 
 
 def config_has_secret(workspace: Workspace) -> bool:
-    return bool(_SECRET.search((workspace.root / ".dvc/config").read_text()))
+    return bool(_SECRET.search((workspace.root / ".dvc/config").read_text(encoding="utf-8")))
 
 
 def push(workspace: Workspace, commits: Sequence[str] = ()) -> None:
     """Upload what the workspace needs now, and what these commits do."""
-    with _repo(workspace) as repo, _reaching(repo, "push to"):
+    with _repo(workspace) as repo, _reaching(repo.config, "push to"):
         repo.push(revs=list(commits) or None)
 
 
 def check_remote(workspace: Workspace) -> str:
     """The default remote's address, once it has answered."""
-    with _repo(workspace) as repo, _reaching(repo, "reach"):
+    with _repo(workspace) as repo, _reaching(repo.config, "reach"):
         store = repo.cloud.get_remote_odb()
         with suppress(FileNotFoundError):
             store.fs.ls(store.path)
@@ -105,29 +112,35 @@ def check_remote(workspace: Workspace) -> str:
 
 def cached(workspace: Workspace, md5: str) -> Path:
     """A file of any version by its DVC hash, fetched from the remote if the cache lacks it."""
-    path = workspace.root / ".dvc/cache/files/md5" / md5[:2] / md5[2:]
-    if path.exists():  # the usual place, which saves importing DVC
-        return path
-    with _repo(workspace) as repo:
-        path = Path(repo.cache.local.oid_to_path(md5))
+    usual, name = workspace.root / ".dvc/cache", f"files/md5/{md5[:2]}/{md5[2:]}"
+    if (usual / name).exists():  # which saves importing DVC
+        return usual / name
+    from dvc.config import Config
+    from dvc.fs import get_cloud_fs, localfs
+    from dvc_data.hashfile.db import get_odb
+
+    with _dvc_errors():  # not through a Repo, which writes to the workspace as it opens
+        config = Config(str(workspace.root / ".dvc"))
+        path = cache_path(name, Path(config["cache"].get("dir", usual)))
         if not path.exists():
-            if not repo.config["core"].get("remote"):
+            if not config["core"].get("remote"):
                 raise UserError("it is not in this clone, and no DVC remote is set to fetch it from.")
-            with _reaching(repo, "fetch from"):
-                store = repo.cloud.get_remote_odb()
-                repo.cache.local.add(store.oid_to_path(md5), store.fs, md5)
+            with _reaching(config, "fetch from"):
+                filesystem, settings, folder = get_cloud_fs(config, name=config["core"]["remote"])
+                source = filesystem(**settings)
+                get_odb(localfs, str(path.parents[1]), **config["cache"]).add(source.join(folder, name), source, md5)
     return path
 
 
 @contextmanager
-def _reaching(repo: Any, action: str) -> Iterator[None]:
+def _reaching(config: Any, action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         if is_disk_full(error):
             raise
-        name = repo.config["core"]["remote"]
-        url = re.sub(r"://[^/@]+@", "://", repo.config["remote"].get(name, {}).get("url", ""))
+        name = config["core"]["remote"]
+        url = re.sub(r"://[^/@]+@", "://", config["remote"].get(name, {}).get("url", ""))
         chain = causes(error)
         cause = next((each for each in chain if type(each).__module__.startswith("botocore")), chain[0])
         refused = any(isinstance(each, PermissionError) or "Credentials" in type(each).__name__ for each in chain)

@@ -7,14 +7,16 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
 from ruamel.yaml import YAML
 
+from vendimia.caching import cache_path
 from vendimia.config.params import known_dataset, read_document
 from vendimia.errors import PassingError, UserError
 from vendimia.files import atomic, read_json
 from vendimia.layout import Workspace
 from vendimia.workspace import dvc
-from vendimia.workspace.git import Git
+from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.registry import Registry, Version
 
 if TYPE_CHECKING:
@@ -23,7 +25,10 @@ if TYPE_CHECKING:
 
 def open_registry(workspace: Workspace, name: str) -> Registry:
     """A data set's versions stay usable after it has left params.yaml, and while that file has a mistake."""
-    registry = Registry(workspace, name)
+    try:
+        registry = Registry(workspace, name)
+    except GitError as error:  # such as a workspace that is another user's, where Git says how to trust it
+        raise UserError(f"Git cannot read the workspace: {error}") from None
     if not registry.versions:
         known_dataset(read_document(workspace.params).get("datasets") or {}, name)
     return registry
@@ -47,15 +52,26 @@ def model_folder(workspace: Workspace, name: str, version: Version) -> Path:
 def versioned(workspace: Workspace, name: str, version: Version, output: Path) -> Path:
     """A stage's output as it was in that version."""
     relative = workspace.relative(output)
-    target = workspace.state / "versions" / f"{version.commit[:16]}-{relative.replace('/', '-')}"
+    key = f"versions/{version.commit[:16]}-{relative.replace('/', '-')}"
+    target = cache_path(key, workspace.state, workspace.cache)
     if not target.exists():
-        lock = YAML(typ="safe").load(Git(workspace.root).run("show", f"{version.commit}:dvc.lock"))
-        [md5] = {out["md5"] for stage in lock["stages"].values() for out in stage["outs"] if out["path"] == relative}
-        try:
-            _place(workspace, md5, target)
-        except (UserError, PassingError) as error:
-            raise type(error)(f"{name}@{version.version} cannot be fetched: {error}") from None
+        # Placing it a second time would delete it under whoever placed it first.
+        with FileLock(target.parent.with_suffix(".lock")):
+            try:
+                if not target.exists():
+                    _place(workspace, _recorded_md5(workspace, version, relative), target)
+            except (UserError, PassingError) as error:
+                raise type(error)(f"{name}@{version.version} cannot be fetched: {error}") from None
     return target
+
+
+def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:
+    """Users' stages are passed over: they may have no outputs, or one with the same path under another `wdir`."""
+    lock = YAML(typ="safe").load(Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}")
+    ours = (stage for stage in lock["stages"].values() if str(stage["cmd"]).startswith("vendimia stage "))
+    if md5s := [out["md5"] for stage in ours for out in stage.get("outs", ()) if out["path"] == output]:
+        return str(md5s[0])
+    raise UserError(f"the dvc.lock of its commit does not record {output}.")
 
 
 def _place(workspace: Workspace, md5: str, target: Path) -> None:
