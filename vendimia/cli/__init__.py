@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Each command imports what it needs, so that --help is instant."""
 
+import locale
 import os
 import signal
 import sys
@@ -39,7 +40,14 @@ def _options(
     context.obj = Workspace.at(folder)
 
 
+def _restart_in_utf8_mode() -> None:
+    """Labels, file names and output are UTF-8 whatever the locale, here and in every child process."""
+    if locale.getpreferredencoding().lower() != "utf-8" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
+
+
 def main() -> None:
+    _restart_in_utf8_mode()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
