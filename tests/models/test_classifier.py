@@ -54,10 +54,12 @@ from threadpoolctl import threadpool_info, threadpool_limits
 models = [vendimia.load("leaves", sys.argv[1]).warm() for _ in range(2)]
 with ThreadPoolExecutor(1) as pool:  # threadpoolctl lets no other thread change a limit while its setter lives
     pool.submit(threadpool_limits, 3, "blas").result()
-sys.setswitchinterval(1e-5)
+seen = set()
 with ThreadPoolExecutor(8) as pool:
-    list(pool.map(lambda turn: models[turn % 2].predict(Image.new("RGB", (32, 32))), range(400)))
-print({each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"})
+    for _ in range(40):
+        list(pool.map(lambda turn: models[turn % 2].predict(Image.new("RGB", (32, 32))), range(16)))
+        seen |= {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+print(seen)
 """
     assert bench.command(sys.executable, "-c", script, trained.root).stdout == "{3}\n"
 
