@@ -40,14 +40,15 @@ def _options(
     context.obj = Workspace.at(folder)
 
 
-def _restart_in_utf8_mode() -> None:
+def _restart_in_utf8() -> None:
     """Labels, file names and output are UTF-8 whatever the locale, here and in every child process."""
-    if locale.getpreferredencoding().lower() != "utf-8" and os.environ.get("PYTHONUTF8") != "1":
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
+    wanted = {"PYTHONUTF8": "1", "LC_ALL": "C.UTF-8"}  # Spark's JVM goes by the locale alone
+    if locale.getencoding().lower() != "utf-8" and not wanted.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | wanted)
 
 
 def main() -> None:
-    _restart_in_utf8_mode()
+    _restart_in_utf8()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
