@@ -10,7 +10,7 @@ from vendimia.errors import UserError
 if TYPE_CHECKING:
     from vendimia.models.classifier import Classifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["UserError", "load"]
 
 # The libraries read these when they are imported, and child processes inherit them.

@@ -8,7 +8,11 @@ from vendimia.workspace.registry import Registry
 def stamp(workspace: Workspace, name: str) -> str:
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     versions = [[each.commit for each in group] for group in (registry.versions, registry.reigns)]
-    return digest(file_hash(paths.metrics), file_hash(paths.manifest), versions, code_digest("report"))
+    return digest(
+        [file_hash(path) for path in (paths.metrics, paths.manifest, paths.model / "bundle.json")],
+        versions,
+        code_digest("report"),
+    )
 
 
 def is_current(workspace: Workspace, name: str) -> bool:
