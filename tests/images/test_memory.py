@@ -132,8 +132,10 @@ def test_four_threads_with_large_pictures_take_the_memory_of_one(tmp_path):
     assert megabytes < 300  # 200 for the pixels
 
 
-def test_a_camera_s_200_megapixel_jpeg_is_read_cheaply(tmp_path):
-    outcome, megabytes = peak(tmp_path, encoded(Image.new("L", (16_320, 12_240), 90), "JPEG"), threads=1)
+@pytest.mark.parametrize("previews", [0, 1])
+def test_a_cameras_200_megapixel_jpeg_is_read_cheaply(tmp_path, previews):
+    photo, others = Image.new("L", (16_320, 12_240), 90), [Image.new("L", (160, 120))] * previews
+    outcome, megabytes = peak(tmp_path, encoded(photo, "MPO", save_all=True, append_images=others), threads=1)
     assert outcome == "(90, 90, 90)"
     assert megabytes < 60
 

@@ -48,11 +48,12 @@ def decode(data: bytes, *, bounded: bool = True) -> Image.Image:
     if data.startswith(b"GIF8"):  # Pillow may fill a canvas of the size in the header as it opens one
         _percent(int.from_bytes(data[6:8], "little") * int.from_bytes(data[8:10], "little"), MAX_DECODED)
     try:
-        image = Image.open(stream := io.BytesIO(data), formats=FORMATS)
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
         pixels = image.width * image.height
         if pixels > MAX_PIXELS:
             raise Image.DecompressionBombError
-        buffered = _percent(pixels, MAX_MULTI_SCAN_JPEG) if _is_multi_scan(image, data, stream.tell()) else 0
+        is_large_jpeg = isinstance(image, JpegImageFile) and pixels > BOUND
+        buffered = _percent(pixels, MAX_MULTI_SCAN_JPEG) if is_large_jpeg and _is_multi_scan(data) else 0
         if bounded:
             image.draft(None, _within_bound(image.size))  # JPEG decodes faster at a reduced size
         with _room_for(image, buffered), closing(image):
@@ -72,13 +73,12 @@ def normalise(image: Image.Image) -> Image.Image:
         return _to_rgb(ImageOps.exif_transpose(image), bounded=True)
 
 
-def _is_multi_scan(image: Image.Image, data: bytes, first_scan: int) -> bool:
+def _is_multi_scan(jpeg: bytes) -> bool:
     """Whether libjpeg will buffer the whole picture's coefficients, however small a size it decodes at."""
-    if not isinstance(image, JpegImageFile):
-        return False
-    # The header of a scan that holds every channel is this long, from its marker on.
-    is_interleaved = data.startswith(b"\xff\xda", first_scan - 8 - 2 * image.layers)
-    return "progressive" in image.info or not is_interleaved
+    # Unlike `Image.open`, which rewinds a camera's multi-picture file, this stops just past the first scan's header.
+    image = JpegImageFile(stream := io.BytesIO(jpeg))
+    has_every_channel = jpeg.startswith(b"\xff\xda", stream.tell() - 8 - 2 * image.layers)  # by that header's length
+    return "progressive" in image.info or not has_every_channel
 
 
 def _room_for(image: Image.Image, buffered: int = 0) -> AbstractContextManager[None]:
