@@ -57,7 +57,7 @@ def connection(workspace: Workspace, *, port: int | None = None) -> Iterator[Cal
             deadline = time.monotonic() + STARTUP_SECONDS
             while child and not is_up(api):
                 if child.poll() is not None or time.monotonic() > deadline:
-                    last = workspace.log("prefect").read_text().strip().rpartition("\n")[2]
+                    last = workspace.log("prefect").read_text(errors="replace").strip().rpartition("\n")[2]
                     raise PassingError(f"Prefect's server did not start: {last} (see .vendimia/logs/prefect.log).")
                 time.sleep(0.1)
             if child and port:

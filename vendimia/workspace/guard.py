@@ -74,7 +74,7 @@ def _undo_dvc(workspace: Workspace) -> None:
         if not current.stat().st_size:
             current.unlink()
     holders = workspace.root / ".dvc/tmp/rwlock"
-    if holders.exists() and not holders.read_text().endswith("}"):  # cut short, which DVC cannot get past
+    if holders.exists() and not holders.read_bytes().endswith(b"}"):  # cut short, which DVC cannot get past
         holders.unlink()
 
 

@@ -15,6 +15,7 @@ from vendimia.workspace.registry import Registry
 UNUSED_DAYS = 14
 # VENDIMIA_CACHE may name a folder that also holds the user's own `weights/`.
 _CACHE_FILE = re.compile(r"[0-9a-f]{20}\.(onnx|sqlite|safetensors)")
+_VERSION = re.compile(r"[0-9a-f]{16}-(models|data)-")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,8 @@ def prune(workspace: Workspace) -> None:
     """Drop what has lain unused for a while, so that a year of runs does not fill the disk, and removed pictures."""
     names = list(load_params(workspace.params).datasets)
     champions = {champion.commit[:16] for name in names if (champion := Registry(workspace, name).champion)}
-    versions = [path for path in workspace.state.glob("versions/*") if path.name[:16] not in champions]
+    unpacked = [path for folder in (workspace.state, workspace.cache) for path in folder.glob("versions/*")]
+    versions = [path for path in unpacked if _VERSION.match(path.name) and path.name[:16] not in champions]
     kinds = ("graphs", "features", "squares", "weights")
     cached = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
     for path in (*versions, *cached):

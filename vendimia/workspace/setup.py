@@ -137,7 +137,7 @@ def _initialise(workspace: Workspace) -> None:
             git.run("init", "--initial-branch=main")
     # For a repository that came with a .gitignore of its own.
     exclude = git.exclude_file()
-    lines = exclude.read_text() if exclude.exists() else ""
+    lines = exclude.read_text(encoding="utf-8") if exclude.exists() else ""
     if git.ask("check-ignore", "data/x") is None:
         write_text(exclude, lines + SCAFFOLD[".gitignore"])
 

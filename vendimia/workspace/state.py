@@ -23,7 +23,7 @@ def restore_outputs(workspace: Workspace, names: Sequence[str]) -> dict[str, lis
     wanted = [stage for group in stages.values() for stage in group]
     stale = dvc.stale(workspace, wanted)
     lock = workspace.root / "dvc.lock"
-    recorded = lock.read_text() if lock.exists() else ""
+    recorded = lock.read_text(encoding="utf-8") if lock.exists() else ""
     lost = [stage for stage, why in stale.items() if "changed outs" in str(why) and f"\n  {stage}:" in recorded]
     if lost:
         dvc.restore(workspace, lost)
