@@ -68,5 +68,5 @@ def move_champion(workspace: Workspace, name: str, move: Callable[[Registry], No
     with exclusive(workspace):
         sync.pull(workspace)
         move(store.open_registry(workspace, name))
-        routine.publish(workspace, [name])
+        routine.publish(workspace, [name] if workspace.dataset(name).report.exists() else [])
         return Registry(workspace, name).find().version

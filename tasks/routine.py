@@ -33,13 +33,11 @@ def publish(workspace: Workspace, names: Iterable[str]) -> None:
     """Push, which may change the registry if another clone was first, and keep the reports true."""
     sync.push(workspace)
     for name in names:
-        report = workspace.dataset(name).report
         try:
-            if report.exists():
-                update_report(workspace, name)
+            update_report(workspace, name)
         except (UserError, PassingError, OSError):
             # Another clone's data is not here yet. A report that names the wrong champion is worse than none.
-            remove(report)
+            remove(workspace.dataset(name).report)
             progress.say("The next `vendimia run` writes the report again.")
 
 

@@ -97,10 +97,9 @@ class Rounds:
         folder, before, given = self.random.choice(list(self.lies)), self.labels(), {}
         for picture, place in self.lies[folder].items():
             if place != [self.filed[folder][picture], *self.decided(folder, picture)][-1]:
-                if place != before.get(picture, UNSURE):
+                if place != UNSURE or picture in before:  # or there is nothing to withdraw
                     given[picture] = place
-                holder = next((each for each in [given, *reversed(self.feedbacks)] if picture in each), None)
-                self.taken[folder, picture].append((place, holder))
+                self.taken[folder, picture].append((place, given if picture in given else None))
         self.feedbacks += [given] if given else []
         changes = corrections.learn(self.workspace, "leaves", str(folder))
         assert {change.picture.name for change in changes} == set(given), self.played

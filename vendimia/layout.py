@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 OWN_FOLDERS = ("data", "feedback", "ledgers", "metrics", "models", "plots", "reports", "runs", ".vendimia")
+STAGE_COMMAND = "vendimia stage "  # tells our stages from the user's
 
 
 @dataclass(frozen=True)

@@ -101,8 +101,8 @@ def test_the_models_guesses_only_ever_train():
 
 
 def test_a_persons_correction_outranks_the_source_and_keeps_the_split():
-    rows, _ = run([picture(1, split="test"), picture(1, "b", file="f", labelled_by="person")])
-    assert [(row.status, row.split) for row in rows] == [("relabelled by a person", "test"), ("ok", "test")]
+    rows, _ = run([picture(1, split="test"), picture(1, "b", file="f", labelled_by="person"), picture(2, "b")])
+    assert [(row.status, row.split) for row in rows[:2]] == [("relabelled by a person", "test"), ("ok", "test")]
 
 
 def test_by_photo_ignores_groups_and_leaves_the_honest_split_alone():

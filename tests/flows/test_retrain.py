@@ -79,7 +79,8 @@ def test_one_candidates_setting_retrains_only_it_and_dvc_shows_the_change(again,
     plots = json.loads(dvc("plots", "show", "--json"))
     assert ("errors" in plots, len(plots["data"])) == (False, 3)
     with SyncPrefectClient(prefect_api) as client:
-        [artifact, *_] = [each for each in client.read_artifacts() if each.key == "leaves-leaderboard"]
+        artifacts = [each for each in client.read_artifacts() if each.key == "leaves-leaderboard"]
+    artifact = max(artifacts, key=lambda each: each.created)
     assert {row["Candidate"] for row in json.loads(artifact.data)} == {"tiny", "learner"}
 
 

@@ -13,6 +13,8 @@ from vendimia.data import feedback
 from vendimia.data.synthetic import draw_set
 from vendimia.files import file_hash
 from vendimia.layout import Workspace
+from vendimia.sorting.corrections import learn
+from vendimia.sorting.job import open_job
 from vendimia.workspace import labels, setup, sync
 
 STORED = Path(__file__).with_name("format-1")
@@ -106,3 +108,13 @@ def test_its_feedback_reaches_other_clones_even_after_a_gc(stored, tmp_path):
     bench.command("git", "clone", stored.root, tmp_path / "clone")
     latest = feedback.latest(labels.batches(Workspace(tmp_path / "clone"), "leaves"))
     assert {each.name: each.label for each in latest.values() if each.by == "person"} == LABELS
+
+
+def test_the_moves_that_it_took_are_not_taken_again_and_can_be_moved_back(stored, tmp_path):
+    old, new = tmp_path / "sorted", tmp_path / "new"
+    open_job(stored, "leaves", str(tmp_path / "heap"), str(new)).run()
+    (new / "rot/red.png").rename(new / "healthy/red.png")
+    assert len(learn(stored, "leaves", str(new))) == 1
+    assert learn(stored, "leaves", str(old)) == []
+    (old / "healthy/blue.png").rename(old / "_unsure/blue.png")
+    assert [(change.picture.name, change.after) for change in learn(stored, "leaves", str(old))] == [("blue.png", None)]

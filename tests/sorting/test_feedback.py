@@ -6,6 +6,7 @@ from PIL import Image
 
 from tests import bench
 from vendimia.data import feedback
+from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.sorting import corrections
 from vendimia.sorting.job import open_job
@@ -169,6 +170,11 @@ def rename_a_class_folder(out):
     (out / "rot").rename(out / "Black rot")
 
 
+def copy_a_class_folder(out):
+    shutil.copytree(out / "rot", out / "rot copy")
+    (out / "_unsure").rename(out / "_unsure old")
+
+
 def merge_two_under_a_new_name(out):
     (out / "rot").rename(out / "sick")
     (out / "mildew").rename(out / "sick/more")
@@ -204,7 +210,7 @@ def test_tidying_up_makes_no_guess_a_persons_label(workspace, sort, tmp_path):
     out = sort("sorted")
     for tidy in (
         *(rename_a_class_folder, merge_two_under_a_new_name, wrap_the_class_folders, rotate_a_picture),
-        *(convert_a_picture, duplicate_rename_and_delete, copy_into_two_classes),
+        *(copy_a_class_folder, convert_a_picture, duplicate_rename_and_delete, copy_into_two_classes),
     ):
         tidy(copy := Path(shutil.copytree(out, tmp_path / tidy.__name__)))
         assert learn(workspace, copy) == [], tidy.__name__
@@ -236,3 +242,59 @@ def test_a_guess_from_another_clone_or_a_clock_that_is_ahead_overrides_no_label(
     batches = [batch("20990101T000000000000-a", "rot", "person"), batch("20990101T000001000000-b", "esca", "model")]
     assert feedback.latest(batches)["x"].label == "rot"
     assert feedback.next_name(batches, "") > batches[-1].name
+
+
+def test_a_renamed_folder_waits_for_a_persons_word_even_after_another_sort(workspace, sort, heap):
+    out = sort("sorted")
+    names = [path.name for path in (out / "rot").iterdir()]
+    (out / "rot").rename(out / "black rot")
+    move(out, "=blue.png", "black rot")
+    for number in range(12):
+        draw_leaf("rot", 900 + number).save(heap / f"new{number}.jpg")
+    assert len(list((sort("sorted") / "rot").iterdir())) > len(names)
+    assert learn(workspace, out) == []
+    learn(workspace, out, whole_folders=True)
+    move(out, "=red.png", "black rot")
+    learn(workspace, out)
+    assert stored(workspace) == dict.fromkeys([*names, "=blue.png", "=red.png"], "black rot")
+
+
+def test_emptying_a_class_folder_into_another_class_is_a_decision(workspace, sort):
+    out = sort("sorted")
+    bench.run_here(workspace, "seed=1")
+    bench.git(workspace, "tag", "-d", "leaves@v1.0.0", "leaves#prod#1")
+    count = len(list((out / "rot").iterdir()))
+    (out / "rot").rename(out / "mildew/more")
+    assert [change.after.label for change in learn(workspace, out)] == ["mildew"] * count
+
+
+def test_a_move_that_agrees_with_the_label_is_stored_too(workspace, sort):
+    first, second = sort("first"), sort("second")
+    for folder in (first, second):
+        move(folder, "=blue.png", "healthy")
+        learn(workspace, folder)
+    corrections.undo(workspace, "leaves", str(first))
+    assert stored(workspace) == {"=blue.png": "healthy"}
+
+
+def test_what_other_sorts_put_in_the_folder_is_no_decision(workspace, sort, tmp_path):
+    out, other = sort("sorted"), sort("other")
+    shutil.copytree(out, tmp_path / "mirror")
+    (other / "rot/IMG_0001.jpg").rename(other / "mildew/mine.jpg")
+    learn(workspace, other)
+    shutil.copytree(sort("sorted"), tmp_path / "mirror", dirs_exist_ok=True)
+    assert learn(workspace, tmp_path / "mirror") == []
+
+    (tmp_path / "week2").mkdir()
+    for number in range(4):
+        draw_leaf("rot", 900 + number).save(tmp_path / f"week2/{number}.jpg")
+    open_job(workspace, "leaves", str(tmp_path / "week2"), str(out / "week2")).run()
+    assert learn(workspace, out) == []
+
+
+def test_sort_goes_on_when_a_batch_cannot_be_fetched(workspace, sort):
+    move(out := sort("sorted"), "=blue.png", "healthy")
+    learn(workspace, out)
+    for folder in (*feedback.batch_folders(workspace.dataset("leaves").feedback), workspace.root / ".dvc/cache"):
+        shutil.rmtree(folder)
+    assert (sort("other") / "_unsure/=blue.png").exists()

@@ -194,13 +194,13 @@ def test_both_clones_keep_their_stages_and_their_ledgers_entries(first, leaves, 
 def test_a_version_deleted_from_the_remote_is_kept_here_and_not_published_again(first, tmp_path):
     run_here(first, *bench.HOPELESS, only="hopeless")
     sync.push(first)
-    second = clone(tmp_path, "second")
+    second, third = clone(tmp_path, "second"), clone(tmp_path, "third")
     git(second, "tag", "-d", "leaves@v2.0.0")
     git(second, "push", "origin", ":leaves@v2.0.0")
     old = git(first, "rev-parse", "leaves@v2.0.0")
-    for _ in range(2):
-        sync.pull(first)
-        sync.push(first)
+    for workspace in (first, first, third):
+        sync.pull(workspace)
+        sync.push(workspace)
     assert (published(tmp_path), len(registry_of(first)[0])) == (["leaves@v1.0.0"], 2)
 
     run_here(second, "seed=1", only="tiny")
@@ -258,3 +258,16 @@ def test_a_git_remote_that_stalls_is_a_passing_fault(first, monkeypatch):
         git(first, "remote", "set-url", "origin", f"git://127.0.0.1:{silent.getsockname()[1]}/origin")
         with pytest.raises(PassingError, match="did not finish in 1 seconds"):
             sync.pull(first)
+
+
+def test_promote_gets_past_a_champion_that_was_published_without_its_data(first, tmp_path):
+    second = clone(tmp_path, "second")
+    run_here(second, "tiny.size=24")
+    run_here(first, "seed=1")
+    promote(first, "2")
+    git(first, "push", "--tags", "origin", "main")
+    time.sleep(3)
+    with pytest.raises(PassingError, match="cannot be fetched"):
+        sync.push(second)
+    assert "v1.0.0 is the champion" in vendimia(second, "promote", "leaves", "v1").stdout
+    assert len(published(tmp_path)) == 3

@@ -23,6 +23,7 @@ def feedback(
     name: str,
     folder: Annotated[str | None, Argument(metavar="[DEST]", help="A folder that `sort` filled.")] = None,
     guesses: Annotated[bool, Option("--include-guesses", help="Also add the model's own, for training only.")] = False,
+    whole: Annotated[bool, Option("--whole-folders", help="Also take a renamed class folder as a new class.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the changes and make none.")] = False,
     undo: Annotated[bool, Option("--undo", help="Cancel the last feedback, or the last from DEST.")] = False,
     history: Annotated[bool, Option("--history", help="Print a CSV of every change so far.")] = False,
@@ -32,8 +33,8 @@ def feedback(
     from vendimia.cli.display import showing_progress
     from vendimia.sorting import corrections
 
-    if (history and (folder or undo)) or (guesses and (history or undo)):
-        raise UserError("--history takes no folder and no other option, and --undo takes no --include-guesses.")
+    if (history and (folder or undo)) or ((guesses or whole) and (history or undo)):
+        raise UserError("--history takes no folder and no other option, and --undo takes only --dry-run.")
     if history:
         _print_history(context.obj, name)
         return
@@ -42,15 +43,18 @@ def feedback(
         if undo:
             changes = corrections.undo(context.obj, name, folder, dry_run=dry_run)
         elif folder:
-            changes = corrections.learn(context.obj, name, folder, guesses=guesses, dry_run=dry_run)
+            changes = corrections.learn(
+                context.obj, name, folder, guesses=guesses, whole_folders=whole, dry_run=dry_run
+            )
         else:
             raise UserError("Name the sorted folder to read, or give --undo or --history.")
     for change in sorted(changes, key=lambda change: change.picture.name):
-        print(f"{change.picture.name}: {_worded(change.before)} -> {_worded(change.after)}")
+        before, after = _worded(change.before), _worded(change.after)
+        print(f"{change.picture.name}: {f'stays {after}' if before == after else f'{before} -> {after}'}")
     if not changes and not undo:
         print(f"{name}: no new decisions in {storage.printable(folder or '')}.")
         return
-    summary = f"undid the feedback, which changes {len(changes):,} of the labels" if undo else _counted(changes)
+    summary = "the labels are as without that feedback" if undo else _counted(changes)
     print(f"{name}: {summary}. {'Nothing was saved, as this is a dry run.' if dry_run else 'The next run uses them.'}")
 
 

@@ -37,6 +37,10 @@ class Batch:
     origin: str = ""  # where the labels were read; format 1 does not say
     undoes: str = ""
 
+    @property
+    def time(self) -> datetime:
+        return datetime.strptime(self.name.partition("-")[0], _TIME).replace(tzinfo=UTC)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -127,8 +131,7 @@ def _given(label: Label | None) -> Label | None:
 
 def next_name(batches: Sequence[Batch], content: object) -> str:
     """A name that sorts after these batches, even if the machine that stored one had its clock ahead."""
-    times = [datetime.strptime(batch.name.partition("-")[0], _TIME).replace(tzinfo=UTC) for batch in batches[-1:]]
-    time = max([datetime.now(UTC), *(each + timedelta(microseconds=1) for each in times)])
+    time = max([datetime.now(UTC), *(batch.time + timedelta(microseconds=1) for batch in batches[-1:])])
     return f"{time:{_TIME}}-{digest(content)[:6]}"
 
 

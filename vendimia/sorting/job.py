@@ -12,7 +12,7 @@ from vendimia.data.feedback import Batch as Labels
 from vendimia.data.names import UNSURE_FOLDER, is_system_file
 from vendimia.data.records import MODEL, PERSON, SOURCE
 from vendimia.data.sources import is_remote
-from vendimia.errors import UserError
+from vendimia.errors import PassingError, UserError
 from vendimia.layout import Workspace
 from vendimia.models.classifier import OK, UNREADABLE
 from vendimia.parallel import chunks, ordered_map
@@ -117,15 +117,20 @@ class Sorting:
 
     def _decided(self, journal: Journal, waiting: Sequence[Listed]) -> Iterator[list[Decision]]:
         """Batches of decisions: first on the outdated files in the destination, then on the heap's new ones."""
-        stored = labels.batches(self.workspace, self.name)
-        known = labels.known(self.workspace, self.name, stored, self.version.record.get("classes", []))
-        outdated = self._outdated(journal, known, stored)
+        try:
+            stored = labels.batches(self.workspace, self.name)
+            known = labels.known(self.workspace, self.name, stored, self.version.record.get("classes", []))
+        except (UserError, PassingError) as error:
+            progress.say(f"People's labels cannot be read, so the model alone files what is new. {error}")
+            known, outdated = {}, []
+        else:
+            outdated = self._outdated(journal, known, stored)
         if not (total := len(outdated) + len(waiting)):
             return
-        names, (decide, size) = filing.taken_names(journal), self._decider(total)
+        names, (decide, size), started = filing.taken_names(journal), self._decider(total), journal.length
 
         def placed(decision: Decision) -> Decision:
-            decision.model, decision.identity = self.model, self.version.identity
+            decision.model, decision.identity, decision.round = self.model, self.version.identity, started
             if decision.status == UNREADABLE:
                 return decision
             if given := known.get(decision.hash):

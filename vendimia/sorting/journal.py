@@ -40,6 +40,7 @@ class Decision:
     identity: str = ""  # the model's, as a version that was renumbered or deleted leaves its number to another
     destination: str = ""  # below the sorted folder; empty for an unreadable file, which stays where it is
     previous: str = ""  # where an earlier decision had put the file
+    round: int = 0  # the same for all decisions of one sort, and higher for a later one
 
     @property
     def dataset(self) -> str:
@@ -70,6 +71,7 @@ class Journal:
         self.length = sum(name.endswith(".json") for name in names)
         self.unfinished: Batch | None = None
         self._finished: _Standing = {}
+        self.vacated: set[tuple[str, str]] = set()  # the place and hash of each file that a later sort moved
         for number in range(1, self.length + 1):
             self.unfinished = self._read(number)
             if number < self.length or f"{number:06}.done" in names:
@@ -78,6 +80,9 @@ class Journal:
     def decisions(self) -> list[Decision]:
         """The standing decision on each file, an unfinished batch's included."""
         return list(_updated(dict(self._finished), self.unfinished).values())
+
+    def filed(self) -> list[Decision]:
+        return [decision for decision in self.decisions() if decision.destination]
 
     def finished(self) -> list[Decision]:
         return list(self._finished.values())
@@ -107,6 +112,8 @@ class Journal:
 
     def _settle(self) -> None:
         _updated(self._finished, self.unfinished)
+        decisions = self.unfinished.decisions if self.unfinished else []
+        self.vacated.update((each.previous, each.hash) for each in decisions if each.previous)
         self.unfinished = None
 
 

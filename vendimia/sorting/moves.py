@@ -37,32 +37,49 @@ def folder_key(folder: str) -> str:
 def class_folder(path: str, known: Collection[str]) -> str:
     """The top folder, unless it is new and only wraps a known one, as in `checked/rot/`."""
     folders = path.split("/")[:-1]
-    return next((folder for folder in folders if folder_key(folder) in known), folders[0])
+    folder = next((folder for folder in folders if folder_key(folder) in known), folders[0])
+    return UNSURE_FOLDER if folder_key(folder) not in known and UNSURE_FOLDER in folder_key(folder) else folder
 
 
-def renamed_folders(
+def whole_folders(
     found: Sequence[FoundFile],
     decisions: Sequence[Decision],
     classes: Mapping[str, Collection[str]],
     present: Collection[str],
-) -> dict[FoundFile, str]:
-    """For each file in a class folder that was renamed, the folder's former name.
+) -> dict[str, str]:
+    """The folders that look like a class folder renamed or copied, each with that class folder.
 
-    That is a class folder which is gone, with most of its pictures in one that its model did not know. `classes`
-    holds each model's folders, and `present` those that exist.
+    Such a folder is no class of the model that sorted, and holds nearly all that it had put in the class folder.
+    `classes` holds each model's folders, and `present` those that exist.
     """
-    gone = {folder for folder in {each.folder for each in decisions} if folder_key(folder) not in present}
-    lost = {each.hash: each for each in decisions if each.folder in gone and each.folder != UNSURE_FOLDER}
-    pairs = [(file, lost[file.hash]) for file in found if file.hash in lost]
-    totals = Counter(old.folder for _, old in pairs)
-    strange = [(file, old) for file, old in pairs if folder_key(file.folder) not in classes.get(old.model, ())]
-    went = Counter((old.folder, file.folder) for file, old in strange if folder_key(file.folder) != UNSURE_FOLDER)
-    renames = {(old, new) for (old, new), count in went.items() if 2 * count > totals[old]}
-    former = {new: old for old, new in sorted(renames)}
-    # The second part tells apart several folders that were merged under the new name.
-    return {file: former[file.folder] for file in found if file.folder in former} | {
-        file: old.folder for file, old in pairs if (old.folder, file.folder) in renames
-    }
+    lies_in: dict[str, set[str]] = defaultdict(set)
+    for file in found:
+        lies_in[file.hash].add(file.folder)
+    filed, went = defaultdict(list), defaultdict(list)
+    for each in decisions:
+        filed[each.folder].append(each)
+        for folder in lies_in[each.hash] - {each.folder, UNSURE_FOLDER}:
+            if each.folder != UNSURE_FOLDER and folder_key(folder) not in classes[each.model]:
+                went[each.folder, folder].append(each)
+
+    def is_whole(old: str, new: str) -> bool:
+        moved, last = went[old, new], max(each.round for each in went[old, new])
+        stayed = [each for each in filed[old] if each.round <= last and old in lies_in[each.hash]]
+        copied = sum(new in lies_in[each.hash] for each in stayed)
+        is_made_again = any(each.round > last for each in filed[old])
+        is_replaced = folder_key(old) not in present or (len(moved) > 1 and (is_made_again or copied > 0))
+        return is_replaced and len(stayed) - copied <= len(moved) / 10
+
+    return {new: old for old, new in sorted(went) if is_whole(old, new)}
+
+
+def stale_copies(
+    found: Sequence[FoundFile], decisions: Sequence[Decision], vacated: Collection[tuple[str, str]]
+) -> list[FoundFile]:
+    """What a mirror of the folder keeps, if it never deletes, in the places that a later sort moved pictures from."""
+    filed = {(each.destination, each.hash) for each in decisions}
+    in_place = {file.hash for file in found if (file.path, file.hash) in filed}
+    return [f for f in found if f.hash in in_place and (f.path, f.hash) in vacated and (f.path, f.hash) not in filed]
 
 
 def edited_in_place(found: Sequence[FoundFile], decisions: Sequence[Decision]) -> list[FoundFile]:

@@ -110,25 +110,44 @@ def check_remote(workspace: Workspace) -> str:
         return str(store.fs.unstrip_protocol(store.path))
 
 
-def cached(workspace: Workspace, md5: str) -> Path:
-    """A file of any version by its DVC hash, fetched from the remote if the cache lacks it."""
-    usual, name = workspace.root / ".dvc/cache", f"files/md5/{md5[:2]}/{md5[2:]}"
+def is_cached(workspace: Workspace, md5: str) -> bool:
+    return _cache_path(workspace, md5).exists()
+
+
+def _cache_path(workspace: Workspace, md5: str) -> Path:
+    usual, name = workspace.root / ".dvc/cache", _object_name(md5)
     if (usual / name).exists():  # which saves importing DVC
         return usual / name
+    return cache_path(name, Path(_config(workspace)["cache"].get("dir", usual)))
+
+
+def _object_name(md5: str) -> str:
+    return f"files/md5/{md5[:2]}/{md5[2:]}"
+
+
+def _config(workspace: Workspace) -> Any:
+    """Not through a Repo, which writes to the workspace as it opens."""
     from dvc.config import Config
+
+    with _dvc_errors():
+        return Config(str(workspace.root / ".dvc"))
+
+
+def cached(workspace: Workspace, md5: str) -> Path:
+    """A file of any version by its DVC hash, fetched from the remote if the cache lacks it."""
+    if (path := _cache_path(workspace, md5)).exists():
+        return path
     from dvc.fs import get_cloud_fs, localfs
     from dvc_data.hashfile.db import get_odb
 
-    with _dvc_errors():  # not through a Repo, which writes to the workspace as it opens
-        config = Config(str(workspace.root / ".dvc"))
-        path = cache_path(name, Path(config["cache"].get("dir", usual)))
-        if not path.exists():
-            if not config["core"].get("remote"):
-                raise UserError("it is not in this clone, and no DVC remote is set to fetch it from.")
-            with _reaching(config, "fetch from"):
-                filesystem, settings, folder = get_cloud_fs(config, name=config["core"]["remote"])
-                source = filesystem(**settings)
-                get_odb(localfs, str(path.parents[1]), **config["cache"]).add(source.join(folder, name), source, md5)
+    config = _config(workspace)
+    if not config["core"].get("remote"):
+        raise UserError("it is not in this clone, and no DVC remote is set to fetch it from.")
+    with _reaching(config, "fetch from"):
+        filesystem, settings, folder = get_cloud_fs(config, name=config["core"]["remote"])
+        source = filesystem(**settings)
+        cache = get_odb(localfs, str(path.parents[1]), **config["cache"])
+        cache.add(source.join(folder, _object_name(md5)), source, md5)
     return path
 
 

@@ -1,4 +1,4 @@
-"""A data set's labels in the workspace: fetch and version the store's batches, undo one, and look a picture up."""
+"""A data set's labels in the workspace: fetch and version the store's batches, and look a picture up."""
 
 import re
 from collections import defaultdict
@@ -47,25 +47,24 @@ def batches(workspace: Workspace, name: str) -> list[Batch]:
 
 
 def track(workspace: Workspace, name: str) -> None:
-    """Put new batches under DVC, also one whose command was killed before it could."""
+    """Put under DVC each batch that is new, whose command was killed before it could, or that the cache has lost."""
     _migrate_ignore_files(workspace)
     for batch in feedback.batch_folders(workspace.dataset(name).feedback):
         pointer = batch.with_suffix(".dvc")
-        if not pointer.exists() or not pointer.stat().st_size:
+        recorded = re.search(rb"md5: (\w+\.dir)", pointer.read_bytes() if pointer.exists() else b"")
+        if not recorded:
             remove(pointer)
+        if not recorded or not dvc.is_cached(workspace, recorded[1].decode()):
             dvc.track(workspace, batch)
 
 
 def _migrate_ignore_files(workspace: Workspace) -> None:
-    """A workspace of release 0.1.0 hid its batches from DVC, so `dvc gc` may have taken them out of the cache."""
+    """A workspace of release 0.1.0 hid its batches from DVC, which then neither pushed them nor kept them cached."""
     git = Git(workspace.root)
     for path in (workspace.root / ".gitignore", git.exclude_file()):
         text = path.read_bytes() if path.exists() else b""
         mended = re.sub(rb"(?m)^/feedback/\*/\*/(?=\r?$)", setup.IGNORED_BATCHES.encode(), text)
         if mended != text:
-            for folder in workspace.root.glob("feedback/*"):
-                for batch in feedback.batch_folders(folder):
-                    dvc.track(workspace, batch)
             has_users_edits = git.changed([".gitignore"])
             with writing(workspace):
                 storage.write(str(path), mended)
@@ -82,14 +81,6 @@ def add(workspace: Workspace, name: str, batch: Batch) -> None:
 def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:
     *_, (_, changes) = feedback.history([*earlier, batch])
     return changes
-
-
-def undo(workspace: Workspace, name: str, batch: Batch, *, dry_run: bool = False) -> list[Change]:
-    earlier = batches(workspace, name)
-    cancelling = Batch(name=feedback.next_name(earlier, batch.name), undoes=batch.name)
-    if not dry_run:
-        add(workspace, name, cancelling)
-    return changes_by(cancelling, earlier)
 
 
 def known(workspace: Workspace, name: str, stored: Sequence[Batch], classes: Collection[str]) -> dict[str, Known]:

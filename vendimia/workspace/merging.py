@@ -4,7 +4,6 @@ Git merges what it can. Where both clones ran the pipeline, its generated files 
 """
 
 import json
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from vendimia.config.params import dump
+from vendimia.config.params import dump, load_params
 from vendimia.data import ledger
 from vendimia.layout import Workspace
 from vendimia.workspace import pipeline
@@ -40,7 +39,7 @@ def merge(workspace: Workspace, base: str, ours: str, theirs: str) -> str:
                 raise Conflict(name)
             sides = [git.raw("cat-file", "blob", stages[n][1]) if n in stages else b"" for n in (b"1", b"2", b"3")]
             try:
-                content = _merged_file(git, Path(scratch), name, *sides)
+                content = _merged_file(workspace, Path(scratch), name, *sides)
             except (Conflict, GitError):
                 raise Conflict(name) from None
             blob = git.raw("hash-object", "-w", "--stdin", stdin=content).strip()
@@ -50,11 +49,12 @@ def merge(workspace: Workspace, base: str, ours: str, theirs: str) -> str:
         return git.run("commit-tree", git.run("write-tree"), "-p", ours, "-p", theirs, *message)
 
 
-def _merged_file(git: Git, scratch: Path, name: str, base: bytes, ours: bytes, theirs: bytes) -> bytes:
+def _merged_file(workspace: Workspace, scratch: Path, name: str, base: bytes, ours: bytes, theirs: bytes) -> bytes:
     """For results of a run this clone's side wins, as its outputs are the ones on this disk."""
-    if re.fullmatch(r"metrics/[\w-]+\.json|plots/[\w-]+/(curves|confusion)\.csv", name):
+    datasets = [workspace.dataset(key) for key in load_params(workspace.params).datasets]
+    if any(workspace.root / name in (paths.metrics, paths.curves, paths.confusion) for paths in datasets):
         return ours
-    if re.fullmatch(r"ledgers/[\w-]+\.csv", name):
+    if any(workspace.root / name == paths.ledger for paths in datasets):
         return ledger.merge(base.decode(), ours.decode(), theirs.decode()).encode()
     if name == "inputs.json":
         inputs = _merged_keys(json.loads(base or "{}"), json.loads(ours), json.loads(theirs), _ours)
@@ -65,7 +65,7 @@ def _merged_file(git: Git, scratch: Path, name: str, base: bytes, ours: bytes, t
     paths = [scratch / side for side in ("ours", "base", "theirs")]
     for path, content in zip(paths, (ours, base, theirs), strict=True):
         path.write_bytes(content)
-    return git.raw("merge-file", "--stdout", *map(str, paths))
+    return Git(workspace.root).raw("merge-file", "--stdout", *map(str, paths))
 
 
 def _merged_keys(base: Any, ours: Any, theirs: Any, choose: Callable[[Any, Any], Any], depth: int = 2) -> Any:

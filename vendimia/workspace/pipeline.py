@@ -16,7 +16,7 @@ from vendimia.config.schema import Params
 from vendimia.data import SHARD_CODE
 from vendimia.data.sources import is_remote
 from vendimia.errors import UserError
-from vendimia.layout import Workspace
+from vendimia.layout import STAGE_COMMAND, Workspace
 from vendimia.training import TRAINING_CODE
 
 TEMPLATE = Path(__file__).with_name("stages.yaml")
@@ -63,7 +63,7 @@ def render(workspace: Workspace, params: Params, inputs: dict[str, Any]) -> str:
 
 def is_ours(stage: Any) -> bool:
     """Whether Vendimia wrote this stage of dvc.yaml."""
-    return "vendimia stage " in str(stage.get("do", {}).get("cmd"))
+    return STAGE_COMMAND in str(stage.get("do", {}).get("cmd"))
 
 
 def _artifact(name: str) -> dict[str, str]:

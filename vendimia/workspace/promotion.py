@@ -27,7 +27,7 @@ def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
     return _compare(workspace, name, params.datasets[name], paths.model, paths.examples, paths.shards)
 
 
-def gate_again(workspace: Workspace, name: str, version: Version) -> Version:
+def gate_again(workspace: Workspace, name: str, version: Version) -> Verdict:
     """Put an unpublished version through the gate against today's champion, on its own validation pictures."""
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     dataset = load_params(workspace.params).datasets.get(name) or Dataset(source="-")
@@ -41,7 +41,7 @@ def gate_again(workspace: Workspace, name: str, version: Version) -> Version:
     version = registry.amend(version, version.record | {"gate": vars(verdict)})
     if verdict.promote:
         registry.promote(version)
-    return version
+    return verdict
 
 
 def _compare(workspace: Workspace, name: str, dataset: Dataset, model: Path, table: Path, shards: Path) -> Verdict:

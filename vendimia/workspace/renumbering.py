@@ -72,8 +72,13 @@ def _record(ours: Registry, version: Version, *, is_overruled: bool) -> dict[str
 def gate_waiting(workspace: Workspace, name: str, unpublished: Collection[str]) -> None:
     """Gate the versions that `reconcile` moved. After a kill or a fault here, they are still waiting."""
     registry = Registry(workspace, name)
-    for version in registry.versions:
-        if registry.tag_of(version) in unpublished and version.record.get("gate") == vars(_WAITING):
-            verdict = Verdict(**promotion.gate_again(workspace, name, version).record["gate"])
-            outcome = "is the champion" if verdict.promote else "was not promoted"
-            progress.say(f"{registry.tag_of(version)} went through the gate again, and {outcome}: {verdict.reason}.")
+    own = [entry for tag, entry in registry.tags().items() if tag in unpublished]
+    waiting = [each for each in registry.versions if each in own and each.record.get("gate") == vars(_WAITING)]
+    is_overruled = _last_by_hand(registry, own)
+    for version in waiting:
+        if is_overruled:
+            registry.amend(version, version.record | {"gate": vars(_OVERRULED)})
+            continue
+        verdict = promotion.gate_again(workspace, name, version)
+        outcome = "is the champion" if verdict.promote else "was not promoted"
+        progress.say(f"{registry.tag_of(version)} went through the gate again, and {outcome}: {verdict.reason}.")

@@ -14,7 +14,7 @@ from vendimia.caching import cache_path
 from vendimia.config.params import known_dataset, read_document
 from vendimia.errors import PassingError, UserError
 from vendimia.files import atomic, read_json
-from vendimia.layout import Workspace
+from vendimia.layout import STAGE_COMMAND, Workspace
 from vendimia.workspace import dvc
 from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.registry import Registry, Version
@@ -68,7 +68,7 @@ def versioned(workspace: Workspace, name: str, version: Version, output: Path) -
 def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:
     """Users' stages are passed over: they may have no outputs, or one with the same path under another `wdir`."""
     lock = YAML(typ="safe").load(Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}")
-    ours = (stage for stage in lock["stages"].values() if str(stage["cmd"]).startswith("vendimia stage "))
+    ours = (stage for stage in lock["stages"].values() if str(stage["cmd"]).startswith(STAGE_COMMAND))
     if md5s := [out["md5"] for stage in ours for out in stage.get("outs", ()) if out["path"] == output]:
         return str(md5s[0])
     raise UserError(f"the dvc.lock of its commit does not record {output}.")

@@ -70,12 +70,44 @@ def _fetch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
             raise PassingError(f"Could not fetch from the Git remote '{upstream.remote}' ({error}).") from None
         if not _tags(git, _THEIR_TAGS):  # a new remote, or one that lost its registry: it gets everything
             git.update_refs(_PUBLISHED, dict.fromkeys(git.refs(_PUBLISHED)))
+        else:
+            git.update_refs(_PUBLISHED, {target: target for target in _cloned(workspace, git, upstream)})
+
+
+def _cloned(workspace: Workspace, git: Git, upstream: _Upstream) -> list[str]:
+    """The tags that a plain `git clone` or `git pull` brought, and that the remote has lost since."""
+    unpublished, cloned = _unpublished(git), []
+    made_here = set(_made_here(git))
+    for name in _names(unpublished):
+        registry = Registry(workspace, name)
+        versions = (each for each in registry.versions if each.identity and registry.tag_of(each) in unpublished)
+        commits = {
+            v.commit for v in versions if v.commit not in made_here and git.is_ancestor(v.commit, upstream.tracking)
+        }
+        cloned += [
+            unpublished[tag] for tag, each in registry.tags().items() if each.commit in commits and tag in unpublished
+        ]
+    return cloned
+
+
+def _made_here(git: Git) -> list[str]:
+    return (git.ask("reflog", "--format=%H", "--grep-reflog=^commit", "HEAD") or "").split()
 
 
 def pull(workspace: Workspace) -> None:
     git = Git(workspace.root)
     if upstream := (workspace.root / ".git").exists() and _upstream(workspace, git):
         _catch_up(workspace, git, upstream)
+        try:
+            _gate_waiting(workspace, git)
+        except (UserError, PassingError) as error:  # a `promote` may be on its way to mend just that
+            progress.say(f"A renumbered version still waits for the gate: {error}")
+
+
+def _gate_waiting(workspace: Workspace, git: Git) -> None:
+    unpublished = _unpublished(git)
+    for name in _names(unpublished):
+        renumbering.gate_waiting(workspace, name, unpublished)
 
 
 def _catch_up(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
@@ -85,11 +117,7 @@ def _catch_up(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
     is_behind = bool(theirs) and not git.is_ancestor(upstream.tracking, "HEAD")
     if is_behind:
         _merge_branch(workspace, git, upstream)
-    has_new_tags = _take_tags(workspace, git)
-    unpublished = _unpublished(git)
-    for name in _names(unpublished):
-        renumbering.gate_waiting(workspace, name, unpublished)
-    return is_behind or has_new_tags
+    return _take_tags(workspace, git) or is_behind
 
 
 def _merge_branch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
@@ -138,6 +166,7 @@ def push(workspace: Workspace) -> None:
     git = Git(workspace.root)
     upstream = _upstream(workspace, git)
     for _ in range(PUSH_ATTEMPTS):
+        _gate_waiting(workspace, git)
         _push_data(workspace, git, f"refs/vendimia/pushed/{remote}")
         if upstream is None or _push_git(workspace, git, upstream):
             return
@@ -150,8 +179,7 @@ def _push_data(workspace: Workspace, git: Git, pushed: str) -> None:
         return
     progress.say("Pushing data and models.")
     waiting = set(git.run("rev-list", "HEAD", *(["--not", pushed] if git.commit_of(pushed) else [])).split())
-    # A plain `git push --tags` publishes a version without its data. The log of HEAD tells which were made here.
-    made_here = git.run("reflog", "--format=%H", "--grep-reflog=^commit", "HEAD").split()
+    made_here = _made_here(git)  # a plain `git push --tags` publishes a version without its data
     versions = {each.commit for name in _names(_tags(git, TAGS)) for each in Registry(workspace, name).versions}
     unpublished = git.run("rev-parse", *(f"{tag}^{{commit}}" for tag in _unpublished(git).values())).split()
     dvc.push(workspace, sorted(versions & waiting & {*made_here, *unpublished} - {git.commit_of("HEAD")}))
