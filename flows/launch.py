@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -63,10 +62,17 @@ def sort(workspace: Workspace, model: str, source: str, destination: str, **opti
         return catalog(model, source, destination, str(workspace.root), **options)
 
 
-def move_champion(workspace: Workspace, name: str, move: Callable[[Registry], None]) -> str:
-    """Change the registry by hand, in step with other clones. Returns the champion's version."""
+def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
+    """Promote a version by hand or, for None, roll back, in step with other clones. Returns the champion's version."""
     with exclusive(workspace):
         sync.pull(workspace)
-        move(store.open_registry(workspace, name))
+        registry = store.open_registry(workspace, name)
+        chosen = registry.previous() if version is None else registry.find(version)
+        sync.check_not_deleted(workspace, registry.tag_of(chosen))
+        store.model_folder(workspace, name, chosen)
+        if version is None:
+            registry.rollback()
+        elif chosen != registry.champion:
+            registry.promote(chosen)
         routine.publish(workspace, [name] if workspace.dataset(name).report.exists() else [])
         return Registry(workspace, name).find().version

@@ -8,6 +8,7 @@ from tests import bench
 from vendimia.data import feedback
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
+from vendimia.files import file_hash
 from vendimia.sorting import corrections
 from vendimia.sorting.job import open_job
 from vendimia.workspace import labels
@@ -172,7 +173,15 @@ def rename_a_class_folder(out):
 
 def copy_a_class_folder(out):
     shutil.copytree(out / "rot", out / "rot copy")
-    (out / "_unsure").rename(out / "_unsure old")
+    (out / "_unsure").rename(out / "todo")
+
+
+def copy_the_heap_in(out):
+    shutil.copytree(out.with_name("heap"), out / "heap")
+
+
+def save_an_edit_beside_a_picture(out):
+    Image.open(out / "rot/IMG_0001.jpg").rotate(90).save(out / "rot/IMG_0001 (edited).png")
 
 
 def merge_two_under_a_new_name(out):
@@ -210,7 +219,14 @@ def test_tidying_up_makes_no_guess_a_persons_label(workspace, sort, tmp_path):
     out = sort("sorted")
     for tidy in (
         *(rename_a_class_folder, merge_two_under_a_new_name, wrap_the_class_folders, rotate_a_picture),
-        *(copy_a_class_folder, convert_a_picture, duplicate_rename_and_delete, copy_into_two_classes),
+        *(
+            copy_the_heap_in,
+            save_an_edit_beside_a_picture,
+            copy_a_class_folder,
+            convert_a_picture,
+            duplicate_rename_and_delete,
+            copy_into_two_classes,
+        ),
     ):
         tidy(copy := Path(shutil.copytree(out, tmp_path / tidy.__name__)))
         assert learn(workspace, copy) == [], tidy.__name__
@@ -298,3 +314,15 @@ def test_sort_goes_on_when_a_batch_cannot_be_fetched(workspace, sort):
     for folder in (*feedback.batch_folders(workspace.dataset("leaves").feedback), workspace.root / ".dvc/cache"):
         shutil.rmtree(folder)
     assert (sort("other") / "_unsure/=blue.png").exists()
+
+
+def test_a_stored_picture_is_erased_as_the_manual_says(workspace, sort):
+    out = sort("sorted")
+    for name in ("=blue.png", "=red.png"):
+        move(out, name, "healthy")
+    erased = next(change.hash for change in learn(workspace, out) if change.picture.name == "=blue.png")
+    erase = f"rm feedback/leaves/*/{erased} && dvc commit --force feedback/leaves/*.dvc && dvc gc --all-tags --force"
+    bench.command("sh", "-c", erase, cwd=workspace.root)
+    assert stored(workspace)["=red.png"] == "healthy"
+    assert [Path(each.row.file).name for each in feedback.listing(workspace.dataset("leaves").feedback)] == ["=red.png"]
+    assert erased not in {file_hash(path) for path in workspace.root.rglob("*") if path.is_file()}

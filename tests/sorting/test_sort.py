@@ -198,7 +198,8 @@ def test_another_model_decides_again_all_but_what_a_person_handled(two_versions,
     handled = {"_unsure/look again.png", "_unsure/=purple.png", "mine/=purple.png", "_unsure/doubt.jpg"}
 
     planned = list(with_version(two_versions, 2, heap, out).preview())
-    with_version(two_versions, 2, heap, out).run(move=move)
+    counts = with_version(two_versions, 2, heap, out).run(move=move)
+    assert (counts["_unsure"], counts["mine"]) == (3, 1)
     assert {path.relative_to(out).as_posix() for path in [*out.glob("_unsure/*"), *out.glob("mine/*")]} == handled
     assert pictures(out) == before + pictures(out / "mine")
     assert len(planned) == 15 - 3

@@ -202,6 +202,8 @@ def test_a_version_deleted_from_the_remote_is_kept_here_and_not_published_again(
         sync.pull(workspace)
         sync.push(workspace)
     assert (published(tmp_path), len(registry_of(first)[0])) == (["leaves@v1.0.0"], 2)
+    assert "deleted from the Git remote" in vendimia(first, "promote", "leaves", "v2", ok=False).stderr
+    git(first, "pull", "--tags")  # as the manual's clean-up does
 
     run_here(second, "seed=1", only="tiny")
     sync.push(second)

@@ -32,6 +32,7 @@ def feedback(
     from vendimia import storage
     from vendimia.cli.display import showing_progress
     from vendimia.sorting import corrections
+    from vendimia.workspace import labels
 
     if (history and (folder or undo)) or ((guesses or whole) and (history or undo)):
         raise UserError("--history takes no folder and no other option, and --undo takes only --dry-run.")
@@ -48,19 +49,22 @@ def feedback(
             )
         else:
             raise UserError("Name the sorted folder to read, or give --undo or --history.")
+    in_source = (
+        labels.source_labels(context.obj, name) if changes and context.obj.dataset(name).manifest.exists() else {}
+    )
     for change in sorted(changes, key=lambda change: change.picture.name):
-        before, after = _worded(change.before), _worded(change.after)
+        before, after = (_worded(label, in_source.get(change.hash)) for label in (change.before, change.after))
         print(f"{change.picture.name}: {f'stays {after}' if before == after else f'{before} -> {after}'}")
     if not changes and not undo:
         print(f"{name}: no new decisions in {storage.printable(folder or '')}.")
         return
-    summary = "the labels are as without that feedback" if undo else _counted(changes)
+    summary = f"{len(changes):,} changed by the undo" if undo else _counted(changes)
     print(f"{name}: {summary}. {'Nothing was saved, as this is a dry run.' if dry_run else 'The next run uses them.'}")
 
 
-def _worded(label: "Label | None") -> str:
+def _worded(label: "Label | None", in_source: str | None) -> str:
     if label is None:
-        return "no label"
+        return f"{in_source} (in the source)" if in_source else "no label"
     return label.label if label.by == PERSON else f"{label.label} (model-labelled)"
 
 

@@ -2,18 +2,14 @@
 
 import json
 import sys
-from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from vendimia.errors import UserError
 from vendimia.layout import Workspace
-
-if TYPE_CHECKING:
-    from vendimia.workspace.registry import Registry
 
 Reference = Annotated[str, Argument(metavar="NAME[@VERSION]")]
 
@@ -78,35 +74,20 @@ def _line(version: dict[str, Any]) -> dict[str, str]:
 
 def promote(context: Context, name: str, version: str) -> None:
     """Make a version the champion, whatever the gate said."""
-    from vendimia.workspace.store import model_folder
-
-    def move(registry: "Registry") -> None:
-        chosen = registry.find(version)
-        model_folder(context.obj, name, chosen)
-        if chosen != registry.champion:
-            registry.promote(chosen)
-
-    _move_champion(context.obj, name, move)
+    _move_champion(context.obj, name, version)
 
 
 def rollback(context: Context, name: str) -> None:
     """Go back to the champion before this one. Repeat it to go further."""
-    from vendimia.workspace.store import model_folder
-
-    def move(registry: "Registry") -> None:
-        for earlier in registry.reigns[-2:-1]:
-            model_folder(context.obj, name, earlier)
-        registry.rollback()
-
-    _move_champion(context.obj, name, move)
+    _move_champion(context.obj, name, None)
 
 
-def _move_champion(workspace: Workspace, name: str, move: Callable[["Registry"], None]) -> None:
+def _move_champion(workspace: Workspace, name: str, version: str | None) -> None:
     from vendimia.cli.display import showing_progress
     from vendimia.flows.launch import move_champion
 
     with showing_progress():
-        print(f"{name}@{move_champion(workspace, name, move)} is the champion.")
+        print(f"{name}@{move_champion(workspace, name, version)} is the champion.")
 
 
 def export(

@@ -5,6 +5,7 @@ batch overrides an earlier one, and an undo is a batch that names the one it can
 """
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -61,21 +62,20 @@ def batch_folders(folder: Path) -> list[Path]:
     return sorted(index.parent for index in folder.glob(f"[0-9]*/{INDEX}"))
 
 
-def missing(folder: Path) -> list[Path]:
-    """The DVC pointers of the batches that are not all on this disk."""
-
-    def is_whole(batch: Path) -> bool:
-        if not (batch / INDEX).exists():
-            return False
-        return all(Path(each.location).exists() for each in _read(batch).labels.values() if each.label)
-
-    return [pointer for pointer in sorted(folder.glob("*.dvc")) if not is_whole(pointer.with_suffix(""))]
+def surplus(pointer: Path) -> int:
+    """How many more files a batch's folder holds than its DVC pointer records. Negative if some are missing."""
+    recorded = re.search(rb"nfiles: (\d+)", pointer.read_bytes())
+    return len(list(pointer.with_suffix("").glob("*"))) - int(recorded[1]) if recorded else 0
 
 
 def read_batches(folder: Path) -> list[Batch]:
     """Oldest first."""
-    for pointer in missing(folder):
-        raise UserError(f"The feedback in {pointer.with_suffix('')} is missing: get it with `dvc pull`.")
+    for pointer in folder.glob("*.dvc"):
+        if surplus(pointer) < 0:
+            raise UserError(
+                f"The feedback in {pointer.with_suffix('')} is missing: get it with `dvc pull`, after a `dvc push` in "
+                "the clone where it was given."
+            )
     return [_read(batch) for batch in batch_folders(folder)]
 
 
@@ -152,7 +152,7 @@ def write_batch(folder: Path, batch: Batch) -> None:
 def listing(folder: Path) -> list[Found]:
     found = []
     for key, each in latest(read_batches(folder)).items():
-        if each.label:
+        if each.label and Path(each.location).exists():  # or the user has erased it, and told DVC so
             row = SourceFile(
                 file=f"feedback/{each.by}-labelled/{key[:12]}/{each.name}",
                 label=each.label,

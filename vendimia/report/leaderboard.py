@@ -40,7 +40,11 @@ def outcome(registry: Registry, latest: Version) -> str:
     subject = f"{latest.version} ({latest.record['winner']})"
     if latest == champion:
         return f"{subject} is the champion: {gate['reason'] if gate['promote'] else 'it was promoted by hand'}."
-    live = f"{champion.version} is the champion" if champion else "there is no champion"
+    live = (
+        f"{champion.version} is the champion"
+        if champion
+        else "there is no champion, so choose one with `vendimia promote`"
+    )
     if registry.was_champion(latest):
         return f"{subject} was promoted and later replaced; {live}."
     return f"{subject} was not promoted, as {gate['reason']}; {live}."

@@ -76,7 +76,7 @@ def learn(
             if new:
                 labels.add(workspace, name, batch)
     _mention_outranked(unmoved, earlier)
-    _mention_small_classes(earlier | new, classes)
+    _mention_new_classes(earlier | new, classes)
     return labels.changes_by(batch, stored)
 
 
@@ -168,11 +168,14 @@ def _mention_outranked(guesses: Mapping[str, Label], earlier: Mapping[str, Label
         )
 
 
-def _mention_small_classes(current: Mapping[str, Label], classes: Collection[str]) -> None:
+def _mention_new_classes(current: Mapping[str, Label], classes: Collection[str]) -> None:
     known = {"", *map(label_key, classes)}
     new = [each.label for each in current.values() if each.by == PERSON and label_key(each.label) not in known]
     sizes = Counter(map(label_key, new))
-    for label in sorted({label for label in new if sizes[label_key(label)] < MIN_PER_CLASS}):
-        progress.say(
-            f"The new class '{label}' needs at least {MIN_PER_CLASS} pictures. Its labels are kept until then."
-        )
+    for label in sorted(set(new)):
+        if (size := sizes[label_key(label)]) < MIN_PER_CLASS:
+            progress.say(
+                f"The new class '{label}' needs at least {MIN_PER_CLASS} pictures. Its labels are kept until then."
+            )
+        else:
+            progress.say(f"'{label}' is a new class, of {size:,} pictures.")

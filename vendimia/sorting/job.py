@@ -52,7 +52,7 @@ class Sorting:
             yield from decisions
 
     def run(self, *, move: bool = False) -> dict[str, int]:
-        """Returns how many files went where, earlier sorts included."""
+        """Returns how many files each folder now holds, and how many were unreadable."""
         with locked(self.workspace, self.destination):
             journal = Journal(self.destination)
             if not journal.length and storage.exists(storage.join(self.destination, TABLE)):
@@ -70,7 +70,9 @@ class Sorting:
                 progress.say(f"{moved:,} of the files sorted earlier went to another folder.")
             if journal.length:
                 journal.publish()
-        return dict(sorted(Counter(each.folder or UNREADABLE for each in journal.decisions()).items()))
+            places = [entry.name.partition("/")[0] for entry in files_in(self.destination) if "/" in entry.name]
+        places += [UNREADABLE for each in journal.decisions() if not each.destination]
+        return dict(sorted(Counter(map(storage.printable, places)).items()))
 
     def _waiting(self, journal: Journal) -> tuple[list[Listed], list[Decision]]:
         """The heap's files without a decision, and the decisions of those that have one."""

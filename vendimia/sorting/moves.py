@@ -4,6 +4,7 @@ A decision is a picture that has arrived in a folder since `sort` placed it, or 
 Folders are named by their `folder_key`.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,8 +38,7 @@ def folder_key(folder: str) -> str:
 def class_folder(path: str, known: Collection[str]) -> str:
     """The top folder, unless it is new and only wraps a known one, as in `checked/rot/`."""
     folders = path.split("/")[:-1]
-    folder = next((folder for folder in folders if folder_key(folder) in known), folders[0])
-    return UNSURE_FOLDER if folder_key(folder) not in known and UNSURE_FOLDER in folder_key(folder) else folder
+    return next((folder for folder in folders if folder_key(folder) in known), folders[0])
 
 
 def whole_folders(
@@ -47,9 +47,9 @@ def whole_folders(
     classes: Mapping[str, Collection[str]],
     present: Collection[str],
 ) -> dict[str, str]:
-    """The folders that look like a class folder renamed or copied, each with that class folder.
+    """The folders that look like one of the sort's renamed or copied, each with that one.
 
-    Such a folder is no class of the model that sorted, and holds nearly all that it had put in the class folder.
+    Such a folder is no class of the model that sorted, and holds nearly all that it had put in the other.
     `classes` holds each model's folders, and `present` those that exist.
     """
     lies_in: dict[str, set[str]] = defaultdict(set)
@@ -59,7 +59,7 @@ def whole_folders(
     for each in decisions:
         filed[each.folder].append(each)
         for folder in lies_in[each.hash] - {each.folder, UNSURE_FOLDER}:
-            if each.folder != UNSURE_FOLDER and folder_key(folder) not in classes[each.model]:
+            if folder_key(folder) not in classes[each.model]:
                 went[each.folder, folder].append(each)
 
     def is_whole(old: str, new: str) -> bool:
@@ -83,16 +83,23 @@ def stale_copies(
 
 
 def edited_in_place(found: Sequence[FoundFile], decisions: Sequence[Decision]) -> list[FoundFile]:
-    """The files that took the place of a filed one without coming from another folder: rotated, tagged, converted."""
+    """The files that seem made from a filed one where it lay, by a program that rotates, tags or converts.
+
+    Such a file took the other's place without coming from another folder, or is new and named after it.
+    """
     lacking = Counter(each.hash for each in decisions)
+    new = {file.hash for file in found} - lacking.keys()
     lacking.subtract(file.hash for file in found)
+    stems = {_stem(each.destination) for each in decisions}
     vacated = {_stem(each.destination) for each in decisions if lacking[each.hash] > 0}
     filed = {(each.destination, each.hash) for each in decisions}
-    return [
-        file
-        for file in found
-        if lacking[file.hash] < 0 and _stem(file.path) in vacated and (file.path, file.hash) not in filed
-    ]
+
+    def is_edited(file: FoundFile) -> bool:
+        if file.hash in new:  # as `IMG_1.png` and `IMG_1 (edited).jpg` are after `IMG_1.jpg`
+            return any(file.path[: gap.start()] in stems for gap in re.finditer(r"[\W_]|$", file.path))
+        return lacking[file.hash] < 0 and _stem(file.path) in vacated and (file.path, file.hash) not in filed
+
+    return list(filter(is_edited, found))
 
 
 def _stem(path: str) -> str:

@@ -37,7 +37,10 @@ def survey(journal: Journal, name: str, known: Collection[str]) -> list[FoundFil
     found = [file for file in progress.track(ordered_map(identify, paths), "Reading", len(paths)) if file]
     edited = moves.edited_in_place(found, decisions)
     for file in edited:
-        progress.say(f"{storage.printable(file.path)} has changed where `sort` put it, so it is not used.")
+        progress.say(
+            f"{storage.printable(file.path)} looks like an edit of a picture that `sort` put there, so it is not used. "
+            "To give it that label, name it anew."
+        )
     ignored = {*edited, *moves.stale_copies(found, decisions, journal.vacated)}
     foreign = sorted_here - {decision.hash for decision in decisions if decision.dataset == name}
     return [file for file in found if file not in ignored and file.hash not in foreign]

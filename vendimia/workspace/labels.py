@@ -34,8 +34,8 @@ class _ManifestLabel:
 
 
 def restore(workspace: Workspace) -> None:
-    """Fetch the batches that Git names and this disk lacks."""
-    pointers = [str(pointer) for folder in workspace.root.glob("feedback/*") for pointer in feedback.missing(folder)]
+    """Make the batches as Git records them: fetch what this disk lacks, and drop what another clone erased."""
+    pointers = [str(pointer) for pointer in workspace.root.glob("feedback/*/*.dvc") if feedback.surplus(pointer)]
     if pointers:
         with exclusive(workspace):
             dvc.restore(workspace, pointers)
@@ -92,14 +92,14 @@ def known(workspace: Workspace, name: str, stored: Sequence[Batch], classes: Col
     def spelled(label: str) -> str:
         return spellings.setdefault(label_key(label), tidy(label))
 
-    labels = {key: Known(spelled(label), SOURCE) for key, label in _source_labels(workspace, name).items()}
+    labels = {key: Known(spelled(label), SOURCE) for key, label in source_labels(workspace, name).items()}
     for key, each in feedback.latest(stored).items():
         if each.label and each.by == PERSON:
             labels[key] = Known(spelled(renamed.get(label_key(each.label), each.label)), PERSON)
     return labels
 
 
-def _source_labels(workspace: Workspace, name: str) -> dict[str, str]:
+def source_labels(workspace: Workspace, name: str) -> dict[str, str]:
     """As the last run found them. A picture that the source labels in two ways has none."""
     manifest = workspace.dataset(name).manifest
     if not manifest.exists():

@@ -111,7 +111,9 @@ class Registry:
         if found := named[word] if word in named else next(matches, None):
             return found
         known = ", ".join(each.version for each in self.versions[-10:])
-        raise UserError(f"'{self.name}' has no version '{wanted or PROD}'; it has {known}.")
+        if word in named:
+            raise UserError(f"'{self.name}' has no champion: choose one of {known} with `vendimia promote`.")
+        raise UserError(f"'{self.name}' has no version '{wanted}'; it has {known}.")
 
     def next_version(self) -> str:
         return f"v{max((each.number for each in self.versions), default=0) + 1}.0.0"
@@ -151,11 +153,15 @@ class Registry:
         self.assignments.append(assignment := Assignment(_after(self.assignments), counter, version.commit, subject))
         return self.tag_of(assignment), self._object(assignment, subject)
 
-    def rollback(self) -> Version:
+    def previous(self) -> Version:
+        """The champion before this one."""
         current = self.find()
         if len(self.reigns) < 2:
             raise UserError(f"'{self.name}' had no champion before {current.version} to roll back to.")
-        self.promote(self.reigns[-2], _ROLLBACK)
+        return self.reigns[-2]
+
+    def rollback(self) -> Version:
+        self.promote(self.previous(), _ROLLBACK)
         return self.reigns[-1]
 
     def _version_object(self, version: Version) -> str:

@@ -94,6 +94,13 @@ def _made_here(git: Git) -> list[str]:
     return (git.ask("reflog", "--format=%H", "--grep-reflog=^commit", "HEAD") or "").split()
 
 
+def check_not_deleted(workspace: Workspace, tag: str) -> None:
+    """A champion that only this clone still has would leave every other clone without one."""
+    git = Git(workspace.root)
+    if _upstream(workspace, git) and tag not in {*_tags(git, _THEIR_TAGS), *_unpublished(git)}:
+        raise UserError(f"{tag} was deleted from the Git remote: promote a version that other clones have too.")
+
+
 def pull(workspace: Workspace) -> None:
     git = Git(workspace.root)
     if upstream := (workspace.root / ".git").exists() and _upstream(workspace, git):
@@ -114,6 +121,9 @@ def _catch_up(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
     """Take in what other clones published. Returns whether there was anything."""
     _fetch(workspace, git, upstream)
     theirs = git.commit_of(upstream.tracking)
+    if theirs and git.ask("config", f"branch.{upstream.branch}.merge") is None:  # for the user's own `git pull`
+        with writing(workspace):
+            git.ask("branch", "--set-upstream-to", upstream.tracking)
     is_behind = bool(theirs) and not git.is_ancestor(upstream.tracking, "HEAD")
     if is_behind:
         _merge_branch(workspace, git, upstream)
