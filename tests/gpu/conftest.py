@@ -21,10 +21,6 @@ from vendimia.training import device as devices
 from vendimia.training import loop, optimizers
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a CUDA card; `make test-gpu` runs these")
-
-
 def pytest_runtest_setup(item):
     if not item.get_closest_marker("gpu"):
         return
