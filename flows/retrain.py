@@ -27,16 +27,16 @@ def retrain(workspace: str = ".", name: str | None = None, stale: dict[str, list
                 with failures.of(each):
                     prepare_data(place, each)
             spark.stop()
-            for each in failures.spared(due):
+            for each in failures.succeeded(due):
                 with failures.of(each):
                     train_and_select(place, each)
                     effects.gate_and_register(place, each)
                     effects.show_leaderboard(place, each)
-            for each in (registered := failures.spared(stale)):
+            for each in (registered := failures.succeeded(stale)):
                 with failures.of(each):
                     effects.report(place, each)
             if registered:
-                effects.push(place, failures.spared(registered))
+                effects.push(place, failures.succeeded(registered))
         failures.check()
         if due:
             pruning.prune(place)

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from vendimia import processes
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.files import atomic, remove, write_text
 from vendimia.layout import Workspace
 
@@ -58,7 +58,7 @@ def connection(workspace: Workspace, *, port: int | None = None) -> Iterator[Cal
             while child and not is_up(api):
                 if child.poll() is not None or time.monotonic() > deadline:
                     last = workspace.log("prefect").read_text(errors="replace").strip().rpartition("\n")[2]
-                    raise PassingError(f"Prefect's server did not start: {last} (see .vendimia/logs/prefect.log).")
+                    raise TransientError(f"Prefect's server did not start: {last} (see .vendimia/logs/prefect.log).")
                 time.sleep(0.1)
             if child and port:
                 write_text(advertised, api)

@@ -46,7 +46,7 @@ class Failures:
         except Exception as error:
             self._errors[name] = error
 
-    def spared(self, names: Iterable[str]) -> list[str]:
+    def succeeded(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self._errors]
 
     def check(self) -> None:

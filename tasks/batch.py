@@ -7,7 +7,7 @@ from typing import Any
 
 from vendimia import progress, storage
 from vendimia.config.schema import Batch, Params, seconds
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.stages import remote
 from vendimia.storage import aws_client, aws_errors
@@ -121,5 +121,5 @@ def _show_logs(job: dict[str, Any], title: str, tokens: dict[str, str]) -> None:
                 if tokens.get(stream) == page["nextForwardToken"]:  # an empty page is not yet the end
                     break
                 tokens[stream] = page["nextForwardToken"]
-        except (UserError, PassingError):
+        except (UserError, TransientError):
             continue  # the stream is named before it exists, and a job is worth more than its log

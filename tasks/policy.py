@@ -8,7 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from vendimia.errors import UserError, is_disk_full
 
 
-def _may_pass(task: Any, run: Any, state: Any) -> bool:
+def _is_transient(task: Any, run: Any, state: Any) -> bool:
     error = state.data if isinstance(state.data, BaseException) else state.result(raise_on_failure=False)
     return not isinstance(error, UserError) and not is_disk_full(error)
 
@@ -21,5 +21,5 @@ def step(title: str) -> Any:
         persist_result=False,
         retries=2,
         retry_delay_seconds=[2, 10],
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=_is_transient,
     )

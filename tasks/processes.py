@@ -6,7 +6,7 @@ import subprocess
 from typing import Any
 
 from vendimia import processes, progress
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.machine import gpus
 from vendimia.parallel import cores
@@ -14,7 +14,7 @@ from vendimia.parallel import cores
 
 def raise_failure(answer: dict[str, Any]) -> None:
     if "error" in answer:
-        raise (UserError if answer["final"] else PassingError)(answer["error"])
+        raise (UserError if answer["final"] else TransientError)(answer["error"])
 
 
 class Worker:
@@ -44,7 +44,7 @@ class Worker:
             progress.emit(progress.Event(**answer["event"]))
         code = process.wait()
         cause = "was killed, perhaps for lack of memory" if code == -9 else f"ended with status {code}"
-        raise PassingError(f"Its process {cause} (see .vendimia/logs/stages.log).")
+        raise TransientError(f"Its process {cause} (see .vendimia/logs/stages.log).")
 
 
 class Workers:
@@ -68,7 +68,7 @@ class Workers:
             if self._stopped:
                 raise UserError("The run was stopped.")
             return worker.run(*args)
-        except PassingError:
+        except TransientError:
             if self._stopped:
                 raise UserError("The run was stopped.") from None
             raise

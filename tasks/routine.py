@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from vendimia import progress
 from vendimia.config.params import Changes
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
@@ -25,7 +25,7 @@ def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = Fal
 def conclude(workspace: Workspace, name: str) -> None:
     """For a data set whose model is registered: finish whatever a kill may have cut short, and the report."""
     setup.commit(workspace, f"Update {name}")
-    promotion.crown(workspace, name)
+    promotion.apply_verdict(workspace, name)
     update_report(workspace, name)
 
 
@@ -35,7 +35,7 @@ def publish(workspace: Workspace, names: Iterable[str]) -> None:
     for name in names:
         try:
             update_report(workspace, name)
-        except (UserError, PassingError, OSError):
+        except (UserError, TransientError, OSError):
             # Another clone's data is not here yet. A report that names the wrong champion is worse than none.
             remove(workspace.dataset(name).report)
             progress.say("The next `vendimia run` writes the report again.")

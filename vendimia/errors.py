@@ -7,7 +7,7 @@ class UserError(Exception):
     """Something that only the user can mend. It prints as one sentence and is never retried."""
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """A fault of the machine or the network, which another try may get past."""
 
 
@@ -33,7 +33,7 @@ def describe(error: BaseException) -> str:
     """One line that names the cause."""
     if is_disk_full(error):
         return "The disk is full: free some space and run the same command again."
-    if isinstance(error, UserError | PassingError):
+    if isinstance(error, UserError | TransientError):
         return str(error)
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.files import atomic
 
 STAGING = ".vendimia"
@@ -54,7 +54,7 @@ def aws_client(service: str) -> Any:
 
 @contextmanager
 def aws_errors(subject: str) -> Iterator[None]:
-    """Sort AWS's errors into the user's mistakes and passing faults."""
+    """Sort AWS's errors into the user's mistakes and transient faults."""
     from botocore import exceptions
 
     try:
@@ -67,10 +67,10 @@ def aws_errors(subject: str) -> Iterator[None]:
         if code in ("NoSuchKey", "404"):
             raise FileNotFoundError(2, "No such file", subject) from None
         if status >= 500 or status == 429 or "Throttl" in code or code == "RequestTimeout":
-            raise PassingError(f"AWS failed on {subject}: {code} {message}") from None
+            raise TransientError(f"AWS failed on {subject}: {code} {message}") from None
         raise UserError(f"AWS refused {subject}: {code} {message}") from None
     except exceptions.BotoCoreError as error:
-        raise PassingError(f"Could not reach {subject}: {error}") from None
+        raise TransientError(f"Could not reach {subject}: {error}") from None
 
 
 def _address(url: str) -> dict[str, str]:

@@ -15,7 +15,7 @@ from vendimia.config.schema import Dataset
 from vendimia.data import archives
 from vendimia.data.scan import scan
 from vendimia.data.synthetic import draw_set
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.parallel import ordered_map
 from vendimia.processes import free_port
@@ -178,7 +178,7 @@ def test_a_stalled_kaggle_is_given_up_and_the_next_try_works(look, leaves, kaggl
     with monkeypatch.context() as patch:
         patch.setattr("vendimia.data.kaggle.TIMEOUT_SECONDS", 0.3)
         kaggle.stalls_in = where
-        with pytest.raises(PassingError, match="Could not download owner/leaves from Kaggle"):
+        with pytest.raises(TransientError, match="Could not download owner/leaves from Kaggle"):
             look("kaggle:owner/leaves")
     kaggle.stalls_in = None
     assert labelled(look("kaggle:owner/leaves")) == labelled(look(leaves))
@@ -194,5 +194,5 @@ def test_offline_the_newest_cached_version_serves_and_says_so(look, leaves, kagg
     assert [event.text for event in said] == [
         "Could not download owner/leaves from Kaggle (ConnectionError), so the cached copy of version 10 is used."
     ]
-    with pytest.raises(PassingError, match="Could not download owner/leaves/versions/11"):
+    with pytest.raises(TransientError, match="Could not download owner/leaves/versions/11"):
         look("kaggle:owner/leaves/versions/11")

@@ -3,7 +3,7 @@ import pytest
 from tests import servers
 from tests.bench import wait_for
 from vendimia import storage
-from vendimia.errors import PassingError
+from vendimia.errors import TransientError
 
 
 def pytest_collection_modifyitems(items):
@@ -31,7 +31,7 @@ def s3(seaweed):
         try:
             with storage.aws_errors("SeaweedFS"):
                 storage.write(f"{(bucket := servers.new_bucket())}/ready", b"x")
-        except PassingError:
+        except TransientError:
             return None
         return bucket
 

@@ -13,12 +13,12 @@ def trials(**racers):
     return {name: race.Trial(outcomes(range(n), 300), loss, gflops) for name, (n, loss, gflops) in racers.items()}
 
 
-def test_clear_losers_and_dearer_rivals_are_dropped_and_cheaper_rivals_go_on():
+def test_clear_losers_and_slower_rivals_are_dropped_and_cheaper_rivals_go_on():
     finalists, dropped = race.judge(trials(poor=(60, 0.5, 1), small=(7, 0.12, 2), mid=(5, 0.1, 5), big=(6, 0.11, 9)))
     assert finalists == ["mid", "small"]
     assert dropped == {
         "poor": "18.3 points of macro-F1 behind mid on the sample",
-        "big": "dearer than mid, and no better on the sample",
+        "big": "slower than mid, and no better on the sample",
     }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.bench import command, wait_for
 from tests.servers import process
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.parallel import ordered_map
 from vendimia.tasks import processes
 from vendimia.tasks.policy import step
@@ -47,9 +47,10 @@ def test_a_worker_dies_with_its_parent(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("error", "tries"), [(PassingError("blip"), 3), (UserError("typo"), 1), (OSError(28, "No space left on device"), 1)]
+    ("error", "tries"),
+    [(TransientError("blip"), 3), (UserError("typo"), 1), (OSError(28, "No space left on device"), 1)],
 )
-def test_passing_failures_are_retried_and_a_users_mistake_is_not(prefect_api, error, tries):
+def test_transient_failures_are_retried_and_a_users_mistake_is_not(prefect_api, error, tries):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     from vendimia.flows.server import _drain

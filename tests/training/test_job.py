@@ -11,7 +11,7 @@ from tests.bench import TINY, command, run_here
 from tests.jobs import SCRATCH, examples_of, make_job, train
 from vendimia.config.schema import Candidate, Filter
 from vendimia.data.records import SourceFile
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.metrics import Outcome
 from vendimia.layout import Workspace
 from vendimia.models import networks
@@ -121,7 +121,7 @@ def test_weights_that_cannot_be_loaded_are_an_error_and_never_a_random_start(tra
     for name in ("wrong.safetensors", "pickled.pth"):
         with pytest.raises(UserError, match="does not hold weights for resnet10t"):
             make_job(trained, tmp_path, architecture="resnet10t", weights=name)
-    with pytest.raises(PassingError, match="could not be downloaded"):  # the tests are offline
+    with pytest.raises(TransientError, match="could not be downloaded"):  # the tests are offline
         make_job(trained, tmp_path, architecture="test_resnet.r160_in1k")
     with pytest.raises(UserError, match="did you mean 'resnet50'"):
         make_job(trained, tmp_path, architecture="resnet5O")
@@ -133,7 +133,7 @@ def test_a_stalled_download_of_weights_is_given_up(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/resnet18.pth"
         monkeypatch.setattr(torchvision.models.ResNet18_Weights.DEFAULT.value, "url", url)
-        with pytest.raises(PassingError, match=r"could not be downloaded .*timed out"):
+        with pytest.raises(TransientError, match=r"could not be downloaded .*timed out"):
             weights.starting_weights(Candidate(architecture="torchvision:resnet18", size=32), 0, tmp_path, tmp_path)
     assert socket.getdefaulttimeout() is None
 

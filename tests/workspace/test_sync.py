@@ -13,7 +13,7 @@ from tests.bench import command, git, run_here, vendimia
 from vendimia.config.params import read_document
 from vendimia.data.ledger import read_ledger
 from vendimia.data.synthetic import draw_set
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.workspace import promotion, store, sync
 from vendimia.workspace.registry import Registry
@@ -118,7 +118,7 @@ def test_a_renumbered_version_that_is_worse_is_held_even_if_the_gate_was_cut_sho
     Registry(second, "leaves").amend(
         latest := Registry(second, "leaves").find("3"), latest.record | {"gate": {"promote": True, "reason": ""}}
     )
-    promotion.crown(second, "leaves")
+    promotion.apply_verdict(second, "leaves")
     run_here(first, "seed=1", only="tiny")
     sync.push(first)
     with monkeypatch.context() as patch:
@@ -222,7 +222,7 @@ def test_a_version_whose_push_failed_goes_with_the_next(first, tmp_path):
     run_here(first, "seed=1")
     (tmp_path / "store").rename(tmp_path / "away")
     (tmp_path / "store").touch()
-    with pytest.raises(PassingError, match="Could not push to the DVC remote 'store'"):
+    with pytest.raises(TransientError, match="Could not push to the DVC remote 'store'"):
         sync.push(first)
     assert published(tmp_path) == ["leaves@v1.0.0"]
     (tmp_path / "store").unlink()
@@ -254,11 +254,11 @@ def test_a_fresh_clone_rebuilds_a_version_after_its_source_is_gone(first, leaves
         ).read_bytes()
 
 
-def test_a_git_remote_that_stalls_is_a_passing_fault(first, monkeypatch):
+def test_a_git_remote_that_stalls_is_a_transient_fault(first, monkeypatch):
     monkeypatch.setattr("vendimia.workspace.git.REMOTE_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         git(first, "remote", "set-url", "origin", f"git://127.0.0.1:{silent.getsockname()[1]}/origin")
-        with pytest.raises(PassingError, match="did not finish in 1 seconds"):
+        with pytest.raises(TransientError, match="did not finish in 1 seconds"):
             sync.pull(first)
 
 
@@ -269,7 +269,7 @@ def test_promote_gets_past_a_champion_that_was_published_without_its_data(first,
     promote(first, "2")
     git(first, "push", "--tags", "origin", "main")
     time.sleep(3)
-    with pytest.raises(PassingError, match="cannot be fetched"):
+    with pytest.raises(TransientError, match="cannot be fetched"):
         sync.push(second)
     assert "v1.0.0 is the champion" in vendimia(second, "promote", "leaves", "v1").stdout
     assert len(published(tmp_path)) == 3

@@ -12,7 +12,7 @@ import typer
 
 import vendimia
 from vendimia.cli import labels, pictures, pipeline, registry
-from vendimia.errors import PassingError, UserError, describe, is_disk_full
+from vendimia.errors import TransientError, UserError, describe, is_disk_full
 from vendimia.layout import Workspace
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -54,7 +54,7 @@ def main() -> None:
     try:
         app(prog_name="vendimia")
     except Exception as error:
-        if not isinstance(error, UserError | PassingError | OSError) and not is_disk_full(error):
+        if not isinstance(error, UserError | TransientError | OSError) and not is_disk_full(error):
             traceback.print_exc()
         print(f"Error: {describe(error)}", file=sys.stderr)
         sys.exit(1)

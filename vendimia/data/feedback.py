@@ -14,7 +14,7 @@ from pathlib import Path
 from vendimia import storage
 from vendimia.data.records import MODEL, PERSON, TRAIN, SourceFile
 from vendimia.data.sources import Found
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.files import atomic, digest, read_json, write_json
 
 FORMAT = 2
@@ -145,7 +145,7 @@ def write_batch(folder: Path, batch: Batch) -> None:
             if each.label:
                 content = storage.read(each.location)
                 if hashlib.sha256(content).hexdigest() != key:
-                    raise PassingError(f"{each.location} changed while it was being read: run the command again.")
+                    raise TransientError(f"{each.location} changed while it was being read: run the command again.")
                 (draft / key).write_bytes(content)
 
 

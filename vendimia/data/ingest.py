@@ -13,7 +13,7 @@ from vendimia import progress, storage
 from vendimia.data.records import OK, SourceFile
 from vendimia.data.scan import Scan
 from vendimia.data.sources import Found
-from vendimia.errors import PassingError
+from vendimia.errors import TransientError
 from vendimia.files import atomic, digest, remove
 from vendimia.parallel import ordered_map
 from vendimia.tables import read_rows, write_rows
@@ -63,10 +63,10 @@ def _fetch(entry: Found) -> tuple[str, bytes]:
     try:
         data = storage.read(entry.location)
     except FileNotFoundError:
-        raise PassingError(f"{entry.row.file} vanished while it was being copied.") from None
+        raise TransientError(f"{entry.row.file} vanished while it was being copied.") from None
     content = hashlib.sha256(data).hexdigest()
     if entry.row.hash not in ("", content):
-        raise PassingError(f"{entry.row.file} changed while it was being copied.")
+        raise TransientError(f"{entry.row.file} changed while it was being copied.")
     entry.row.hash = content
     return content, data
 

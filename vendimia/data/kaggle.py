@@ -13,7 +13,7 @@ from kagglehub.cache import get_cached_path
 from kagglehub.handle import parse_dataset_handle
 
 from vendimia import progress
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 
 TIMEOUT_SECONDS = 30
 
@@ -34,7 +34,7 @@ def download(handle: str) -> str:
             ) from None
         failure = f"Could not download {handle} from Kaggle ({type(error).__name__})"
     if not (cached := _cached_versions(handle)):
-        raise PassingError(f"{failure}.")
+        raise TransientError(f"{failure}.")
     progress.say(f"{failure}, so the cached copy of version {max(cached)} is used.")
     return str(cached[max(cached)])
 

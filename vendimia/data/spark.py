@@ -18,7 +18,7 @@ import psutil
 
 from vendimia import progress, storage
 from vendimia.config.schema import Compute
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.files import digest
 from vendimia.parallel import cores
 
@@ -129,7 +129,7 @@ def _spark_errors() -> Iterator[None]:
         kind, cause = lines[-1] if lines else ("", " ".join(str(error).splitlines()[:2]))
         if kind == "UserError":
             raise UserError(cause) from None
-        raise PassingError(f"Spark failed: {cause[:400]} (see .vendimia/logs/spark.log).") from None
+        raise TransientError(f"Spark failed: {cause[:400]} (see .vendimia/logs/spark.log).") from None
 
 
 def run_tasks(spark: Any, function: Callable[[Any], Any], items: Sequence[Any], text: str = "") -> list[Any]:

@@ -127,7 +127,7 @@ def allot(estimates: Mapping[str, Estimate], allowance: float) -> dict[str, int]
 
 
 def choose_racers(estimates: Mapping[str, Estimate], allowance: float) -> list[str]:
-    """The cheapest candidates such that all their trials, and then the dearest of them in full, fit."""
+    """The cheapest candidates such that all their trials, and then the slowest of them in full, fit."""
     chosen: list[str] = []
     for name in sorted(estimates, key=lambda name: estimates[name].work(1)):
         trials = sum(estimates[other].trial for other in [*chosen, name])

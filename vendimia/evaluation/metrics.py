@@ -46,7 +46,7 @@ def columns(outcomes: Sequence[Outcome]) -> tuple[NDArray, NDArray]:
 
 
 def resampled(outcomes: Sequence[Outcome], statistic: Callable[[NDArray], float]) -> NDArray:
-    """The statistic under bootstrap weights. Whole groups are drawn: four photos of a leaf are one witness."""
+    """Cluster bootstrap over groups. `statistic` takes weights of shape (N,); the result has shape (RESAMPLES,)."""
     groups = np.unique([outcome.group for outcome in outcomes], return_inverse=True)[1]
     count = groups.max() + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)

@@ -62,10 +62,12 @@ def judge(trials: Mapping[str, Trial]) -> tuple[list[str], dict[str, str]]:
     # pictures are few, and costs little, so the cheapest racer keeps its nearest rival too.
     cheaper = [name for name in rivals if trials[name].gflops <= trials[leader].gflops]
     is_cheapest = trials[leader].gflops == min(trial.gflops for trial in trials.values())
-    finalists = [leader, *(cheaper or rivals[:is_cheapest])][:FINALISTS]
+    finalists = [leader, *cheaper][:FINALISTS]
+    if is_cheapest and not cheaper:
+        finalists += rivals[:1]
     for name in rivals:
         if name not in finalists:
-            beaten = f"not among the best {FINALISTS}" if name in cheaper else f"dearer than {leader}, and no better"
+            beaten = f"not among the best {FINALISTS}" if name in cheaper else f"slower than {leader}, and no better"
             dropped[name] = f"{beaten} on the sample"
     return finalists, dropped
 

@@ -7,7 +7,7 @@ from vendimia.workspace.registry import Registry
 
 def stamp(workspace: Workspace, name: str) -> str:
     paths, registry = workspace.dataset(name), Registry(workspace, name)
-    versions = [[each.commit for each in group] for group in (registry.versions, registry.reigns)]
+    versions = [[each.commit for each in group] for group in (registry.versions, registry.history)]
     return digest(
         [file_hash(path) for path in (paths.metrics, paths.manifest, paths.model / "bundle.json")],
         versions,

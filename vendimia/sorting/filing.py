@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vendimia import storage
-from vendimia.errors import PassingError
+from vendimia.errors import TransientError
 from vendimia.files import draft_owner
 from vendimia.models.classifier import UNREADABLE
 from vendimia.parallel import ordered_map
@@ -53,7 +53,7 @@ def _copy(batch: Batch, journal: Journal, decision: Decision) -> str:
         storage.join(journal.destination, decision.destination),
     )
     if storage.exists(target):
-        raise PassingError(f"{target} appeared during the sort.")
+        raise TransientError(f"{target} appeared during the sort.")
     try:
         storage.copy(original, target, keep_time=True)
     except FileNotFoundError:

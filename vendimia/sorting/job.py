@@ -12,7 +12,7 @@ from vendimia.data.feedback import Batch as Labels
 from vendimia.data.names import UNSURE_FOLDER, is_system_file
 from vendimia.data.records import MODEL, PERSON, SOURCE
 from vendimia.data.sources import is_remote
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.models.classifier import OK, UNREADABLE
 from vendimia.parallel import chunks, ordered_map
@@ -122,7 +122,7 @@ class Sorting:
         try:
             stored = labels.batches(self.workspace, self.name)
             known = labels.known(self.workspace, self.name, stored, self.version.record.get("classes", []))
-        except (UserError, PassingError) as error:
+        except (UserError, TransientError) as error:
             progress.say(f"People's labels cannot be read, so the model alone files what is new. {error}")
             known, outdated = {}, []
         else:

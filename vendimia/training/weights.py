@@ -12,7 +12,7 @@ from torch import nn
 
 from vendimia import progress
 from vendimia.config.schema import Candidate, Filter
-from vendimia.errors import PassingError, UserError, causes, describe, is_disk_full
+from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
 from vendimia.files import atomic, code_digest, digest, file_hash
 from vendimia.models import architectures, networks
 from vendimia.models.spec import BackboneSpec
@@ -90,7 +90,7 @@ def _load_pretrained(backbone: nn.Module, spec: BackboneSpec, file: Path | None)
             raise
         if file:
             raise UserError(f"{file} does not hold weights for {spec.architecture} ({describe(error)}).") from None
-        raise PassingError(
+        raise TransientError(
             f"The weights of {spec.architecture} could not be downloaded ({describe(causes(error)[-1])[:120]}): "
             "check the network, or set 'weights' to a local file."
         ) from None

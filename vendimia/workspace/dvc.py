@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vendimia.caching import cache_path
-from vendimia.errors import PassingError, UserError, causes, describe, is_disk_full
+from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
 from vendimia.files import digest
 from vendimia.layout import Workspace
 from vendimia.workspace.guard import one_writer, writing
@@ -37,7 +37,7 @@ def _dvc_errors() -> Iterator[None]:
     try:
         yield
     except LockError:
-        raise PassingError("Another DVC command is using this workspace: wait for it to end.") from None
+        raise TransientError("Another DVC command is using this workspace: wait for it to end.") from None
     except DvcException as error:
         raise UserError(f"DVC stopped: {' '.join(str(error).split())[:400]}") from error
 
@@ -164,4 +164,4 @@ def _reaching(config: Any, action: str) -> Iterator[None]:
         cause = next((each for each in chain if type(each).__module__.startswith("botocore")), chain[0])
         refused = any(isinstance(each, PermissionError) or "Credentials" in type(each).__name__ for each in chain)
         message = f"Could not {action} the DVC remote '{name}' at {url} ({describe(cause)})."
-        raise (UserError if refused else PassingError)(message) from None
+        raise (UserError if refused else TransientError)(message) from None

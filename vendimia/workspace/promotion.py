@@ -98,11 +98,11 @@ def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:
             "gate": vars(verdict),
         }
     )
-    crown(workspace, name)
+    apply_verdict(workspace, name)
     return version
 
 
-def crown(workspace: Workspace, name: str) -> None:
+def apply_verdict(workspace: Workspace, name: str) -> None:
     """Carry out the latest verdict. Apart from `register`, since a kill can fall between the two tags."""
     registry = Registry(workspace, name)
     latest = registry.versions[-1]

@@ -14,7 +14,7 @@ from vendimia.workspace.registry import Registry
 
 UNUSED_DAYS = 14
 # VENDIMIA_CACHE may name a folder that also holds the user's own `weights/`.
-_CACHE_FILE = re.compile(r"[0-9a-f]{20}\.(onnx|sqlite|safetensors)")
+_CACHE_FILE = re.compile(r"[0-9a-f]{20}\.(json|onnx|sqlite|safetensors)")
 _VERSION = re.compile(r"[0-9a-f]{16}-(models|data)-")
 
 

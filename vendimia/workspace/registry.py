@@ -80,20 +80,20 @@ class Registry:
         self.assignments.sort()
 
     @property
-    def reigns(self) -> list[Version]:
-        """The champions in turn, less those that were rolled back. The last is today's."""
+    def history(self) -> list[Version]:
+        """The champions, oldest first, without those that were rolled back."""
         by_commit = {each.commit: each for each in self.versions}
-        reigns: list[Version] = []
+        history: list[Version] = []
         for assignment in self.assignments:
             if assignment.is_rollback:
-                reigns = reigns[:-2]
-            if assignment.commit in by_commit and reigns[-1:] != [by_commit[assignment.commit]]:
-                reigns.append(by_commit[assignment.commit])
-        return reigns
+                history = history[:-2]
+            if assignment.commit in by_commit and history[-1:] != [by_commit[assignment.commit]]:
+                history.append(by_commit[assignment.commit])
+        return history
 
     @property
     def champion(self) -> Version | None:
-        return next(reversed(self.reigns), None)
+        return next(reversed(self.history), None)
 
     def was_champion(self, version: Version) -> bool:
         return any(assignment.commit == version.commit for assignment in self.assignments)
@@ -156,13 +156,13 @@ class Registry:
     def previous(self) -> Version:
         """The champion before this one."""
         current = self.find()
-        if len(self.reigns) < 2:
+        if len(self.history) < 2:
             raise UserError(f"'{self.name}' had no champion before {current.version} to roll back to.")
-        return self.reigns[-2]
+        return self.history[-2]
 
     def rollback(self) -> Version:
         self.promote(self.previous(), _ROLLBACK)
-        return self.reigns[-1]
+        return self.history[-1]
 
     def _version_object(self, version: Version) -> str:
         body = f"\n\n{json.dumps(version.record, indent=1)}" if version.record else ""

@@ -63,7 +63,7 @@ def _last_by_hand(ours: Registry, own: Collection[Version | Assignment]) -> Assi
 def _record(ours: Registry, version: Version, *, is_overruled: bool) -> dict[str, Any]:
     if not version.record:  # registered by hand, so there is nothing to gate
         return {}
-    was_rolled_back = ours.was_champion(version) and version not in ours.reigns
+    was_rolled_back = ours.was_champion(version) and version not in ours.history
     was_rolled_back |= version.record.get("gate") == vars(_ROLLED_BACK)
     verdict = _ROLLED_BACK if was_rolled_back else _OVERRULED if is_overruled else _WAITING
     return version.record | {"gate": vars(verdict)}

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from vendimia.caching import cache_path
 from vendimia.config.params import known_dataset, read_document
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.files import atomic, read_json
 from vendimia.layout import STAGE_COMMAND, Workspace
 from vendimia.workspace import dvc
@@ -60,7 +60,7 @@ def versioned(workspace: Workspace, name: str, version: Version, output: Path) -
             try:
                 if not target.exists():
                     _place(workspace, _recorded_md5(workspace, version, relative), target)
-            except (UserError, PassingError) as error:
+            except (UserError, TransientError) as error:
                 raise type(error)(f"{name}@{version.version} cannot be fetched: {error}") from None
     return target
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from vendimia import progress
-from vendimia.errors import PassingError, UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.workspace import dvc, merging, renumbering
 from vendimia.workspace.git import Git, GitError
@@ -67,7 +67,7 @@ def _fetch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
         try:
             git.run("fetch", "--no-tags", "--prune", upstream.remote, *refspecs)
         except GitError as error:
-            raise PassingError(f"Could not fetch from the Git remote '{upstream.remote}' ({error}).") from None
+            raise TransientError(f"Could not fetch from the Git remote '{upstream.remote}' ({error}).") from None
         if not _tags(git, _THEIR_TAGS):  # a new remote, or one that lost its registry: it gets everything
             git.update_refs(_PUBLISHED, dict.fromkeys(git.refs(_PUBLISHED)))
         else:
@@ -107,7 +107,7 @@ def pull(workspace: Workspace) -> None:
         _catch_up(workspace, git, upstream)
         try:
             _gate_waiting(workspace, git)
-        except (UserError, PassingError) as error:  # a `promote` may be on its way to mend just that
+        except (UserError, TransientError) as error:  # a `promote` may be on its way to mend just that
             progress.say(f"A renumbered version still waits for the gate: {error}")
 
 
@@ -180,7 +180,7 @@ def push(workspace: Workspace) -> None:
         _push_data(workspace, git, f"refs/vendimia/pushed/{remote}")
         if upstream is None or _push_git(workspace, git, upstream):
             return
-    raise PassingError("Other clones kept publishing first. Nothing is lost, and the next run pushes again.")
+    raise TransientError("Other clones kept publishing first. Nothing is lost, and the next run pushes again.")
 
 
 def _push_data(workspace: Workspace, git: Git, pushed: str) -> None:
@@ -208,6 +208,6 @@ def _push_git(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
     except GitError as error:
         if _catch_up(workspace, git, upstream):
             return False
-        raise PassingError(f"Could not push to the Git remote '{upstream.remote}' ({error}).") from None
+        raise TransientError(f"Could not push to the Git remote '{upstream.remote}' ({error}).") from None
     _fetch(workspace, git, upstream)
     return True
