@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from tests.outcomes import outcomes
 from vendimia.config.schema import Candidate
 from vendimia.data.records import Example
-from vendimia.evaluation import budget, race
+from vendimia.evaluation import race
+from vendimia.training import budget
 
 
 def trials(**racers):

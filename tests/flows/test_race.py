@@ -9,10 +9,11 @@ from tests import bench
 from tests.jobs import examples_of
 from vendimia.config.params import load_params
 from vendimia.data.synthetic import draw_set
-from vendimia.evaluation import budget, race
+from vendimia.evaluation import race
 from vendimia.files import read_json
 from vendimia.models.architectures import find
 from vendimia.report.leaderboard import leaderboard
+from vendimia.training import budget
 from vendimia.training.cost import measure
 from vendimia.training.weights import spec_of
 

@@ -11,11 +11,12 @@ from PIL import Image
 
 from tests import bench
 from vendimia import storage
-from vendimia.data.names import UNSURE_FOLDER, is_system_file
+from vendimia.data.names import UNSURE_FOLDER
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.files import file_hash
 from vendimia.layout import Workspace
+from vendimia.listing import is_system_file
 from vendimia.sorting import job as sorting
 from vendimia.sorting.corrections import learn
 from vendimia.sorting.folders import folder_of, label_of

@@ -14,8 +14,8 @@ def predict(context: Context, reference: Reference, paths: Annotated[list[str], 
     """Print a CSV of file, label, confidence and status for pictures, or for folders of them."""
     from vendimia import progress, storage
     from vendimia.cli.display import showing_progress
+    from vendimia.listing import expand
     from vendimia.models.classifier import UNREADABLE, Prediction
-    from vendimia.sorting.heap import expand
     from vendimia.tables import write_csv
     from vendimia.workspace.store import open_model
 

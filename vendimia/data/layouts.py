@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from vendimia.data.names import UNSURE_FOLDER, is_system_file, split_named
+from vendimia.data.names import UNSURE_FOLDER, split_named
 from vendimia.data.records import TRAIN, SourceFile
 from vendimia.errors import UserError
+from vendimia.listing import is_system_file
 
 # Each file's row, with the part of its path that is not yet accounted for.
 Tree = list[tuple[SourceFile, list[str]]]

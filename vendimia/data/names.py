@@ -15,7 +15,6 @@ _SPLIT_WORDS = {
 }
 _FILLER = "(?:seg|set|data|dataset|images?|imgs?|pictures|photos|split|folder)*"
 _SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(_SPLIT_WORDS)}){_FILLER}")
-_SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
 
 
 def letters(text: str) -> str:
@@ -27,11 +26,6 @@ def split_named(name: str) -> str:
     """The split that a folder name or a CSV cell such as `Validation set` stands for, or ''."""
     match = _SPLIT_NAME.fullmatch(letters(name))
     return _SPLIT_WORDS[match[1]] if match else ""
-
-
-def is_system_file(path: str) -> bool:
-    """Hidden files, and what operating systems and notebooks leave in folders."""
-    return any(part.startswith(".") or part.lower() in _SYSTEM_NAMES for part in path.split("/"))
 
 
 def tidy(label: str) -> str:

@@ -12,7 +12,7 @@ from vendimia.errors import UserError
 from vendimia.files import atomic
 from vendimia.images.decode import MAX_BYTES, Unreadable, decode
 from vendimia.images.filters import apply_filter
-from vendimia.sorting.heap import files_in
+from vendimia.listing import files_in
 
 Conversion = Callable[[Image.Image, Filter], Image.Image]
 _TILE, _CAPTION, _COLUMNS = 256, 26, 6

@@ -13,10 +13,10 @@ from vendimia.data.records import OK, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.shards import Pictures
 from vendimia.data.split import LEAK
 from vendimia.evaluation.metrics import Outcome
+from vendimia.features.augment import augmentation
 from vendimia.images.preprocess import fit
 from vendimia.models.bundle import Bundle
 from vendimia.report.heat import Explainer, overlay
-from vendimia.training.augment import augmentation
 
 SAMPLES, MISTAKES, PAIRS, SUSPECTS, AUGMENTED = 9, 8, 24, 100, 4
 

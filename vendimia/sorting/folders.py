@@ -4,8 +4,9 @@ import re
 from pathlib import PurePosixPath
 from urllib.parse import quote, unquote
 
-from vendimia.data.names import UNSURE_FOLDER, is_system_file
+from vendimia.data.names import UNSURE_FOLDER
 from vendimia.files import digest
+from vendimia.listing import is_system_file
 
 TABLE = "decisions.csv"
 _MAX_BYTES = 200

@@ -9,17 +9,17 @@ from vendimia import progress, storage
 from vendimia.config.params import load_params
 from vendimia.data import spark
 from vendimia.data.feedback import Batch as Labels
-from vendimia.data.names import UNSURE_FOLDER, is_system_file
+from vendimia.data.names import UNSURE_FOLDER
 from vendimia.data.records import MODEL, PERSON, SOURCE
 from vendimia.data.sources import is_remote
 from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
+from vendimia.listing import files_in, is_system_file
 from vendimia.models.classifier import OK, UNREADABLE
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding, filing
 from vendimia.sorting.filing import content_hash
 from vendimia.sorting.folders import TABLE, folder_of
-from vendimia.sorting.heap import files_in
 from vendimia.sorting.journal import Batch, Decision, Journal, locked
 from vendimia.sorting.receipts import read_receipts
 from vendimia.storage import Listed

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from vendimia import progress, storage
 from vendimia.images.decode import Unreadable, decode
+from vendimia.listing import files_in
 from vendimia.models.classifier import content_of
 from vendimia.parallel import ordered_map
 from vendimia.sorting import moves
 from vendimia.sorting.folders import TABLE, folder_of
-from vendimia.sorting.heap import files_in
 from vendimia.sorting.journal import Decision, Journal
 from vendimia.sorting.moves import FoundFile, folder_key
 

@@ -6,13 +6,13 @@ from typing import Any
 from vendimia.config.schema import seconds
 from vendimia.data.records import VAL, Example
 from vendimia.errors import UserError
-from vendimia.evaluation import budget
 from vendimia.evaluation import race as rules
 from vendimia.evaluation.metrics import Outcome
 from vendimia.files import read_json, remove, write_json
 from vendimia.stages import Context
 from vendimia.stages.training import job_of
 from vendimia.tables import read_rows
+from vendimia.training import budget
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
 from vendimia.training.weights import spec_of

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from vendimia.features.augment import augmentation
+from vendimia.features.extraction import CachedViews
 from vendimia.models.spec import BackboneSpec
-from vendimia.training.augment import augmentation
-from vendimia.training.features import CachedViews
 from vendimia.training.squares import Squares
 
 

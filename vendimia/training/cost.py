@@ -9,10 +9,10 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from vendimia.evaluation.budget import Cost
 from vendimia.files import code_digest, digest, read_json, write_json
 from vendimia.models import BACKBONE_CODE, networks
 from vendimia.models.spec import BackboneSpec
+from vendimia.training.budget import Cost
 
 
 def measure(spec: BackboneSpec, cache: Path) -> Cost:

@@ -20,6 +20,7 @@ from vendimia.data.records import TEST, TRAIN, VAL
 from vendimia.errors import UserError
 from vendimia.evaluation.calibration import fit_temperature, fit_thresholds
 from vendimia.evaluation.metrics import Outcome, scores
+from vendimia.features.extraction import Features
 from vendimia.files import atomic, code_digest, digest, file_hash, remove, write_json
 from vendimia.models.bundle import CENTRES, TUNED, Bundle, short_hashes, write_bundle
 from vendimia.models.centres import Centres
@@ -30,7 +31,6 @@ from vendimia.training import TRAINING_CODE, solvers
 from vendimia.training import device as devices
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.cost import measure
-from vendimia.training.features import Features
 from vendimia.training.loop import Point
 from vendimia.training.recipes import Job, Trained, train_network
 from vendimia.training.solvers import Points

@@ -13,13 +13,13 @@ from torch import nn
 from vendimia.config.schema import Candidate, Filter
 from vendimia.data.records import TRAIN, VAL, Example
 from vendimia.data.shards import Pictures
+from vendimia.features.extraction import Features, View
 from vendimia.models import networks
 from vendimia.models.engine import Engine
 from vendimia.models.spec import BackboneSpec
 from vendimia.training import device as devices
 from vendimia.training.batches import Batches, CachedBatches, PixelBatches, Row
 from vendimia.training.checkpoints import Checkpoint
-from vendimia.training.features import Features, View
 from vendimia.training.loop import Learner, Loop, Point
 from vendimia.training.squares import Squares
 from vendimia.training.weights import spec_of

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from vendimia import progress
 from vendimia.data.shards import Pictures
+from vendimia.features.cache import ArrayCache
 from vendimia.files import code_digest, digest
 from vendimia.images.preprocess import Pixels
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import ordered_map
-from vendimia.training.cache import ArrayCache
 
 MAX_SHARE_OF_FREE_DISK = 0.25
 

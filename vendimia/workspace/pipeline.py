@@ -25,7 +25,7 @@ CODE = {
     "ingest": tuple(f"data/{m}.py" for m in ("ingest", "scan", "sources", "layouts", "label_csv", "names", "archives")),
     "prepare": ("data/prepare.py", *SHARD_CODE),
     "split": ("data/split.py", "data/duplicates.py", "data/ledger.py", "data/balance.py"),
-    "race": ("evaluation/race.py", "evaluation/budget.py", "stages/racing.py", "stages/training.py"),
+    "race": ("evaluation/race.py", "training/budget.py", "stages/racing.py", "stages/training.py"),
     "train": TRAINING_CODE,
     "select": ("evaluation/selection.py", "stages/selection.py"),
 }

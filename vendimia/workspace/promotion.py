@@ -4,13 +4,11 @@ from pathlib import Path
 
 from vendimia.config.params import load_params
 from vendimia.config.schema import Dataset, Params
-from vendimia.data.names import label_key, tidy
 from vendimia.data.records import TEST, VAL, Example
-from vendimia.evaluation.gate import Answers, Verdict, decide
+from vendimia.evaluation.gate import Verdict
 from vendimia.files import read_json, remove
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
-from vendimia.parallel import chunks
 from vendimia.tables import read_rows
 from vendimia.workspace import setup, store
 from vendimia.workspace.registry import Registry, Version
@@ -48,39 +46,14 @@ def _compare(workspace: Workspace, name: str, dataset: Dataset, model: Path, tab
     champion = Registry(workspace, name).champion
     if champion is None:
         return Verdict(True, "it is the first model")
-    old, new = Bundle(store.model_folder(workspace, name, champion)), Bundle(model)
-    examples = read_rows(table, Example)
-    # The ledger sees to it that there are none, unless the user moved pictures, or two clones split them at once.
-    seen = {
-        example.group for example, hit in zip(examples, old.trained_on(e.hash for e in examples), strict=True) if hit
-    }
-    fair = [example for example in examples if example.split == VAL and example.group not in seen]
-    names = {label_key(label): label for label in new.card.classes}
-    renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in dataset.rename.items()}
-    before = _answers(workspace, name, old, fair, shards, renamed | names)
-    now = _answers(workspace, name, new, fair, shards, {})
-    verdict = decide([example.label for example in fair], before, now, dataset.gate)
-    return Verdict(verdict.promote, verdict.reason.replace("the champion's", f"{champion.version}'s"))
-
-
-def _answers(
-    workspace: Workspace, name: str, bundle: Bundle, examples: list[Example], shards: Path, names: dict[str, str]
-) -> Answers:
-    """`names` gives today's name for each of the model's classes; several may have become one."""
-    from vendimia.data.shards import Pictures
+    from vendimia.evaluation.comparison import compare  # too slow to import for a run with nothing to do
     from vendimia.models.classifier import Classifier
-    from vendimia.training.features import Features
 
-    model = Classifier(bundle.folder, workspace.cache)
-    features = Features(model.engine, Pictures(shards), f"{name} gate")
-    today = {label: names.get(label_key(label), label) for label in model.classes}
-    rows = []
-    for chunk in chunks(features.of([(example.hash, 0) for example in examples], keep=bundle.is_frozen), 64):
-        for prediction in model.decide(chunk):
-            rows.append(dict.fromkeys(today.values(), 0.0))
-            for label, probability in prediction.probabilities.items():
-                rows[-1][today[label]] += probability
-    return Answers(sorted(set(today.values())), rows)
+    old, new = (
+        Classifier(folder, workspace.cache) for folder in (store.model_folder(workspace, name, champion), model)
+    )
+    verdict = compare(old, new, read_rows(table, Example), shards, dataset, f"{name} gate")
+    return Verdict(verdict.promote, verdict.reason.replace("the champion's", f"{champion.version}'s"))
 
 
 def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from vendimia.config.params import load_params
 from vendimia.data.ledger import read_ledger
+from vendimia.features.cache import ArrayCache
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
-from vendimia.training.cache import ArrayCache
 from vendimia.workspace.registry import Registry
 
 UNUSED_DAYS = 14

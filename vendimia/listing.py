@@ -4,9 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vendimia import storage
-from vendimia.data.names import is_system_file
 from vendimia.errors import UserError
 from vendimia.storage import Listed
+
+_SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
+
+
+def is_system_file(path: str) -> bool:
+    """Hidden files, and what operating systems and notebooks leave in folders."""
+    return any(part.startswith(".") or part.lower() in _SYSTEM_NAMES for part in path.split("/"))
 
 
 def files_in(folder: str) -> Iterator[Listed]:

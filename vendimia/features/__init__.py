@@ -1,0 +1,1 @@
+"""What a backbone makes of pictures, computed once and cached."""
