@@ -5,13 +5,12 @@ stages:
       grape: {dataset: grape}
       logos: {dataset: logos}
     do:
-      desc: Ingest from a source that DVC cannot watch. Vendimia notes its changes in inputs.json.
       cmd: vendimia stage ingest ${item.dataset}
       params:
         - datasets.${item.dataset}.source
         - datasets.${item.dataset}.group_pattern
         - datasets.${item.dataset}.rename
-        - inputs.json: [code.ingest, "sources.${item.dataset}"]
+        - inputs.json: [code.ingest, 'sources.${item.dataset}']
       outs:
         - data/${item.dataset}/originals: {persist: true}
         - data/${item.dataset}/files.parquet: {persist: true}
@@ -21,7 +20,8 @@ stages:
       logos: {dataset: logos}
     do:
       cmd: vendimia stage prepare ${item.dataset}
-      deps: ["data/${item.dataset}/originals"]
+      deps:
+        - data/${item.dataset}/originals
       params:
         - inputs.json: [code.prepare]
       outs:
@@ -32,7 +32,9 @@ stages:
       logos: {dataset: logos}
     do:
       cmd: vendimia stage split ${item.dataset}
-      deps: ["data/${item.dataset}/files.parquet", "data/${item.dataset}/shards"]
+      deps:
+        - data/${item.dataset}/files.parquet
+        - data/${item.dataset}/shards
       params:
         - seed
         - datasets.${item.dataset}.split
@@ -46,74 +48,36 @@ stages:
       logos: {dataset: logos}
     do:
       cmd: vendimia stage oversample ${item.dataset}
-      deps: ["data/${item.dataset}/placed.parquet"]
+      deps:
+        - data/${item.dataset}/placed.parquet
       params:
         - datasets.${item.dataset}.balance
-        - inputs.json: [code.split]
-      outs: ["data/${item.dataset}/manifest.parquet", "data/${item.dataset}/examples.parquet"]
-  plan:
-    foreach:
-      grape: {dataset: grape}
-      logos: {dataset: logos}
-    do:
-      cmd: vendimia stage plan ${item.dataset}
-      deps: ["data/${item.dataset}/examples.parquet"]
-      params:
-        - datasets.${item.dataset}.budget
-        - datasets.${item.dataset}.speed
-        - datasets.${item.dataset}.gpu_speed
-        - datasets.${item.dataset}.preset
-        - datasets.${item.dataset}.only
-        - inputs.json: [code.race, "entrants.${item.dataset}"]
-      outs: ["runs/${item.dataset}/race/estimates.json", "runs/${item.dataset}/race/plans"]
-  trial:
-    foreach:
-      grape-mobilenet: {dataset: grape, candidate: mobilenet}
-      grape-dinov2: {dataset: grape, candidate: dinov2}
-      grape-clip: {dataset: grape, candidate: clip}
-      logos-mobilenet: {dataset: logos, candidate: mobilenet}
-      logos-dinov2: {dataset: logos, candidate: dinov2}
-      logos-clip: {dataset: logos, candidate: clip}
-    do:
-      cmd: vendimia stage trial ${item.dataset} ${item.candidate}
-      deps:
+        - inputs.json: [code.oversample]
+      outs:
+        - data/${item.dataset}/manifest.parquet
         - data/${item.dataset}/examples.parquet
-        - data/${item.dataset}/shards
-        - runs/${item.dataset}/race/plans/${item.candidate}.json
-      params: &trial-params
-        - seed
-        - candidates.${item.candidate}
-        - datasets.${item.dataset}.filters
-        - datasets.${item.dataset}.unsure
-        - inputs.json: [code.train, code.race, "weights.${item.candidate}"]
-      outs: ["runs/${item.dataset}/race/trials/${item.candidate}.json"]
-  refine:
-    foreach:
-      grape-mobilenet-320: {dataset: grape, candidate: mobilenet-320}
-      grape-dinov2-views: {dataset: grape, candidate: dinov2-views}
-      grape-clip-b16: {dataset: grape, candidate: clip-b16}
-      logos-mobilenet-320: {dataset: logos, candidate: mobilenet-320}
-      logos-dinov2-views: {dataset: logos, candidate: dinov2-views}
-      logos-clip-b16: {dataset: logos, candidate: clip-b16}
-    do:
-      cmd: vendimia stage refine ${item.dataset} ${item.candidate}
-      deps:
-        - data/${item.dataset}/examples.parquet
-        - data/${item.dataset}/shards
-        - runs/${item.dataset}/race/estimates.json
-        - runs/${item.dataset}/race/trials
-      params: *trial-params
-      outs: ["runs/${item.dataset}/race/refinements/${item.candidate}.json"]
   race:
     foreach:
       grape: {dataset: grape}
       logos: {dataset: logos}
     do:
       cmd: vendimia stage race ${item.dataset}
-      deps: ["runs/${item.dataset}/race"]
+      deps:
+        - data/${item.dataset}/examples.parquet
+        - data/${item.dataset}/shards
       params:
-        - inputs.json: [code.race]
-      outs: ["runs/${item.dataset}/orders", "runs/${item.dataset}/standings.json"]
+        - seed
+        - datasets.${item.dataset}.filters
+        - datasets.${item.dataset}.budget
+        - datasets.${item.dataset}.speed
+        - datasets.${item.dataset}.gpu_speed
+        - datasets.${item.dataset}.preset
+        - datasets.${item.dataset}.only
+        - inputs.json: [code.race, 'entrants.${item.dataset}']
+      outs:
+        - runs/${item.dataset}/race/estimates.json
+        - runs/${item.dataset}/standings.json
+        - runs/${item.dataset}/orders
   train:
     foreach:
       grape-mobilenet: {dataset: grape, candidate: mobilenet}
@@ -138,17 +102,20 @@ stages:
         - seed
         - candidates.${item.candidate}
         - datasets.${item.dataset}.filters
-        - datasets.${item.dataset}.unsure
-        - inputs.json: [code.train, "weights.${item.candidate}"]
-      outs: ["runs/${item.dataset}/candidates/${item.candidate}"]
+        - inputs.json: [code.train, 'weights.${item.candidate}']
+      outs:
+        - runs/${item.dataset}/candidates/${item.candidate}
   select:
     foreach:
       grape: {dataset: grape}
       logos: {dataset: logos}
     do:
       cmd: vendimia stage select ${item.dataset}
-      deps: ["runs/${item.dataset}/candidates", "runs/${item.dataset}/standings.json"]
+      deps:
+        - runs/${item.dataset}/candidates
+        - runs/${item.dataset}/standings.json
       params:
+        - datasets.${item.dataset}.unsure
         - inputs.json: [code.select]
       outs:
         - models/${item.dataset}

@@ -3,7 +3,7 @@
 from prefect import flow
 from prefect.artifacts import create_table_artifact
 
-from vendimia.flows.supervision import logged
+from vendimia.flows.ui import logged
 from vendimia.layout import Workspace
 from vendimia.sorting.job import open_job
 from vendimia.tasks.sorting import sort

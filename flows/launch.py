@@ -1,4 +1,4 @@
-"""Start flows from the command line, with no more machinery than the work needs."""
+"""Start flows from the command line or from Python, with no more machinery than the work needs."""
 
 import contextlib
 import threading
@@ -8,45 +8,38 @@ from typing import Any
 from vendimia import progress
 from vendimia.config.params import Changes, load_params
 from vendimia.data import spark
-from vendimia.flows import notifications, server
+from vendimia.flows import driver, notifications, server
+from vendimia.flows.driver import Work
 from vendimia.layout import Workspace
+from vendimia.report.results import RunResult
 from vendimia.tasks import routine
-from vendimia.tasks.runner import running
-from vendimia.workspace import state, store, sync
+from vendimia.tasks.orchestrator import Orchestrator
+from vendimia.tasks.runner import Runner
+from vendimia.workspace import store, sync
 from vendimia.workspace.guard import exclusive
 from vendimia.workspace.registry import Registry
 
 
-def run(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, bool]:
-    """Bring the workspace up to date. Returns, for each data set, whether there was work to do."""
-    send = partial(notifications.send_outside_flow, workspace)
-    with contextlib.ExitStack() as stack:
-        with notifications.on_failure(send):  # the flow tells of its own
-            stack.enter_context(exclusive(workspace))
-            stale = routine.refresh(workspace, changes, accept_shrink=accept_shrink)
-            due = state.unfinished(workspace, stale)
-            if not due:
-                with notifications.on_new_champion(send, workspace, stale):
-                    for name in stale:
-                        routine.conclude(workspace, name)
-                    routine.publish(workspace, stale)
-        if due:
-            _retrain(workspace, stale, due)
-    return {name: name in due for name in stale}
+def run(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, RunResult]:
+    """Bring the workspace up to date, and start Prefect only if there is work."""
+    with contextlib.ExitStack() as servers:  # which outlast the flow, for the notifications
 
-
-def _retrain(workspace: Workspace, stale: dict[str, list[str]], due: list[str]) -> None:
-    """Prefect, Spark and PyTorch each take seconds to start, so they start together."""
-    progress.say(f"Starting on {', '.join(due)}.")
-    with running(workspace) as runner:
-        runner.workers.warm()
-        with server.connection(workspace) as connect:
-            if any(f"prepare@{name}" in stale[name] for name in due):
+        def pipeline(runner: Runner, work: Work) -> None:
+            """Prefect, Spark and PyTorch each take seconds to start, so they start together."""
+            progress.say(f"Starting on {', '.join(work.due)}.")
+            runner.workers.warm()
+            connect = servers.enter_context(server.connection(workspace))
+            if any(routine.needs_spark(work.stale[name]) for name in work.due):
                 threading.Thread(target=_warm_spark, args=(workspace,), daemon=True).start()
-            from vendimia.flows.retrain import retrain
+            from vendimia.flows.retrain import pipeline_in_flow
 
             connect()
-            retrain(str(workspace.root), stale=stale)
+            pipeline_in_flow(runner, work)
+
+        send = partial(notifications.send_outside_flow, workspace)
+        return driver.run(
+            workspace, changes, pipeline=pipeline, send=send, tasks=Orchestrator(), accept_shrink=accept_shrink
+        )
 
 
 def _warm_spark(workspace: Workspace) -> None:
@@ -74,5 +67,6 @@ def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
             registry.rollback()
         elif chosen != registry.champion:
             registry.promote(chosen)
-        routine.publish(workspace, [name] if workspace.dataset(name).report.exists() else [])
+        with contextlib.closing(Runner(workspace)) as runner:
+            routine.publish(runner, [name] if workspace.dataset(name).report.exists() else [])
         return Registry(workspace, name).find().version

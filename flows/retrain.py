@@ -1,66 +1,55 @@
-"""The retraining pipeline."""
+"""The retraining pipeline. stage_table.py lists its stages."""
+
+from functools import partial
 
 from prefect import flow
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from vendimia.config.params import Changes
 from vendimia.data import spark
-from vendimia.errors import UserError
-from vendimia.flows.notifications import on_new_champion
-from vendimia.flows.supervision import Failures, supervised
+from vendimia.flows import driver, notifications
+from vendimia.flows.driver import Work
+from vendimia.flows.ui import logged, show_leaderboard
 from vendimia.layout import Workspace
-from vendimia.tasks import effects, stages
-from vendimia.tasks.runner import runner, running
-from vendimia.workspace import pruning, state
+from vendimia.stage_table import DATA, MODELS
+from vendimia.tasks import routine
+from vendimia.tasks.policy import PrefectTasks
+from vendimia.tasks.runner import Runner
+
+_as_flow = flow(name="retrain", task_runner=ThreadPoolTaskRunner(max_workers=64), persist_result=False)
 
 
-@flow(task_runner=ThreadPoolTaskRunner(max_workers=64), persist_result=False)
-def retrain(workspace: str = ".", name: str | None = None, stale: dict[str, list[str]] | None = None) -> None:
-    """Bring a workspace, or one data set of it, up to date. `stale` is for a caller that has just looked."""
+def pipeline(runner: Runner, work: Work) -> None:
+    for name in work.due:
+        runner.tasks.call(f"check@{name}", partial(routine.check, runner, name, work.stale[name]))
+    for name in work.due:
+        with work.on(name):
+            runner.update(DATA, name)  # ingest, prepare, split, oversample
+    spark.stop()
+    for name in work.going(work.due):
+        with work.on(name):
+            runner.update(MODELS, name)  # race, train each candidate, select
+            runner.tasks.call(f"register@{name}", partial(routine.register, runner, name))  # with the gate's verdict
+            runner.tasks.call(f"leaderboard@{name}", partial(show_leaderboard, runner.workspace, name))
+    driver.finish(runner, work)  # report, push
+
+
+@_as_flow
+def retrain(workspace: str = ".", name: str | None = None) -> None:
+    """Bring a workspace, or one data set of it, up to date. This is what schedules and work pools run."""
     place = Workspace.at(workspace)
-    with supervised(place) as send:
-        stale = stale or effects.refresh(place, name)
-        due, failures = state.unfinished(place, stale), Failures()
-        with on_new_champion(send, place, stale), running(place):
-            for each in due:
-                effects.check(place, each, stale[each])
-            for each in due:
-                with failures.of(each):
-                    prepare_data(place, each)
-            spark.stop()
-            for each in failures.succeeded(due):
-                with failures.of(each):
-                    train_and_select(place, each)
-                    effects.gate_and_register(place, each)
-                    effects.show_leaderboard(place, each)
-            for each in (registered := failures.succeeded(stale)):
-                with failures.of(each):
-                    effects.report(place, each)
-            if registered:
-                effects.push(place, failures.succeeded(registered))
-        failures.check()
-        if due:
-            pruning.prune(place)
+    with logged():
+        send = notifications.load_sender(place)
+        driver.run(place, Changes(name=name), pipeline=pipeline, send=send, tasks=PrefectTasks())
 
 
-def prepare_data(workspace: Workspace, name: str) -> None:
-    stages.ingest(workspace, name)
-    stages.prepare(workspace, name)
-    stages.split(workspace, name)
-    stages.oversample(workspace, name)
+def pipeline_in_flow(runner: Runner, work: Work) -> None:
+    """For a caller that found work to do before it started Prefect."""
 
+    @_as_flow
+    def run(workspace: str) -> None:
+        with logged():
+            runner.tasks = PrefectTasks()
+            pipeline(runner, work)
 
-def train_and_select(workspace: Workspace, name: str) -> None:
-    params, paths = runner(workspace).params, workspace.dataset(name)
-    failed: dict[str, str] = {}
-    stages.fan_out(stages.check_weights, workspace, name, params.entrants(name), failed)
-    stages.plan(workspace, name)
-    stages.fan_out(stages.trial, workspace, name, params.racers(name), failed)
-    stages.excuse(params.racers(name), failed, paths.trial)
-    stages.fan_out(stages.refine, workspace, name, params.refinements(name), failed)
-    stages.excuse(params.refinements(name), failed, paths.refinement)
-    stages.race(workspace, name)
-    stages.fan_out(stages.train, workspace, name, params.entrants(name), failed)
-    if failed:
-        causes = " ".join(f"{key}: {cause}" for key, cause in failed.items())
-        raise UserError(f"Nothing was promoted, as {len(failed)} of the candidates for {name} failed. {causes}")
-    stages.select(workspace, name)
+    run(str(runner.workspace.root))

@@ -1,1 +1,1 @@
-"""Prefect tasks: one thin task per stage, and the places where a stage can run."""
+"""Where and how the stages run: as Prefect tasks, in worker processes, on AWS Batch."""

@@ -1,14 +1,16 @@
-"""What every run does before and after its stages. A run with nothing stale does only this, without Prefect."""
+"""What a run does before and after its stages. A run with nothing stale does only this, without Prefect."""
 
 from collections.abc import Iterable
 
 from vendimia import progress
 from vendimia.config.params import Changes
+from vendimia.data import spark
 from vendimia.errors import TransientError, UserError
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
-from vendimia.tasks.runner import running
+from vendimia.stage_table import CHECK, PREPARE, REPORT
+from vendimia.tasks.runner import Runner
 from vendimia.workspace import labels, promotion, setup, state, sync
 
 
@@ -22,26 +24,41 @@ def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = Fal
     return state.restore_outputs(workspace, names)
 
 
-def conclude(workspace: Workspace, name: str) -> None:
+def needs_spark(stale: Iterable[str]) -> bool:
+    return any(target.startswith(f"{PREPARE.name}@") for target in stale)
+
+
+def check(runner: Runner, name: str, stale: Iterable[str]) -> None:
+    """Find a missing Java or an unknown architecture before any stage runs."""
+    if needs_spark(stale):
+        spark.check_java()
+    runner.run(CHECK, name)
+
+
+def register(runner: Runner, name: str) -> None:
+    if not promotion.registered(runner.workspace, name):
+        promotion.register(runner.workspace, name, promotion.gate(runner.workspace, runner.params, name))
+
+
+def conclude(runner: Runner, name: str) -> None:
     """For a data set whose model is registered: finish whatever a kill may have cut short, and the report."""
-    setup.commit(workspace, f"Update {name}")
-    promotion.apply_verdict(workspace, name)
-    update_report(workspace, name)
+    setup.commit(runner.workspace, f"Update {name}")
+    promotion.apply_verdict(runner.workspace, name)
+    update_report(runner, name)
 
 
-def publish(workspace: Workspace, names: Iterable[str]) -> None:
+def publish(runner: Runner, names: Iterable[str]) -> None:
     """Push, which may change the registry if another clone was first, and keep the reports true."""
-    sync.push(workspace)
+    sync.push(runner.workspace)
     for name in names:
         try:
-            update_report(workspace, name)
+            update_report(runner, name)
         except (UserError, TransientError, OSError):
             # Another clone's data is not here yet. A report that names the wrong champion is worse than none.
-            remove(workspace.dataset(name).report)
+            remove(runner.workspace.dataset(name).report)
             progress.say("The next `vendimia run` writes the report again.")
 
 
-def update_report(workspace: Workspace, name: str) -> None:
-    if not freshness.is_current(workspace, name):
-        with running(workspace) as runner:
-            runner.run("report", name)
+def update_report(runner: Runner, name: str) -> None:
+    if not freshness.is_current(runner.workspace, name):
+        runner.run(REPORT, name)

@@ -1,75 +1,99 @@
-"""The one seam between a stage and where it runs: this process, a worker on a GPU, or AWS Batch."""
+"""Bring stages up to date, each where the table says: in this process, in a worker, or on AWS Batch."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from vendimia import progress
 from vendimia.config.params import load_params
+from vendimia.config.schema import Params
 from vendimia.data import spark
-from vendimia.errors import UserError
+from vendimia.errors import UserError, describe
 from vendimia.files import file_hash, read_json
 from vendimia.layout import Workspace
-from vendimia.stages import MODULES, run_stage
+from vendimia.stage_table import LOAD, Place, Stage
+from vendimia.stages import CandidatesFailed, run_stage
 from vendimia.tasks.batch import BatchJobs
+from vendimia.tasks.orchestrator import Call, Orchestrator
 from vendimia.tasks.processes import Workers
-from vendimia.workspace import dvc
-from vendimia.workspace.state import stages_of
-
-_open: dict[Path, "Runner"] = {}
+from vendimia.workspace import dvc, pipeline
 
 
 class Runner:
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.params = workspace, load_params(workspace.params)
+        self.workspace, self.tasks, self.workers = workspace, Orchestrator(), Workers(workspace)
         self._settings = file_hash(workspace.params)
-        self.workers = Workers(workspace)
-        batch = self.params.compute.batch
-        self._batch = batch and BatchJobs(workspace, self.params, batch)
 
-    def update(self, stage: str, *args: str) -> None:
-        """Bring one stage of dvc.yaml up to date: ask DVC, run it if it is stale, and record it."""
-        target = f"{stage}@{'-'.join(args)}"
-        if stage == "ingest" and f"ingest@{args[0]}" not in stages_of(self.workspace, self.params, args[0]):
-            target = f"download@{args[0]}"
-        if not dvc.stale(self.workspace, [target]):
-            return
-        if not (stage in ("trial", "refine", "train") and dvc.recall(self.workspace, target)):
-            self.run(stage, *args)
-        if file_hash(self.workspace.params) != self._settings:
-            raise UserError("params.yaml changed during the run, so nothing more is recorded: run again.")
-        dvc.record(self.workspace, target)
+    @cached_property
+    def params(self) -> Params:
+        """Read when first needed, so that `rollback` works while the file has a mistake."""
+        return load_params(self.workspace.params)
 
-    def run(self, stage: str, *args: str) -> Any:
-        if stage == "train" and self._batch and read_json(self.workspace.dataset(args[0]).order(args[1]))["train"]:
-            return self._batch.train(args[0], args[1], Path(self.workers.run("fetch", *args)))
-        if MODULES[stage] == "data":  # these share this process's Spark session
-            return run_stage(self.workspace, stage, *args)
-        return self.workers.run(stage, *args)
+    @cached_property
+    def _batch(self) -> BatchJobs | None:
+        settings = self.params.compute.batch
+        return BatchJobs(self.workspace, self.params, settings) if settings else None
+
+    def update(self, stages: Sequence[Stage], name: str) -> None:
+        """Run those of a data set's stages that are stale. If a candidate fails, the others still finish."""
+        inputs = read_json(self.workspace.inputs)
+        failed: dict[str, str] = {}
+        for stage in stages:
+            targets = pipeline.targets(stage, self.params, inputs, name)
+            if stage.per_candidate:
+                jobs = {item["candidate"]: target for target, item in targets.items()}
+                calls = {key: partial(self._update, stage, jobs[key], name, key) for key in jobs if key not in failed}
+                failed |= self._call_each(stage, name, calls)[1]
+            elif not failed:
+                try:
+                    self.tasks.call(f"{stage.name}@{name}", partial(self._update, stage, *targets, name))
+                except CandidatesFailed as error:
+                    failed = error.causes
+        if failed:
+            raise CandidatesFailed(name, failed)
+
+    def run(self, stage: Stage, name: str, *candidate: str) -> Any:
+        """Run a stage whether or not it is stale."""
+        if stage.place is Place.DRIVER:
+            return run_stage(self.workspace, stage.name, name, *candidate, parallel=partial(self._fan_out, name))
+        if stage.place is Place.WORKER_OR_BATCH and self._batch:
+            [key] = candidate
+            if read_json(self.workspace.dataset(name).order(key))["train"]:
+                return self._batch.train(name, key, Path(self.run(LOAD, name, key)["weights"]))
+        return self.workers.run(stage.name, name, *candidate)
 
     def close(self) -> None:
         self.workers.stop()
         spark.stop()
 
-    def cancel(self) -> None:
-        self.workers.stop()
-        if self._batch:
-            self._batch.cancel()
+    def _update(self, stage: Stage, target: str, name: str, *candidate: str) -> None:
+        if not dvc.stale(self.workspace, [target]):
+            return
+        # Only training is slow enough to be worth a look in DVC's run cache.
+        if not (stage.per_candidate and dvc.recall(self.workspace, target)):
+            self.run(stage, name, *candidate)
+        if file_hash(self.workspace.params) != self._settings:
+            raise UserError("params.yaml changed during the run, so nothing more is recorded: run again.")
+        dvc.record(self.workspace, target)
 
+    def _fan_out(self, name: str, step: Stage, keys: Iterable[str]) -> tuple[dict[str, Any], dict[str, str]]:
+        return self._call_each(step, name, {key: partial(self.run, step, name, key) for key in keys})
 
-def runner(workspace: Workspace) -> Runner:
-    return _open[workspace.root]
-
-
-@contextmanager
-def running(workspace: Workspace) -> Iterator[Runner]:
-    """Open the workspace's runner for the tasks to find, unless it is open already."""
-    if workspace.root in _open:
-        yield _open[workspace.root]
-        return
-    opened = _open[workspace.root] = Runner(workspace)
-    try:
-        yield opened
-    finally:
-        del _open[workspace.root]
-        opened.close()
+    def _call_each(self, stage: Stage, name: str, calls: Mapping[str, Call]) -> tuple[dict[str, Any], dict[str, str]]:
+        """Each candidate's result, and the causes of those that failed."""
+        results, failed, batch = {}, {}, self._batch
+        try:
+            outcomes = self.tasks.call_each({f"{stage.name}@{name}-{key}": call for key, call in calls.items()})
+            for key, outcome in zip(calls, outcomes, strict=True):
+                if isinstance(outcome, BaseException):
+                    failed[key] = describe(outcome)
+                    progress.say(f"{name}-{key} failed: {failed[key]}")
+                else:
+                    results[key] = outcome
+        except BaseException:  # Ctrl-C, or a cancellation from Prefect
+            self.workers.stop()
+            if batch:
+                batch.cancel()
+            raise
+        return results, failed

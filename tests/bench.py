@@ -1,5 +1,6 @@
 """Ways to run Vendimia in tests: as the installed command, or stage by stage in this process."""
 
+import contextlib
 import csv
 import io
 import json
@@ -9,12 +10,17 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from vendimia import storage
-from vendimia.config.params import Changes, load_params, read_document
+from vendimia.config.params import Changes
+from vendimia.data import spark
+from vendimia.flows import driver
 from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
-from vendimia.tasks import routine
-from vendimia.workspace import dvc, pipeline, promotion, setup, state, store
+from vendimia.tasks.orchestrator import Orchestrator
+from vendimia.tasks.processes import Workers
+from vendimia.workspace import dvc, store
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
@@ -79,25 +85,41 @@ def wait_for(condition, seconds=240, pause=0.1):
     return result
 
 
+class _Stop(BaseException):
+    pass
+
+
+class _Local(Orchestrator):
+    """Leaves out the leaderboard, which needs Prefect's server, and the push, which tests do when they choose."""
+
+    def __init__(self, until):
+        self._until = until
+
+    def call(self, title, function):
+        kind = title.partition("@")[0]
+        result = None if kind in ("leaderboard", "push") else function()
+        if kind == self._until:
+            raise _Stop
+        return result
+
+
 def run_here(workspace, *assignments, until=None, **changes):
-    """The flow's steps without Prefect and its worker processes. Returns the stages that ran."""
-    workspace.root.mkdir(exist_ok=True)
-    [name] = routine.refresh(workspace, Changes(assignments=assignments, **changes))
-    ran = []
-    order = list(read_document(pipeline.TEMPLATE)["stages"])
-    stages = state.stages_of(workspace, load_params(workspace.params), name)
-    for stage in sorted(stages, key=lambda stage: order.index(stage.partition("@")[0])):
-        kind, _, job = stage.partition("@")
-        if dvc.stale(workspace, [stage]):
-            candidate = [job.removeprefix(f"{name}-")] if job != name else []
-            run_stage(workspace, kind.replace("download", "ingest"), name, *candidate)
-            dvc.record(workspace, stage)
-            ran.append(stage)
-        if kind == until:
-            return ran
-    if not promotion.registered(workspace, name):
-        promotion.register(workspace, name, promotion.gate(workspace, load_params(workspace.params), name))
-    setup.commit(workspace, "Update")
+    """The driver and the pipeline in this process, without Prefect or a report. Returns the stages that ran."""
+    from vendimia.flows import (
+        retrain,  # Prefect reads its settings as it is imported, so not before conftest.py sets them
+    )
+
+    ran, record = [], dvc.record
+
+    def work(workers, stage, *args):
+        return None if stage == "report" else run_stage(workspace, stage, *args)
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(_Stop):
+        patch.setattr(Workers, "run", work)
+        patch.setattr(dvc, "record", lambda workspace, stage: (record(workspace, stage), ran.append(stage)))
+        patch.setattr(spark, "stop", lambda: None)  # the tests share one session
+        changes = Changes(assignments=assignments, **changes)
+        driver.run(workspace, changes, pipeline=retrain.pipeline, send=print, tasks=_Local(until))
     return ran
 
 

@@ -1,6 +1,6 @@
 """Training jobs on the shared workspace's pictures."""
 
-from vendimia.config.schema import Candidate, Unsure
+from vendimia.config.schema import Candidate
 from vendimia.data.records import Example
 from vendimia.data.shards import Pictures
 from vendimia.models.classifier import Classifier
@@ -33,5 +33,5 @@ def make_job(workspace, folder, *, examples=None, seed=0, filters=(), **settings
 def train(workspace, folder, **settings):
     """Train into `folder`, and open the bundle as a user would."""
     job = make_job(workspace, folder, **settings)
-    training.train(job, Unsure(), str(folder / "checkpoints"), folder / "out")
+    training.train(job, str(folder / "checkpoints"), folder / "out")
     return Classifier(folder / "out/bundle", folder / "cache")

@@ -7,7 +7,9 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from tests.bench import environment, wait_for
 from vendimia import storage
@@ -53,6 +55,23 @@ def moto():
     with process("moto_server", "-H", "127.0.0.1", "-p", port, MOTO_IAM_LOAD_MANAGED_POLICIES="true"):
         wait_for(lambda: listens(port))
         yield f"http://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def webhook():
+    """Its address, and the `text` of each message so far."""
+    messages = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", messages
+        server.shutdown()
 
 
 def new_bucket():

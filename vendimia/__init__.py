@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from vendimia.errors import UserError
 
 if TYPE_CHECKING:
     from vendimia.models.classifier import Classifier
+    from vendimia.report.results import RunResult
 
 __version__ = "0.2.0"
-__all__ = ["UserError", "load"]
+__all__ = ["UserError", "load", "run"]
 
 # The libraries read these when they are imported, and child processes inherit them.
 os.environ.update(
@@ -31,3 +33,30 @@ def load(name: str, workspace: str | os.PathLike[str] = ".") -> Classifier:
     from vendimia.workspace.store import open_model
 
     return open_model(Workspace.at(workspace), name)
+
+
+def run(
+    source: str | os.PathLike[str] | None = None,
+    workspace: str | os.PathLike[str] = ".",
+    *,
+    name: str | None = None,
+    preset: str | None = None,
+    only: str | Sequence[str] | None = None,
+    budget: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    accept_shrink: bool = False,
+) -> dict[str, RunResult]:
+    """Do what `vendimia run` does, with `settings` for --set. Returns each data set's result, by its name."""
+    from vendimia.config.params import Changes
+    from vendimia.flows import launch
+    from vendimia.layout import Workspace
+
+    changes = Changes(
+        name=name,
+        source=None if source is None else os.fspath(source),
+        preset=preset,
+        only=only if only is None or isinstance(only, str) else ",".join(only),
+        budget=budget,
+        values=settings or {},
+    )
+    return launch.run(Workspace.at(workspace), changes, accept_shrink=accept_shrink)

@@ -65,10 +65,3 @@ def digest(*values: Any) -> str:
 def file_hash(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def code_digest(*parts: str) -> str:
-    """Digest of the named modules and packages of Vendimia, so that new code outdates old results."""
-    paths = [Path(__file__).parent / part for part in parts]
-    sources = [file for path in paths for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])]
-    return digest([file_hash(source) for source in sources])

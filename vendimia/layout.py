@@ -23,7 +23,7 @@ class Workspace:
 
     @property
     def inputs(self) -> Path:
-        """Digests of the sources, the code and local weights, for DVC to depend on."""
+        """Digests of the sources and local weights, and the stages' versions, for DVC to depend on."""
         return self.root / "inputs.json"
 
     @property
@@ -63,9 +63,6 @@ class DatasetPaths:
         self.runs = root / "runs" / name
         self.estimates = self.runs / "race" / "estimates.json"
         self.standings = self.runs / "standings.json"
-        self.plans = self.runs / "race" / "plans"
-        self.trials = self.runs / "race" / "trials"
-        self.refinements = self.runs / "race" / "refinements"
         self.orders = self.runs / "orders"
         self.candidates = self.runs / "candidates"
         self.model = root / "models" / name
@@ -75,15 +72,6 @@ class DatasetPaths:
         self.report = root / "reports" / name / "index.html"
         # Folders whose content is the pipeline's to replace or delete.
         self.outputs = (data, self.runs, self.model, self.curves.parent, self.feedback, root / ".vendimia")
-
-    def plan(self, candidate: str) -> Path:
-        return self.plans / f"{candidate}.json"
-
-    def trial(self, candidate: str) -> Path:
-        return self.trials / f"{candidate}.json"
-
-    def refinement(self, candidate: str) -> Path:
-        return self.refinements / f"{candidate}.json"
 
     def order(self, candidate: str) -> Path:
         return self.orders / f"{candidate}.json"

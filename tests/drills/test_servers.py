@@ -6,9 +6,7 @@ import os
 import shutil
 import signal
 import sys
-import threading
 import urllib.request
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pyspark
@@ -37,18 +35,8 @@ def ended_runs(api):
 
 @pytest.fixture
 def inbox():
-    messages = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", messages
-        server.shutdown()
+    with servers.webhook() as hook:
+        yield hook
 
 
 def test_a_schedule_picks_up_new_pictures_from_s3_then_rests_then_reports_a_failure(

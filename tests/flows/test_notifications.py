@@ -1,18 +1,15 @@
 """What the schedule's flow and the command line check and report, with a real server and a webhook on loopback."""
 
 import asyncio
-import json
-import threading
 import uuid
 from contextlib import nullcontext
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.concurrency._leases import maintain_concurrency_lease
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from tests import bench
+from tests import bench, servers
 from vendimia.config.params import Changes
 from vendimia.errors import UserError
 from vendimia.evaluation.gate import Verdict
@@ -33,22 +30,12 @@ DRIVERS = {
 @pytest.fixture
 def inbox(workspace, prefect_api):
     """The messages that `workspace` sends."""
-    messages = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(204)
-            self.end_headers()
-
     setup.configure(workspace, Changes(assignments=["notify=custom-webhook/inbox"]))
-    with HTTPServer(("127.0.0.1", 0), Hook) as server, temporary_settings({PREFECT_API_URL: prefect_api}):
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        url, text = f"http://127.0.0.1:{server.server_port}", {"text": "{{subject}}: {{body}}"}
+    with servers.webhook() as (url, messages), temporary_settings({PREFECT_API_URL: prefect_api}):
+        text = {"text": "{{subject}}: {{body}}"}
         CustomWebhookNotificationBlock(name="inbox", url=url, json_data=text).save("inbox", overwrite=True)
         yield messages
         _drain()
-        server.shutdown()
 
 
 def raising(error):
@@ -59,7 +46,7 @@ def raising(error):
 
 
 def test_a_lapsed_lease_is_told_though_the_server_no_longer_gives_the_block(workspace, inbox, monkeypatch):
-    def lose_lease(*args):
+    def lose_lease(*args, **options):
         CustomWebhookNotificationBlock.delete("inbox")
         with maintain_concurrency_lease(uuid.uuid4(), 300, raise_on_lease_renewal_failure=True):
             bench.wait_for(lambda: False, seconds=60)
@@ -102,7 +89,9 @@ def test_an_unknown_architecture_stops_the_run_before_any_stage_and_is_told_once
 def reports(monkeypatch):
     """The champion at each writing of the report, which is itself too slow for here."""
     written = []
-    monkeypatch.setattr(routine, "update_report", lambda *args: written.append(Registry(*args).champion.version))
+    monkeypatch.setattr(
+        routine, "update_report", lambda runner, name: written.append(Registry(runner.workspace, name).champion.version)
+    )
     return written
 
 

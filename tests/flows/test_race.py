@@ -1,6 +1,7 @@
 """The race's stages, on networks whose weights make them blind or sighted."""
 
 import re
+import shutil
 
 import pytest
 import safetensors.torch
@@ -9,10 +10,12 @@ from tests import bench
 from tests.jobs import examples_of
 from vendimia.config.params import load_params
 from vendimia.data.synthetic import draw_set
+from vendimia.errors import UserError
 from vendimia.evaluation import race
 from vendimia.files import read_json
 from vendimia.models.architectures import find
 from vendimia.report.leaderboard import leaderboard
+from vendimia.stages import run_stage
 from vendimia.training import budget
 from vendimia.training.cost import measure
 from vendimia.training.weights import spec_of
@@ -72,9 +75,31 @@ def test_with_too_few_pictures_for_a_race_a_refinement_trains_like_any_other(ver
 
 
 def test_a_budget_with_a_gpu_counts_the_held_out_pictures_on_the_cpu(workspace):
-    bench.run_here(workspace, "speed=1", "gpu_speed=1000", budget="1h", until="plan")
+    bench.run_here(workspace, "speed=1", "gpu_speed=1", budget="1h", until="race")
     planned = read_json(workspace.dataset("leaves").estimates)["estimates"]["tiny"]["fixed"]
     tiny, counts = load_params(workspace.params).candidates["tiny"], budget.count(examples_of(workspace))
     cost = measure(spec_of(tiny), workspace.cache)
-    on_gpu = budget.estimate(tiny, cost, counts, counts, budget.Machine(1, 1000)).fixed
-    assert planned - on_gpu == pytest.approx((counts.total - counts.train) * cost.serving_gflops)
+    as_fast = budget.estimate(tiny, cost, counts, counts, budget.Machine(1)).fixed
+    assert planned - as_fast == pytest.approx((counts.total - counts.train) * cost.serving_gflops)
+
+
+def test_a_candidate_that_cannot_load_leaves_the_race_to_the_others_and_is_tried_again(verdicts, workspace, tmp_path):
+    (tmp_path / "broken.safetensors").write_text("not weights")
+    candidates = {"good": "good.safetensors", "blind": "blind.safetensors", "broken": "broken.safetensors"}
+    with pytest.raises(UserError, match=r"1 of the candidates for more failed\. broken: .* does not hold weights"):
+        verdicts(candidates)
+    result = workspace.dataset("more").candidate("good") / "result.json"
+    trained_at = result.stat().st_mtime_ns
+    assert not workspace.dataset("more").model.exists()
+
+    shutil.copy(tmp_path / "blind.safetensors", tmp_path / "broken.safetensors")
+    assert verdicts(candidates)["good"] == "winner"
+    assert result.stat().st_mtime_ns == trained_at
+
+
+def test_the_race_gives_the_same_orders_without_a_flow_or_cached_trials(verdicts, workspace):
+    verdicts({"good": "good.safetensors", "blind": "blind.safetensors"})
+    orders = {path.name: path.read_text() for path in workspace.dataset("more").orders.iterdir()}
+    shutil.rmtree(workspace.cache / "trials")
+    run_stage(workspace, "race", "more")
+    assert {path.name: path.read_text() for path in workspace.dataset("more").orders.iterdir()} == orders

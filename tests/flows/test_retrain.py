@@ -3,10 +3,13 @@
 import json
 import re
 import shutil
+from dataclasses import asdict
 
 import pytest
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
+import vendimia as vendimia_api
 from tests import bench
 from tests.bench import LEARNER, TINY, command, git, sets, stages_of, vendimia
 from vendimia.files import read_json
@@ -105,3 +108,19 @@ def test_an_unknown_architecture_stops_the_run_before_any_stage(again):
         "Error: params.yaml: candidates.tiny: 'resnet5O' is not an architecture; did you mean 'resnet50'?\n"
     )
     assert (again.root / "dvc.lock").read_text() == lock
+
+
+def test_python_and_json_give_the_same_result_and_a_threshold_retrains_nothing(again, leaves, prefect_api):
+    before = trained_at(again)
+    with temporary_settings({PREFECT_API_URL: prefect_api}):
+        [result] = vendimia_api.run(workspace=again.root, settings={"unsure.min_confidence": 0.999}).values()
+    assert trained_at(again) == before
+    assert (result.changed, result.version, result.champion) == (True, "v2.0.0", "v2.0.0")
+    model = vendimia_api.load("leaves", again.root)
+    assert (model.version, model.bundle.card.thresholds.confidence) == ("v2.0.0", 0.999)
+    tested = [row for row in bench.rows(vendimia(again, "manifest", "leaves").stdout) if row["split"] == "test"]
+    statuses = [each.status for each in model.predict([leaves / row["file"] for row in tested])]
+    assert statuses.count("unsure") / len(tested) == result.test.unsure
+
+    printed = json.loads(vendimia(again, "run", "--json").stdout)
+    assert printed == {"leaves": asdict(result) | {"changed": False, "report": str(result.report)}}

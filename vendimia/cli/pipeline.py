@@ -1,7 +1,9 @@
 """Commands that run the pipeline."""
 
+import json
 import os
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,32 +48,36 @@ def run(
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
     budget: Annotated[str | None, Option(help="Plan for about this long, such as 5m; or none.")] = None,
     accept_shrink: Annotated[bool, Option("--accept-shrink", help="Go on although the source shrank.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print each data set's result as JSON.")] = False,
 ) -> None:
     """Bring the workspace up to date. SOURCE first adds a data set. Options are saved to params.yaml."""
     from vendimia.config.params import Changes
 
     changes = Changes(name=name, source=source, preset=preset, only=only, budget=budget, assignments=assignments or ())
-    _run(context.obj, changes, accept_shrink=accept_shrink)
+    _run(context.obj, changes, accept_shrink=accept_shrink, as_json=as_json)
 
 
-def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = False) -> None:
+def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = False, as_json: bool = False) -> None:
     from vendimia.cli.display import print_table, showing_progress
     from vendimia.files import read_json
     from vendimia.flows import launch
-    from vendimia.report.leaderboard import leaderboard, outcome
-    from vendimia.workspace import promotion
-    from vendimia.workspace.registry import Registry
+    from vendimia.report.leaderboard import leaderboard
 
     with showing_progress():
-        worked = launch.run(workspace, changes, accept_shrink=accept_shrink)
-    for name, did_work in worked.items():
-        paths, latest = workspace.dataset(name), promotion.registered(workspace, name)
-        if did_work:
-            rows = leaderboard(read_json(paths.metrics))
+        results = launch.run(workspace, changes, accept_shrink=accept_shrink)
+    if as_json:
+        print(
+            json.dumps(
+                {name: asdict(each) for name, each in results.items()}, indent=2, ensure_ascii=False, default=str
+            )
+        )
+        return
+    for name, result in results.items():
+        if result.changed:
+            rows = leaderboard(read_json(workspace.dataset(name).metrics))
             print_table(rows, "* on a sample" if any("*" in row["Val macro-F1"] for row in rows) else None)
-        assert latest
-        print(f"{name}: {'' if did_work else 'nothing changed. '}{outcome(Registry(workspace, name), latest)}")
-        print(f"Report: {paths.report}")
+        print(f"{name}: {'' if result.changed else 'nothing changed. '}{result.verdict}")
+        print(f"Report: {result.report}")
 
 
 def schedule(

@@ -1,8 +1,9 @@
 """Read params.yaml, and edit it with the user's comments kept."""
 
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ class Changes:
     preset: str | None = None
     only: str | None = None
     budget: str | None = None
-    assignments: Sequence[str] = ()
+    assignments: Sequence[str] = ()  # KEY=VALUE, as typed
+    values: Mapping[str, Any] = field(default_factory=dict)  # the same from Python
 
 
 def _yaml() -> YAML:
@@ -116,7 +118,14 @@ def apply(document: Any, changes: Changes) -> None:
             dataset.update(budget=None if changes.budget.lower() == "none" else changes.budget)
     complete(document)
     for assignment in changes.assignments:
-        _assign(document, names, assignment)
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise UserError(f"--set takes KEY=VALUE, such as seed=1, not '{assignment}'.")
+        for section, last, is_text in _places(document, names, key):
+            section[last] = (text or None) if is_text else _value(key, text)
+    for key, value in changes.values.items():
+        for section, last, _ in _places(document, names, key):
+            section[last] = inline(json.loads(json.dumps(value, default=str)))  # as plain data, with paths as text
 
 
 def complete(document: Any) -> None:
@@ -146,10 +155,8 @@ def _section(parent: Any, key: str) -> Any:
     return parent[key]
 
 
-def _assign(document: Any, names: list[str], assignment: str) -> None:
-    key, equals, text = (part.strip() for part in assignment.partition("="))
-    if not equals or not key:
-        raise UserError(f"--set takes KEY=VALUE, such as seed=1, not '{assignment}'.")
+def _places(document: Any, names: list[str], key: str) -> Iterator[tuple[Any, str, bool]]:
+    """The sections that a dotted key names, each with the key in it, and whether its value is always text."""
     path = key.split(".")
     if path[0] in document.get("candidates", ()) and path[0] not in {*Params.model_fields, *Dataset.model_fields}:
         path = ["candidates", *path]
@@ -162,7 +169,7 @@ def _assign(document: Any, names: list[str], assignment: str) -> None:
         section = document
         for parent in parents:
             section = _section(section, parent)
-        section[last] = (text or None) if free_key or last in _TEXT_SETTINGS else _value(key, text)
+        yield section, last, bool(free_key) or last in _TEXT_SETTINGS
 
 
 def _value(key: str, text: str) -> Any:

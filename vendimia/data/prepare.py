@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from vendimia import storage
-from vendimia.data import SHARD_CODE
+from vendimia.cache_keys import version_of
 from vendimia.data.ingest import pack_contents
 from vendimia.data.shards import shard_contents, shard_of, subset_of
 from vendimia.data.spark import run_tasks
-from vendimia.files import code_digest, remove
+from vendimia.files import remove
 
 
 def prepare(originals: Path, shards: Path, spark: Callable[[], Any], staging: str | None = None) -> None:
     """Write the shards that are missing. With `staging`, executors need no disk in common with the driver."""
-    code = code_digest(*SHARD_CODE)[:8]
+    code = version_of("shards")[:8]
     wanted = {shards / f"{pack.stem}-{code}.parquet": pack for pack in sorted(originals.glob("*.zip"))}
     shards.mkdir(parents=True, exist_ok=True)
     missing = {shard: pack for shard, pack in wanted.items() if not shard.exists()}

@@ -92,5 +92,5 @@ class Pictures:
 
 @functools.lru_cache(maxsize=1024)
 def _metadata(shard: Path) -> pq.FileMetaData:
-    """Safe to keep: a shard's name is a digest of its pictures and of the code that wrote it."""
+    """Safe to keep: a shard's name is a digest of its pictures and of the shards' version."""
     return _open(shard).metadata

@@ -1,11 +1,16 @@
 """Make confidence mean the chance of being right, and choose when to say unsure. All on validation."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from vendimia.config.schema import Unsure
+from vendimia.data.records import VAL
+from vendimia.evaluation.metrics import Outcome
 from vendimia.models.bundle import Thresholds
 
 
@@ -46,3 +51,14 @@ def fit_thresholds(
         support=round(min_support, 4),
         similarity=round(min_similarity - 1e-4, 5),
     )
+
+
+def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
+    """From the validation pictures among these."""
+    rows = [(o.label == o.predicted, o.confidence, o.support, o.similarity) for o in outcomes if o.split == VAL]
+    right, confidence, support, similarity = map(np.array, zip(*rows, strict=True))
+    return fit_thresholds(right, confidence, support, similarity, settings)
+
+
+def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:
+    return [replace(o, unsure=bool(thresholds.doubts(o.confidence, o.support, o.similarity))) for o in outcomes]

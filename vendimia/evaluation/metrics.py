@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vendimia.data.records import TEST, VAL
+
 RESAMPLES = 500
 
 
@@ -20,6 +22,8 @@ class Outcome:
     label: str
     predicted: str
     confidence: float = 1.0
+    support: float = 1.0
+    similarity: float = 1.0
     unsure: bool = False
     # The out-of-fold guess, and by how much its score beats the given label's.
     audit_label: str = ""
@@ -102,3 +106,7 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "precision": dict(zip(classes, precision.tolist(), strict=True)),
         "f1": dict(zip(classes, f1.tolist(), strict=True)),
     }
+
+
+def held_out_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    return {split: scores([outcome for outcome in outcomes if outcome.split == split]) for split in (VAL, TEST)}

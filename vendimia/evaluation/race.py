@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
 
 from vendimia.data.records import TEST, TRAIN, VAL, Example
 from vendimia.evaluation.metrics import Outcome, columns, lead, macro_f1
+from vendimia.files import read_json, write_json
 
 # For each split: pictures in all, and at least so many of each class. Test pictures only
 # give a dropped candidate its line on the leaderboard.
@@ -25,10 +28,43 @@ class Trial:
     outcomes: Sequence[Outcome]
     loss: float  # cross-entropy, which still differs where the mistakes are as many
     gflops: float
+    scores: Mapping[str, Any] = field(default_factory=dict)  # by split, for the leaderboard
+    seconds: float = 0
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "outcomes": [Outcome(**row) for row in stored["outcomes"]]})
 
     @property
     def is_flawless(self) -> bool:
         return all(outcome.label == outcome.predicted for outcome in self.outcomes)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How a candidate came out of the race."""
+
+    reason: str | None  # why it does not train in full; None if it does
+    trial: Trial | None
+
+
+@dataclass(frozen=True)
+class Order:
+    train: bool
+    max_epochs: int | None
+
+
+def write_standings(path: Path, standings: Mapping[str, Standing]) -> None:
+    """Without the trials' outcomes, which only the race itself needs."""
+    brief = {
+        key: replace(each, trial=each.trial and replace(each.trial, outcomes=[])) for key, each in standings.items()
+    }
+    write_json(path, {key: asdict(standing) for key, standing in brief.items()})
+
+
+def read_standings(path: Path) -> dict[str, Standing]:
+    stored = read_json(path).items()
+    return {key: Standing(each["reason"], each["trial"] and Trial.from_json(each["trial"])) for key, each in stored}
 
 
 def sample(examples: Sequence[Example]) -> list[Example]:

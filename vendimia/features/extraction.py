@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from numpy.typing import NDArray
 
 from vendimia import progress
+from vendimia.cache_keys import key_of
 from vendimia.data.shards import Pictures
 from vendimia.features.augment import augmentation
 from vendimia.features.cache import ArrayCache
-from vendimia.files import code_digest
 from vendimia.images.preprocess import Pixels
 from vendimia.models.engine import Engine
 
@@ -37,7 +37,7 @@ class Features:
         self.engine, self.pictures, self.title = engine, pictures, title
         self._seed = seed
         cache = ArrayCache(engine.cache / "features" / f"{engine.key}.sqlite")
-        self.cached = CachedViews(cache, f"{seed}-{code_digest('features/augment.py')[:8]}")
+        self.cached = CachedViews(cache, f"{seed}-{key_of('views')[:8]}")
 
     def fill(self, views: Sequence[View]) -> None:
         """Pass the views that are not cached yet through the trunk."""

@@ -34,9 +34,10 @@ class Prediction:
 
 
 class Classifier:
-    def __init__(self, folder: str | os.PathLike[str], cache: Path | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike[str], cache: Path | None = None, version: str | None = None) -> None:
         """Open a bundle's folder. `cache` is where its ONNX graphs are kept."""
         self.bundle = Bundle(Path(folder))
+        self.version = version  # in the registry; a bare folder has none
         self.engine = self.bundle.engine(
             cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
         )

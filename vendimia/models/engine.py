@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from vendimia.cache_keys import key_of
 from vendimia.caching import cache_path
-from vendimia.files import atomic, code_digest, digest, file_hash
+from vendimia.files import atomic, digest, file_hash
 from vendimia.images.preprocess import Pixels
-from vendimia.models import BACKBONE_CODE
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import ordered_map
 
@@ -57,7 +57,7 @@ class Engine:
     @cached_property
     def key(self) -> str:
         """Names what the trunk computes."""
-        return digest(type(self).__name__, self.spec.model_dump(), self.weights_hash, code_digest(*BACKBONE_CODE))
+        return digest(type(self).__name__, self.spec.model_dump(), self.weights_hash, key_of("features"))
 
     def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
         """The trunk's output for each item, in order."""

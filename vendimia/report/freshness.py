@@ -1,6 +1,7 @@
 """Whether a report still tells the truth, found without building it."""
 
-from vendimia.files import code_digest, digest, file_hash
+from vendimia import __version__
+from vendimia.files import digest, file_hash
 from vendimia.layout import Workspace
 from vendimia.workspace.registry import Registry
 
@@ -11,7 +12,7 @@ def stamp(workspace: Workspace, name: str) -> str:
     return digest(
         [file_hash(path) for path in (paths.metrics, paths.manifest, paths.model / "bundle.json")],
         versions,
-        code_digest("report"),
+        __version__,
     )
 
 

@@ -11,6 +11,7 @@ from vendimia.config.schema import Params
 from vendimia.data.manifest import summarise
 from vendimia.data.records import OK, TEST, TRAIN, Example, SourceFile
 from vendimia.data.shards import Pictures, read_fingerprints
+from vendimia.evaluation.calibration import mark_unsure
 from vendimia.evaluation.metrics import Outcome
 from vendimia.evaluation.shortcut import border_check
 from vendimia.files import read_json
@@ -63,8 +64,13 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
         classes=bundle.card.classes,
         lineage=bundle.card.lineage,
         leaderboard=leaderboard(metrics),
-        details=[_detail(paths, key) for key in sorted(trained, key=lambda key: key != winner)],
-        gallery=Gallery(Pictures(paths.shards), manifest, _outcomes(paths, winner), bundle),
+        details=[
+            _detail(paths, key, metrics["candidates"][key][TEST])
+            for key in sorted(trained, key=lambda key: key != winner)
+        ],
+        gallery=Gallery(
+            Pictures(paths.shards), manifest, mark_unsure(_outcomes(paths, winner), bundle.card.thresholds), bundle
+        ),
         summary=summarise(manifest),
         counts=_class_counts(manifest),
         left_out=_left_out(manifest),
@@ -82,13 +88,13 @@ def _outcomes(paths: DatasetPaths, key: str) -> list[Outcome]:
     return read_rows(paths.candidate(key) / "outcomes.parquet", Outcome)
 
 
-def _detail(paths: DatasetPaths, key: str) -> Detail:
+def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any]) -> Detail:
     result = read_json(paths.candidate(key) / "result.json")
     tested = [each for each in _outcomes(paths, key) if each.split == TEST]
     has_steps = result["curves"][-1]["step"] > 0
     return Detail(
         name=key,
-        scores=result[TEST],
+        scores=scores,
         curves=[plots.curve(result["curves"], measure) for measure in ("accuracy", "loss")] if has_steps else [],
         confusion=Counter((each.label, each.predicted) for each in tested),
         totals=Counter(each.label for each in tested),

@@ -1,23 +1,28 @@
-"""The stages of dvc.yaml. Each is a plain function of settings and paths, and touches neither Git nor DVC."""
+"""The functions that stage_table.py names. Each works on settings and paths, and touches neither Git nor DVC."""
 
 import importlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vendimia.config.params import known_dataset, load_params
-from vendimia.config.schema import Dataset, Params, suggestion
+from vendimia.config.schema import Dataset, Params
 from vendimia.errors import UserError
 from vendimia.layout import DatasetPaths, Workspace
+from vendimia.stage_table import BY_NAME, Stage
 
-# Each stage's module is imported only when it runs: a GPU box has no Spark, and ingest needs no PyTorch.
-MODULES = {
-    **dict.fromkeys(("ingest", "prepare", "split", "oversample"), "data"),
-    **dict.fromkeys(("check", "fetch", "train"), "training"),
-    **dict.fromkeys(("plan", "trial", "refine", "race"), "racing"),
-    "select": "selection",
-    "report": "reporting",
-}
+# Runs a step for each of these candidates. Returns the results, and the causes of those that failed.
+FanOut = Callable[[Stage, Iterable[str]], tuple[dict[str, Any], dict[str, str]]]
+
+
+class CandidatesFailed(UserError):
+    """A stage did what it could for the other candidates. It is not recorded, so the next run tries again."""
+
+    def __init__(self, name: str, causes: dict[str, str]) -> None:
+        listed = " ".join(f"{key}: {cause}" for key, cause in causes.items())
+        super().__init__(f"Nothing was promoted, as {len(causes)} of the candidates for {name} failed. {listed}")
+        self.causes = causes
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Context:
     workspace: Workspace
     params: Params
     name: str
+    parallel: FanOut | None = None
     # A job on another machine is handed its starting weights, and keeps its checkpoints on S3.
     weights: Path | None = None
     checkpoints: str | None = None
@@ -37,12 +43,23 @@ class Context:
     def paths(self) -> DatasetPaths:
         return self.workspace.dataset(self.name)
 
+    def fan_out(self, step: Stage, keys: Iterable[str]) -> tuple[dict[str, Any], dict[str, str]]:
+        """Side by side in a flow. Under `dvc repro` one after another, and the first failure stops the stage."""
+        if self.parallel:
+            return self.parallel(step, keys)
+        return {key: _function(step)(self, key) for key in keys}, {}
 
-def run_stage(workspace: Workspace, stage: str, name: str, *candidate: str, **remote: Any) -> Any:
-    if stage not in MODULES:
-        raise UserError(f"'{stage}' is not a stage; {suggestion(stage, MODULES)}")
+
+def run_stage(workspace: Workspace, stage: str, name: str, *candidate: str, **options: Any) -> Any:
     params = load_params(workspace.params)
-    context = Context(workspace, params, known_dataset(params.datasets, name), **remote)
+    context = Context(workspace, params, known_dataset(params.datasets, name), **options)
+    if stage not in BY_NAME or BY_NAME[stage].per_candidate != bool(candidate):
+        raise UserError(f"'{stage}' is not one of this release's stages: run `vendimia sync` to rewrite dvc.yaml.")
     if candidate and candidate[0] not in params.entrants(name):
         raise UserError("dvc.yaml names other candidates than params.yaml: run `vendimia sync` to rewrite it.")
-    return getattr(importlib.import_module(f"{__name__}.{MODULES[stage]}"), stage)(context, *candidate)
+    return _function(BY_NAME[stage])(context, *candidate)
+
+
+def _function(stage: Stage) -> Any:
+    module, _, function = stage.function.partition(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), function)

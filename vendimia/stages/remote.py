@@ -11,16 +11,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vendimia import progress, storage
+from vendimia import __version__, progress, storage
+from vendimia.cache_keys import version_of
 from vendimia.config.schema import Params
 from vendimia.errors import UserError
-from vendimia.files import atomic, code_digest, digest, file_hash, write_json
+from vendimia.files import atomic, digest, file_hash, write_json
 from vendimia.layout import Workspace
 from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
-from vendimia.training import TRAINING_CODE
 
 WEIGHTS = "start.safetensors"
+RELEASE = f"{__version__} {version_of('models')}"
 
 
 def send(workspace: Workspace, params: Params, name: str, key: str, weights: Path, staging: str) -> str:
@@ -34,11 +35,11 @@ def send(workspace: Workspace, params: Params, name: str, key: str, weights: Pat
         storage.copy_once(str(path), url)
         return url
 
-    dataset = params.datasets[name].model_dump(include={"filters", "unsure"}) | {"source": "-", "only": [key]}
+    dataset = params.datasets[name].model_dump(include={"filters"}) | {"source": "-", "only": [key]}
     description = {
         "name": name,
         "candidate": key,
-        "code": code_digest(*TRAINING_CODE),
+        "code": RELEASE,
         "params": {
             "seed": params.seed,
             "datasets": {name: dataset},
@@ -71,7 +72,7 @@ def _download(files: Mapping[str, str], root: Path) -> None:
 
 def _run(folder: str, workspace: Workspace) -> dict[str, Any]:
     job = json.loads(storage.read(f"{folder}/job.json"))
-    if job["code"] != code_digest(*TRAINING_CODE):
+    if job["code"] != RELEASE:
         raise UserError("The job's image holds another version of Vendimia than the flow: build and push it again.")
     _download(job["files"], workspace.root)
     write_json(workspace.params, job["params"])

@@ -1,4 +1,4 @@
-"""The stage that chooses among the trained candidates."""
+"""The stage that chooses among the trained candidates, and sets the thresholds for unsure pictures."""
 
 import shutil
 from collections.abc import Iterable
@@ -8,42 +8,58 @@ from statistics import fmean
 from typing import Any
 
 from vendimia.data.records import TEST, TRAIN, VAL
-from vendimia.evaluation.metrics import Outcome
+from vendimia.evaluation.calibration import mark_unsure, thresholds_for
+from vendimia.evaluation.metrics import Outcome, held_out_scores
+from vendimia.evaluation.race import read_standings
 from vendimia.evaluation.selection import choose_winner
 from vendimia.files import atomic, read_json, write_json, write_text
+from vendimia.models.bundle import CARD, Bundle
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_csv
 
 METRICS_FORMAT = 1
+SERVING = ("seconds", "megabytes", "pictures_per_second", "gflops")
 CURVE_COLUMNS = ("step", "train_loss", "val_loss", "train_accuracy", "val_accuracy")
 
 
 def select(context: Context) -> None:
     paths = context.paths
-    results = {key: read_json(paths.candidate(key) / "result.json") for key in context.params.entrants(context.name)}
-    trained = {key: result for key, result in results.items() if result}
-    outcomes = {key: read_rows(paths.candidate(key) / "outcomes.parquet", Outcome) for key in trained}
+    standings = read_standings(paths.standings)
+    results = {
+        key: read_json(paths.candidate(key) / "result.json") for key, each in standings.items() if not each.reason
+    }
+    stored = {key: read_rows(paths.candidate(key) / "outcomes.parquet", Outcome) for key in results}
+    thresholds = {key: thresholds_for(rows, context.dataset.unsure) for key, rows in stored.items()}
+    outcomes = {key: mark_unsure(rows, thresholds[key]) for key, rows in stored.items()}
     validation = {key: [outcome for outcome in rows if outcome.split == VAL] for key, rows in outcomes.items()}
-    winner = choose_winner(validation, {key: result["gflops"] for key, result in trained.items()})
+    winner = choose_winner(validation, {key: result["gflops"] for key, result in results.items()})
     with atomic(paths.model) as draft:
         shutil.copytree(paths.candidate(winner) / "bundle", draft)
+        write_json(draft / CARD, Bundle(draft).card.model_copy(update={"thresholds": thresholds[winner]}).model_dump())
 
-    out = read_json(paths.standings)
-    ranking = sorted(trained, key=lambda key: -trained[key][VAL]["macro_f1"])
-    lines = {key: {k: v for k, v in trained[key].items() if k != "curves"} for key in ranking}
+    lines = {key: held_out_scores(outcomes[key]) | {k: results[key][k] for k in SERVING} for key in results}
+    lines = dict(sorted(lines.items(), key=lambda item: -item[1][VAL]["macro_f1"]))
+    for key, each in standings.items():
+        if each.reason and (trial := each.trial):  # its scores are those of its trial, on a sample
+            lines[key] = {
+                "reason": each.reason,
+                **trial.scores,
+                "seconds": trial.seconds,
+                "gflops": trial.gflops,
+                "loss": trial.loss,
+            }
     write_json(
         paths.metrics,
         {
             "format": METRICS_FORMAT,
             "winner": winner,
-            VAL: trained[winner][VAL],
-            TEST: trained[winner][TEST],
-            # A dropped candidate's scores are those of its trial, on a sample.
-            "candidates": lines | {key: line for key, line in out.items() if VAL in line},
-            "skipped": {key: line["reason"] for key, line in out.items() if VAL not in line},
+            VAL: lines[winner][VAL],
+            TEST: lines[winner][TEST],
+            "candidates": lines,
+            "skipped": {key: each.reason for key, each in standings.items() if key not in lines},
         },
     )
-    _write_plot(paths.curves, CURVE_COLUMNS, _curve_rows(trained[winner]))
+    _write_plot(paths.curves, CURVE_COLUMNS, _curve_rows(results[winner]))
     tested = (outcome for outcome in outcomes[winner] if outcome.split == TEST)
     _write_plot(paths.confusion, ("actual", "predicted"), ((o.label, o.predicted) for o in tested))
 

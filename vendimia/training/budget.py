@@ -1,6 +1,6 @@
 """Turn a time budget into candidates and epochs, once and before any training. Pure arithmetic."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vendimia.config.schema import Candidate
@@ -70,6 +70,20 @@ class Estimate:
         return replace(self, fixed=self.fixed - self.saved_by_trial)
 
 
+@dataclass(frozen=True)
+class Plan:
+    allowance: float  # the seconds that are left for the candidates
+    estimates: dict[str, Estimate]
+
+    def of(self, keys: Iterable[str]) -> dict[str, Estimate]:
+        return {key: self.estimates[key] for key in keys if key in self.estimates}
+
+    def after_trials(self, tried: Collection[str]) -> "Plan":
+        spent = sum(each.trial for each in self.of(tried).values())
+        left = {key: each.after_trial() if key in tried else each for key, each in self.estimates.items()}
+        return Plan(self.allowance - spent, left)
+
+
 def count(examples: Sequence[Example]) -> Counts:
     repeats = [example.repeats for example in examples if example.split == TRAIN]
     val = sum(example.split == VAL for example in examples)
@@ -103,8 +117,11 @@ def estimate(candidate: Candidate, cost: Cost, counts: Counts, sample: Counts, m
         tried, cached = passes(sample) + candidate.epochs * epoch(sample), passes(sample) * candidate.caches_activations
     else:
         tried, cached = one_pass * sample.total, one_pass * sample.total * (candidate.recipe == "head")
+    scoring = 0.0
+    if machine.gpu_speed:  # validation and test still go through the CPU predictor
+        scoring = (counts.total - counts.train) * Machine(machine.speed).seconds(network=cost.serving_gflops)
     return Estimate(
-        fixed=_PER_STAGE + loading + passes(counts) + machine.seconds(other=_PER_HEAD),
+        fixed=_PER_STAGE + loading + passes(counts) + scoring + machine.seconds(other=_PER_HEAD),
         per_epoch=epoch(counts),
         epochs=candidate.epochs,
         trial=_PER_STAGE + loading + tried,

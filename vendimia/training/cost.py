@@ -3,23 +3,21 @@
 from dataclasses import asdict
 from pathlib import Path
 
-import timm
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from vendimia.files import code_digest, digest, read_json, write_json
-from vendimia.models import BACKBONE_CODE, networks
+from vendimia.cache_keys import key_of
+from vendimia.files import digest, read_json, write_json
+from vendimia.models import networks
 from vendimia.models.spec import BackboneSpec
 from vendimia.training.budget import Cost
 
 
 def measure(spec: BackboneSpec, cache: Path) -> Cost:
     """Kept in the cache, as building a large network takes seconds."""
-    key = digest(
-        spec.model_dump(exclude={"filters"}), timm.__version__, code_digest("training/cost.py", *BACKBONE_CODE)
-    )
+    key = digest(spec.model_dump(exclude={"filters"}), key_of("costs"))
     path = cache / "graphs" / f"{key}.json"
     if not path.exists():
         write_json(path, asdict(_count(spec)))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vendimia import progress
+from vendimia.cache_keys import key_of
 from vendimia.data.shards import Pictures
 from vendimia.features.cache import ArrayCache
-from vendimia.files import code_digest, digest
+from vendimia.files import digest
 from vendimia.images.preprocess import Pixels
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import ordered_map
@@ -19,7 +20,7 @@ class Squares:
     def __init__(self, pictures: Pictures, spec: BackboneSpec, cache: Path, hashes: Sequence[str], title: str) -> None:
         """Cache these pictures' squares. Those that the disk has no room for are decoded each time instead."""
         self._pictures, self._spec = pictures, spec
-        key = digest(spec.size, spec.fit, code_digest("images/decode.py", "images/preprocess.py"))
+        key = digest(spec.size, spec.fit, key_of("squares"))
         self._cache = ArrayCache(cache / "squares" / f"{key}.sqlite")
         self._stored = self._cache.stored()
         room = int(MAX_SHARE_OF_FREE_DISK * shutil.disk_usage(cache).free / (3 * spec.size**2))

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import timm
 import torch
 from torch import nn
 
 from vendimia import progress
+from vendimia.cache_keys import key_of
 from vendimia.config.schema import Candidate, Filter
 from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
-from vendimia.files import atomic, code_digest, digest, file_hash
+from vendimia.files import atomic, digest, file_hash
 from vendimia.models import architectures, networks
 from vendimia.models.spec import BackboneSpec
 
@@ -42,7 +42,7 @@ def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -
     spec = spec_of(candidate)
     file = root / Path(candidate.weights).expanduser() if candidate.weights else None
     origin = file_hash(file) if file else "download" if candidate.starts_pretrained else seed
-    key = digest(spec.architecture, spec.size, origin, timm.__version__, code_digest("models/architectures.py"))
+    key = digest(spec.architecture, spec.size, origin, key_of("weights"))
     path = cache / "weights" / f"{key}.safetensors"
     if not path.exists():
         torch.manual_seed(seed)

@@ -1,64 +1,86 @@
-"""Write dvc.yaml from params.yaml.
+"""Write dvc.yaml from the table of stages and params.yaml.
 
-DVC's templates cannot nest, so they cannot say "each candidate of each data set" themselves. The
-stages are fixed; what is written out is the list that each one runs for.
+DVC's templates cannot nest, so they cannot say "each candidate of each data set" themselves. What is
+written out is the list that each stage runs for.
 """
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml.comments import CommentedMap
 
+from vendimia.cache_keys import version_of
 from vendimia.config.params import dump, inline, read_document
 from vendimia.config.schema import Params
-from vendimia.data import SHARD_CODE
 from vendimia.data.sources import is_remote
 from vendimia.errors import UserError
-from vendimia.layout import STAGE_COMMAND, Workspace
-from vendimia.training import TRAINING_CODE
+from vendimia.files import digest
+from vendimia.layout import STAGE_COMMAND, DatasetPaths, Workspace
+from vendimia.stage_table import CANDIDATE, DATA, DATASET, INGEST, MODELS, Output, Stage
 
-TEMPLATE = Path(__file__).with_name("stages.yaml")
-# The modules that each group of stages runs. inputs.json holds their digests.
-CODE = {
-    "ingest": tuple(f"data/{m}.py" for m in ("ingest", "scan", "sources", "layouts", "label_csv", "names", "archives")),
-    "prepare": ("data/prepare.py", *SHARD_CODE),
-    "split": ("data/split.py", "data/duplicates.py", "data/ledger.py", "data/balance.py"),
-    "race": ("evaluation/race.py", "training/budget.py", "stages/racing.py", "stages/training.py"),
-    "train": TRAINING_CODE,
-    "select": ("evaluation/selection.py", "stages/selection.py"),
-}
+HEADER = "# Written from params.yaml by `vendimia run` and `vendimia sync`. Stages that you add are kept.\n"
+# The name of the ingest stage where DVC cannot watch the source. Vendimia then notes its changes in inputs.json.
+DOWNLOAD = "download"
+
+
+def code_versions() -> dict[str, str]:
+    """For inputs.json, so that a stage runs again after a release that changes its outputs."""
+    return {stage.name: digest(stage.version, list(map(version_of, stage.caches))) for stage in (*DATA, *MODELS)}
+
+
+def targets(stage: Stage, params: Params, inputs: dict[str, Any], name: str) -> dict[str, dict[str, str]]:
+    """A data set's entries in dvc.yaml for this stage: each one's `kind@key`, and the item that it runs for."""
+    if stage.per_candidate:
+        return {f"{stage.name}@{name}-{key}": {"dataset": name, "candidate": key} for key in params.entrants(name)}
+    if stage is not INGEST:
+        return {f"{stage.name}@{name}": {"dataset": name}}
+    source = params.datasets[name].source
+    if is_remote(source) or not inputs["sources"][name].get("hashable", True):
+        return {f"{DOWNLOAD}@{name}": {"dataset": name}}
+    return {f"{stage.name}@{name}": {"dataset": name, "source": str(Path(source).expanduser()).replace("${", r"\${")}}
 
 
 def render(workspace: Workspace, params: Params, inputs: dict[str, Any]) -> str:
     """The text of dvc.yaml, with any stages, plots and artifacts that the user added to it."""
-    document = read_document(TEMPLATE)
-    listed = members(params, inputs)
-    ours = set(document["stages"])
-    for kind in ours:
-        if listed[kind]:
-            document["stages"][kind].insert(0, "foreach", {key: inline(item) for key, item in listed[kind].items()})
-        else:
-            del document["stages"][kind]
-    document["plots"] = [plot for name in params.datasets for plot in _plots(name)]
-    document["artifacts"] = CommentedMap({name: inline(_artifact(name)) for name in params.datasets})
+    stages: dict[str, Any] = {}
+    for stage in (*DATA, *MODELS):
+        for name in params.datasets:
+            for target, item in targets(stage, params, inputs, name).items():
+                kind, _, key = target.partition("@")
+                entry = stages.setdefault(kind, {"foreach": {}, "do": _definition(stage, watched="source" in item)})
+                entry["foreach"][key] = inline(item)
 
     path = workspace.root / "dvc.yaml"
     before = read_document(path) if path.exists() else {}
-    for kind in ours & before.get("stages", {}).keys():
-        if not is_ours(before["stages"][kind]):
-            raise UserError(f"dvc.yaml has a stage of yours called '{kind}', a name that Vendimia needs: rename it.")
-    document["stages"].update({key: stage for key, stage in before.get("stages", {}).items() if key not in ours})
-    document["plots"] += [
-        plot for plot in before.get("plots", []) if not re.search(r"plots/[\w-]+/(curves|confusion)\.csv", str(plot))
-    ]
+    users = {key: stage for key, stage in before.get("stages", {}).items() if not is_ours(stage)}
+    for kind in users.keys() & {DOWNLOAD, *(stage.name for stage in (*DATA, *MODELS))}:
+        raise UserError(f"dvc.yaml has a stage of yours called '{kind}', a name that Vendimia needs: rename it.")
+    plots = [plot for name in params.datasets for plot in _plots(name)]
+    plots += [p for p in before.get("plots", []) if not re.search(r"plots/[\w-]+/(curves|confusion)\.csv", str(p))]
     # A removed data set's versions are still in the registry, and can be fetched from their own commits.
-    for key, artifact in before.get("artifacts", {}).items():
-        if artifact != _artifact(key):
-            document["artifacts"][key] = artifact
+    artifacts = {name: inline(_artifact(name)) for name in params.datasets}
+    artifacts |= {key: value for key, value in before.get("artifacts", {}).items() if value != _artifact(key)}
+    document = CommentedMap(stages=stages | users, plots=plots, artifacts=artifacts)
     document.update({key: value for key, value in before.items() if key not in document})
-    return dump(document)
+    return HEADER + dump(document)
+
+
+def _definition(stage: Stage, *, watched: bool) -> dict[str, Any]:
+    paths = DatasetPaths(Path(), DATASET)
+    definition = {
+        "cmd": f"{STAGE_COMMAND}{stage.name} {DATASET}" + (f" {CANDIDATE}" if stage.per_candidate else ""),
+        "deps": ["${item.source}"] if watched else [path.as_posix() for path in stage.reads(paths)],
+        "params": [*stage.settings, {"inputs.json": inline([f"code.{stage.name}", *stage.inputs])}],
+        "outs": [_output(each) for each in stage.writes(paths) if not each.is_metrics],
+        "metrics": [_output(each) for each in stage.writes(paths) if each.is_metrics],
+    }
+    return {key: value for key, value in definition.items() if value}
+
+
+def _output(output: Output) -> Any:
+    flags = ({"cache": False} if output.in_git else {}) | ({"persist": True} if output.persist else {})
+    return {output.path.as_posix(): inline(flags)} if flags else output.path.as_posix()
 
 
 def is_ours(stage: Any) -> bool:
@@ -68,28 +90,6 @@ def is_ours(stage: Any) -> bool:
 
 def _artifact(name: str) -> dict[str, str]:
     return {"path": f"models/{name}", "type": "model"}
-
-
-def members(params: Params, inputs: dict[str, Any]) -> dict[str, dict[str, dict[str, str]]]:
-    """For each kind of stage, what follows the @ in its names, and the item that it runs for."""
-    datasets = {name: {"dataset": name} for name in params.datasets}
-    watched = {
-        name: {"dataset": name, "source": str(Path(dataset.source).expanduser()).replace("${", r"\${")}
-        for name, dataset in params.datasets.items()
-        if not is_remote(dataset.source) and inputs["sources"][name].get("hashable", True)
-    }
-
-    def jobs(candidates: Callable[[str], list[str]]) -> dict[str, dict[str, str]]:
-        return {f"{name}-{key}": {"dataset": name, "candidate": key} for name in datasets for key in candidates(name)}
-
-    return {
-        "ingest": watched,
-        "download": {name: item for name, item in datasets.items() if name not in watched},
-        **dict.fromkeys(("prepare", "split", "oversample", "plan", "race", "select"), datasets),
-        "trial": jobs(params.racers),
-        "refine": jobs(params.refinements),
-        "train": jobs(params.entrants),
-    }
 
 
 def _plots(name: str) -> list[dict[str, Any]]:

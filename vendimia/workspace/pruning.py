@@ -29,7 +29,7 @@ def prune(workspace: Workspace) -> None:
     champions = {champion.commit[:16] for name in names if (champion := Registry(workspace, name).champion)}
     unpacked = [path for folder in (workspace.state, workspace.cache) for path in folder.glob("versions/*")]
     versions = [path for path in unpacked if _VERSION.match(path.name) and path.name[:16] not in champions]
-    kinds = ("graphs", "features", "squares", "weights")
+    kinds = ("graphs", "features", "squares", "trials", "weights")
     cached = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
     for path in (*versions, *cached):
         if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400:

@@ -12,7 +12,7 @@ from vendimia.config.schema import Params
 from vendimia.data.scan import check_not_shrunk, scan
 from vendimia.data.sources import default_name, is_remote
 from vendimia.errors import UserError
-from vendimia.files import code_digest, digest, file_hash, read_json, remove, write_json, write_text
+from vendimia.files import digest, file_hash, read_json, remove, write_json, write_text
 from vendimia.layout import Workspace
 from vendimia.machine import cpu_speed, gpu_speed
 from vendimia.workspace import dvc, pipeline
@@ -105,17 +105,20 @@ def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept
         check_not_shrunk(name, 0 if accept_shrink else sources[name]["pictures"], int(summary["pictures"]))
         sources[name] = summary
     entrants = {name: params.entrants(name) for name in params.datasets}
+    weights = {key: _weights_hash(workspace, params, key) for keys in entrants.values() for key in keys}
     return {
         "format": INPUTS_FORMAT,
-        "code": {group: code_digest(*modules) for group, modules in pipeline.CODE.items()},
+        "code": pipeline.code_versions(),
         "sources": sources,
         "entrants": {
             name: digest(
-                [(key, params.candidates[key].model_dump()) for key in keys], params.racers(name), params.budget(name)
+                [(key, params.candidates[key].model_dump(), weights[key]) for key in keys],
+                params.racers(name),
+                params.budget(name),
             )
             for name, keys in entrants.items()
         },
-        "weights": {key: _weights_hash(workspace, params, key) for keys in entrants.values() for key in keys},
+        "weights": weights,
     }
 
 
@@ -143,10 +146,7 @@ def _initialise(workspace: Workspace) -> None:
 
 
 def _drop_retired(workspace: Workspace, params: Params, name: str) -> None:
-    """`race` and `select` depend on whole folders. What earlier candidates made stays in DVC's cache."""
-    paths = workspace.dataset(name)
-    folders = {paths.trials: params.racers, paths.refinements: params.refinements, paths.candidates: params.entrants}
-    for folder, keys in folders.items():
-        for path in folder.glob("*"):
-            if path.stem not in keys(name):
-                remove(path)
+    """`select` depends on the whole folder. What earlier candidates made stays in DVC's cache."""
+    for path in workspace.dataset(name).candidates.glob("*"):
+        if path.name not in params.entrants(name):
+            remove(path)

@@ -6,14 +6,13 @@ from vendimia.config.params import load_params
 from vendimia.config.schema import Params
 from vendimia.files import read_json
 from vendimia.layout import Workspace
+from vendimia.stage_table import DATA, MODELS
 from vendimia.workspace import dvc, pipeline, promotion
 
 
 def stages_of(workspace: Workspace, params: Params, name: str) -> list[str]:
-    members = pipeline.members(params, read_json(workspace.inputs))
-    return [
-        f"{kind}@{key}" for kind, items in members.items() for key, item in items.items() if item["dataset"] == name
-    ]
+    inputs = read_json(workspace.inputs)
+    return [target for stage in (*DATA, *MODELS) for target in pipeline.targets(stage, params, inputs, name)]
 
 
 def restore_outputs(workspace: Workspace, names: Sequence[str]) -> dict[str, list[str]]:

@@ -42,7 +42,8 @@ def resolve(workspace: Workspace, reference: str) -> tuple[str, Version]:
 def open_model(workspace: Workspace, reference: str) -> Classifier:
     from vendimia.models.classifier import Classifier
 
-    return Classifier(model_folder(workspace, *resolve(workspace, reference)), workspace.cache)
+    name, version = resolve(workspace, reference)
+    return Classifier(model_folder(workspace, name, version), workspace.cache, version.version)
 
 
 def model_folder(workspace: Workspace, name: str, version: Version) -> Path:

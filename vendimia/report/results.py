@@ -1,0 +1,58 @@
+"""What a run returns to Python, and prints with --json."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vendimia.data.records import TEST, VAL
+from vendimia.files import read_json
+from vendimia.layout import Workspace
+from vendimia.report.leaderboard import outcome
+from vendimia.workspace import promotion
+from vendimia.workspace.registry import Registry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """On one split. docs/formats.md explains them."""
+
+    accuracy: float
+    accuracy_low: float
+    accuracy_high: float
+    macro_f1: float
+    calibration_error: float
+    unsure: float
+    pictures: int
+    recall: dict[str, float]
+    precision: dict[str, float]
+    f1: dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """For one data set."""
+
+    changed: bool  # whether there was anything to do
+    version: str  # of the model that the run selected
+    winner: str
+    champion: str | None  # the same version, unless the gate held it back or a person chose another
+    verdict: str
+    val: Scores
+    test: Scores
+    report: Path
+
+
+def result_of(workspace: Workspace, name: str, *, changed: bool) -> RunResult:
+    registry, selected = Registry(workspace, name), promotion.registered(workspace, name)
+    assert selected
+    # A run may select a registered model again, on other test pictures.
+    metrics = read_json(workspace.dataset(name).metrics)
+    return RunResult(
+        changed=changed,
+        version=selected.version,
+        winner=selected.record["winner"],
+        champion=registry.champion.version if registry.champion else None,
+        verdict=outcome(registry, selected),
+        val=Scores(**metrics[VAL]),
+        test=Scores(**metrics[TEST]),
+        report=workspace.dataset(name).report,
+    )
