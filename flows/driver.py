@@ -7,7 +7,7 @@ from functools import partial
 
 from vendimia.config.params import Changes
 from vendimia.errors import UserError, describe
-from vendimia.flows import notifications
+from vendimia.flows.notifications import Notifier
 from vendimia.layout import Workspace
 from vendimia.report.results import RunResult, result_of
 from vendimia.tasks import routine
@@ -42,16 +42,15 @@ def run(
     changes: Changes,
     *,
     pipeline: Callable[[Runner, Work], None],
-    send: notifications.Send,
+    notifier: Notifier,
     tasks: Orchestrator,
     accept_shrink: bool = False,
 ) -> dict[str, RunResult]:
     """`pipeline` is `retrain.pipeline`, inside whatever it needs started. It is not called if nothing is due."""
-    with notifications.on_failure(send), exclusive(workspace):
+    with notifier.on_failure(), exclusive(workspace):
         stale = tasks.call("refresh", partial(routine.refresh, workspace, changes, accept_shrink=accept_shrink))
         work = Work(stale, state.unfinished(workspace, stale))
-        with notifications.on_new_champion(send, workspace, stale), closing(Runner(workspace)) as runner:
-            runner.tasks = tasks
+        with notifier.on_new_champion(stale), closing(Runner(workspace, tasks)) as runner:
             (pipeline if work.due else finish)(runner, work)
         if work.due:
             pruning.prune(workspace)

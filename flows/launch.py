@@ -8,8 +8,9 @@ from typing import Any
 from vendimia import progress
 from vendimia.config.params import Changes, load_params
 from vendimia.data import spark
-from vendimia.flows import driver, notifications, server
+from vendimia.flows import driver, server
 from vendimia.flows.driver import Work
+from vendimia.flows.notifications import Notifier
 from vendimia.layout import Workspace
 from vendimia.report.results import RunResult
 from vendimia.tasks import routine
@@ -22,24 +23,24 @@ from vendimia.workspace.registry import Registry
 
 def run(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, RunResult]:
     """Bring the workspace up to date, and start Prefect only if there is work."""
-    with contextlib.ExitStack() as servers:  # which outlast the flow, for the notifications
+    notifier = Notifier(workspace)
+    pipeline = partial(_start_pipeline, notifier)
+    return driver.run(
+        workspace, changes, pipeline=pipeline, notifier=notifier, tasks=Orchestrator(), accept_shrink=accept_shrink
+    )
 
-        def pipeline(runner: Runner, work: Work) -> None:
-            """Prefect, Spark and PyTorch each take seconds to start, so they start together."""
-            progress.say(f"Starting on {', '.join(work.due)}.")
-            runner.workers.warm()
-            connect = servers.enter_context(server.connection(workspace))
-            if any(routine.needs_spark(work.stale[name]) for name in work.due):
-                threading.Thread(target=_warm_spark, args=(workspace,), daemon=True).start()
-            from vendimia.flows.retrain import pipeline_in_flow
 
-            connect()
-            pipeline_in_flow(runner, work)
+def _start_pipeline(notifier: Notifier, runner: Runner, work: Work) -> None:
+    """Prefect, Spark and PyTorch each take seconds to start, so they start together."""
+    progress.say(f"Starting on {', '.join(work.due)}.")
+    runner.workers.warm()
+    with server.connection(runner.workspace) as connect:
+        if any(routine.needs_spark(work.stale[name]) for name in work.due):
+            threading.Thread(target=_warm_spark, args=(runner.workspace,), daemon=True).start()
+        from vendimia.flows.retrain import pipeline_in_flow
 
-        send = partial(notifications.send_outside_flow, workspace)
-        return driver.run(
-            workspace, changes, pipeline=pipeline, send=send, tasks=Orchestrator(), accept_shrink=accept_shrink
-        )
+        connect()
+        pipeline_in_flow(runner, work, notifier)
 
 
 def _warm_spark(workspace: Workspace) -> None:
@@ -67,6 +68,6 @@ def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
             registry.rollback()
         elif chosen != registry.champion:
             registry.promote(chosen)
-        with contextlib.closing(Runner(workspace)) as runner:
+        with contextlib.closing(Runner(workspace, Orchestrator())) as runner:
             routine.publish(runner, [name] if workspace.dataset(name).report.exists() else [])
         return Registry(workspace, name).find().version

@@ -3,8 +3,9 @@
 A message that is lost never fails a run. Prefect is imported only if there is a block.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from vendimia import progress
 from vendimia.config.params import read_document
@@ -14,67 +15,69 @@ from vendimia.layout import Workspace
 from vendimia.workspace import promotion
 from vendimia.workspace.registry import Registry
 
-# Takes a subject and a body.
-Send = Callable[[str, str], None]
 
+class Notifier:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._was_cancelled = workspace, False
+        self._block: Any = None
 
-def load_sender(workspace: Workspace) -> Send:
-    """For a flow. The block is loaded now, since losing Prefect's server is one of the failures to report."""
-    block = None
-    if name := _block_name(workspace):
-        from prefect.blocks.core import Block
+    def load(self) -> None:
+        """Fetch the block as a flow starts, since losing Prefect's server is one of the failures to report."""
+        if name := _block_name(self._workspace):
+            from prefect.blocks.core import Block
 
-        with _tolerating_errors():
-            block = Block.load(name)
-
-    def send(subject: str, body: str) -> None:
-        if block:
             with _tolerating_errors():
-                block.notify(body, subject=subject)
+                self._block = Block.load(name)
 
-    return send
+    def send(self, subject: str, body: str) -> None:
+        with _tolerating_errors(), ExitStack() as stack:
+            if not self._block and _block_name(self._workspace):  # no flow has started: find or start a server
+                stack.enter_context(server.connection(self._workspace))()
+                self.load()
+            if self._block:
+                self._block.notify(body, subject=subject)
 
+    @contextmanager
+    def on_failure(self) -> Iterator[None]:
+        try:
+            with self.on_cancellation():
+                yield
+        except Exception as error:
+            self.send("A Vendimia run failed", describe(error))
+            raise
 
-def send_outside_flow(workspace: Workspace, subject: str, body: str) -> None:
-    """Find or start a server for this one message."""
-    if _block_name(workspace):
-        with _tolerating_errors(), server.connection(workspace) as connect:
-            connect()
-            load_sender(workspace)(subject, body)
+    @contextmanager
+    def on_cancellation(self) -> Iterator[None]:
+        """Only inside a flow can SIGTERM be told from a person's Ctrl-C."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            if not self._was_cancelled:
+                self._was_cancelled = True
+                self.send(
+                    "A Vendimia run was cancelled",
+                    f"The run was stopped from outside ({type(error).__name__}), as happens when Prefect's server "
+                    "restarts or the machine sleeps. The next run resumes it.",
+                )
+            raise
 
-
-@contextmanager
-def on_failure(send: Send) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise
-    except Exception as error:
-        send("A Vendimia run failed", describe(error))
-        raise
-    except BaseException as error:
-        send(
-            "A Vendimia run was cancelled",
-            f"The run was stopped from outside ({type(error).__name__}), as happens when Prefect's server restarts or "
-            "the machine sleeps. The next run resumes it.",
-        )
-        raise
-
-
-@contextmanager
-def on_new_champion(send: Send, workspace: Workspace, names: Iterable[str]) -> Iterator[None]:
-    """Reads the registry only when the block ends, well or not: a push may renumber a version and gate it again."""
-    before = {name: Registry(workspace, name).champion for name in names}
-    try:
-        yield
-    finally:
-        for name, old in before.items():
-            new = Registry(workspace, name).champion
-            if new is None or new == old or not workspace.dataset(name).model.exists():
-                continue
-            if new == promotion.registered(workspace, name):  # or else it is another clone's news
-                reason = new.record["gate"]["reason"]
-                send("Vendimia has a new champion", f"{name}@{new.version} is the new champion: {reason}.")
+    @contextmanager
+    def on_new_champion(self, names: Iterable[str]) -> Iterator[None]:
+        """Reads the registry when the block ends, well or not: a push may renumber a version and gate it again."""
+        workspace = self._workspace
+        before = {name: Registry(workspace, name).champion for name in names}
+        try:
+            yield
+        finally:
+            for name, old in before.items():
+                new = Registry(workspace, name).champion
+                if new is None or new == old or not workspace.dataset(name).model.exists():
+                    continue
+                if new == promotion.registered(workspace, name):  # or else it is another clone's news
+                    reason = new.record["gate"]["reason"]
+                    self.send("Vendimia has a new champion", f"{name}@{new.version} is the new champion: {reason}.")
 
 
 def _block_name(workspace: Workspace) -> str | None:

@@ -7,8 +7,9 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from vendimia.config.params import Changes
 from vendimia.data import spark
-from vendimia.flows import driver, notifications
+from vendimia.flows import driver
 from vendimia.flows.driver import Work
+from vendimia.flows.notifications import Notifier
 from vendimia.flows.ui import logged, show_leaderboard
 from vendimia.layout import Workspace
 from vendimia.stage_table import DATA, MODELS
@@ -37,18 +38,19 @@ def pipeline(runner: Runner, work: Work) -> None:
 @_as_flow
 def retrain(workspace: str = ".", name: str | None = None) -> None:
     """Bring a workspace, or one data set of it, up to date. This is what schedules and work pools run."""
-    place = Workspace.at(workspace)
+    notifier = Notifier(place := Workspace.at(workspace))
     with logged():
-        send = notifications.load_sender(place)
-        driver.run(place, Changes(name=name), pipeline=pipeline, send=send, tasks=PrefectTasks())
+        notifier.load()
+        driver.run(place, Changes(name=name), pipeline=pipeline, notifier=notifier, tasks=PrefectTasks())
 
 
-def pipeline_in_flow(runner: Runner, work: Work) -> None:
+def pipeline_in_flow(runner: Runner, work: Work, notifier: Notifier) -> None:
     """For a caller that found work to do before it started Prefect."""
 
     @_as_flow
     def run(workspace: str) -> None:
-        with logged():
+        with logged(), notifier.on_cancellation():
+            notifier.load()
             runner.tasks = PrefectTasks()
             pipeline(runner, work)
 

@@ -21,8 +21,8 @@ from vendimia.workspace import dvc, pipeline
 
 
 class Runner:
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.tasks, self.workers = workspace, Orchestrator(), Workers(workspace)
+    def __init__(self, workspace: Workspace, tasks: Orchestrator) -> None:
+        self.workspace, self.tasks, self.workers = workspace, tasks, Workers(workspace)
         self._settings = file_hash(workspace.params)
 
     @cached_property

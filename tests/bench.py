@@ -16,6 +16,7 @@ from vendimia import storage
 from vendimia.config.params import Changes
 from vendimia.data import spark
 from vendimia.flows import driver
+from vendimia.flows.notifications import Notifier
 from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
 from vendimia.tasks.orchestrator import Orchestrator
@@ -118,8 +119,9 @@ def run_here(workspace, *assignments, until=None, **changes):
         patch.setattr(Workers, "run", work)
         patch.setattr(dvc, "record", lambda workspace, stage: (record(workspace, stage), ran.append(stage)))
         patch.setattr(spark, "stop", lambda: None)  # the tests share one session
-        changes = Changes(assignments=assignments, **changes)
-        driver.run(workspace, changes, pipeline=retrain.pipeline, send=print, tasks=_Local(until))
+        patch.setattr(Notifier, "send", lambda *args: None)
+        changes, notifier = Changes(assignments=assignments, **changes), Notifier(workspace)
+        driver.run(workspace, changes, pipeline=retrain.pipeline, notifier=notifier, tasks=_Local(until))
     return ran
 
 

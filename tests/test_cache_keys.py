@@ -18,10 +18,12 @@ from vendimia import cache_keys
 from vendimia.config.schema import Candidate, Filter
 from vendimia.data.records import Example
 from vendimia.data.shards import Pictures, shard_of
+from vendimia.evaluation.metrics import Outcome
 from vendimia.features.augment import augmentation
 from vendimia.images.decode import decode
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import Engine
+from vendimia.tables import read_rows
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
 from vendimia.training.recipes import Job
@@ -40,7 +42,7 @@ KNOWN = {
     ("weights", 1): [0.033079, 0.010419],
     ("features", 1): [0.068329, -0.040692, 0.1082, -0.31632, 0.73942, 0.50484],
     ("costs", 1): [0.0056033, 0.0, 0.0, 28672.0, 0.0, 23584.0],
-    ("models", 1): [0.27264, 0.03055],
+    ("models", 1): [0.27264, 0.88804, 0.74065, 0.9597, 0.0, 0.03055, 0.73569, 0.74065, 0.9597, 0.0],
 }
 
 
@@ -113,6 +115,11 @@ def models(folder):
         jobs.train(Job(title="job", candidate=candidate, seed=0, filters=[], **inputs), str(folder), output)
         tensors = Classifier(output / "bundle", folder).bundle.tensors
         numbers.append(summary(tensors["dense.1.weight" if number else "kernel.weights"])[0])
+        outcomes = read_rows(output / "outcomes.parquet", Outcome)
+        numbers += [
+            summary([getattr(each, key) for each in outcomes])[0]
+            for key in ("confidence", "support", "similarity", "suspicion")
+        ]
     return numbers
 
 

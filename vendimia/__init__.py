@@ -47,6 +47,7 @@ def run(
     accept_shrink: bool = False,
 ) -> dict[str, RunResult]:
     """Do what `vendimia run` does, with `settings` for --set. Returns each data set's result, by its name."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from vendimia.config.params import Changes
     from vendimia.flows import launch
     from vendimia.layout import Workspace

@@ -81,5 +81,6 @@ def test_more_cores_shorten_the_arithmetic_but_not_the_start_and_a_gpu_only_the_
         return budget.estimate(Candidate(architecture="x"), cost, counts, counts, budget.Machine(*speeds)).work()
 
     assert work(100) == pytest.approx(10 * work(1000), rel=0.01)
-    assert 20 < work(100, 1e9) < work(100) / 100
+    held_out_on_cpu = 3000 * cost.trunk_gflops / 100
+    assert 20 < work(100, 1e9) - held_out_on_cpu < work(100) / 100
     assert budget.overhead(0, [cost], budget.Machine(100)) == budget.overhead(0, [cost], budget.Machine(10_000))

@@ -127,3 +127,15 @@ def test_news_and_report_follow_what_the_push_left_in_the_registry(workspace, in
         "renumbers": ([news.format("v2.0.0", "it beats v1.0.0")], "v2.0.0"),
         "loses": ([], "v1.0.0"),
     }[push]
+
+
+def test_sigterm_is_told_once(workspace, inbox, prefect_api):
+    changes = bench.sets(*bench.LEARNER, "learner.epochs=100000")
+    run = bench.start(workspace, "run", "--only", "learner", *changes, PREFECT_API_URL=prefect_api)
+    try:
+        bench.wait_for(lambda: any(workspace.state.glob("checkpoints/*/*/*.pt")))
+        run.terminate()
+        assert run.wait(60) != 0
+    finally:
+        servers.kill(run)
+    assert [message.partition(":")[0] for message in inbox] == ["A Vendimia run was cancelled"]

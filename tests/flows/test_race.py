@@ -7,8 +7,6 @@ import pytest
 import safetensors.torch
 
 from tests import bench
-from tests.jobs import examples_of
-from vendimia.config.params import load_params
 from vendimia.data.synthetic import draw_set
 from vendimia.errors import UserError
 from vendimia.evaluation import race
@@ -16,9 +14,6 @@ from vendimia.files import read_json
 from vendimia.models.architectures import find
 from vendimia.report.leaderboard import leaderboard
 from vendimia.stages import run_stage
-from vendimia.training import budget
-from vendimia.training.cost import measure
-from vendimia.training.weights import spec_of
 
 
 @pytest.fixture
@@ -72,15 +67,6 @@ def test_with_too_few_pictures_for_a_race_a_refinement_trains_like_any_other(ver
     monkeypatch.setattr(race, "SAMPLE", {"train": (300, 1), "val": (30, 1), "test": (6, 1)})
     said = verdicts({"blind": "blind.safetensors", "finer": "good.safetensors, refines: blind"})
     assert said == {"finer": "winner", "blind": "beaten"}
-
-
-def test_a_budget_with_a_gpu_counts_the_held_out_pictures_on_the_cpu(workspace):
-    bench.run_here(workspace, "speed=1", "gpu_speed=1", budget="1h", until="race")
-    planned = read_json(workspace.dataset("leaves").estimates)["estimates"]["tiny"]["fixed"]
-    tiny, counts = load_params(workspace.params).candidates["tiny"], budget.count(examples_of(workspace))
-    cost = measure(spec_of(tiny), workspace.cache)
-    as_fast = budget.estimate(tiny, cost, counts, counts, budget.Machine(1)).fixed
-    assert planned - as_fast == pytest.approx((counts.total - counts.train) * cost.serving_gflops)
 
 
 def test_a_candidate_that_cannot_load_leaves_the_race_to_the_others_and_is_tried_again(verdicts, workspace, tmp_path):

@@ -74,6 +74,7 @@ def test_it_runs_on_with_its_splits_labels_and_sorted_folder(stored, tmp_path, p
     draw_set(stored.root / ".pictures", {"rot": 3}, first=100)
     bench.vendimia(stored, "run", "--name", "leaves")
 
+    assert "stage plan" not in (stored.root / "dvc.yaml").read_text()
     rows = manifest(stored, "leaves@v3")
     assert splits.items() < {row["hash"]: row["split"] for row in rows}.items()
     given = LABELS | {"IMG_2.jpg": "healthy"}

@@ -61,4 +61,7 @@ def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
 
 
 def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:
-    return [replace(o, unsure=bool(thresholds.doubts(o.confidence, o.support, o.similarity))) for o in outcomes]
+    return [
+        o if o.support is None else replace(o, unsure=bool(thresholds.doubts(o.confidence, o.support, o.similarity)))
+        for o in outcomes
+    ]

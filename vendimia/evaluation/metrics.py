@@ -22,8 +22,8 @@ class Outcome:
     label: str
     predicted: str
     confidence: float = 1.0
-    support: float = 1.0
-    similarity: float = 1.0
+    support: float | None = None  # None in the outcomes that release 0.1.0 stored
+    similarity: float | None = None
     unsure: bool = False
     # The out-of-fold guess, and by how much its score beats the given label's.
     audit_label: str = ""

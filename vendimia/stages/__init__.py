@@ -20,9 +20,12 @@ class CandidatesFailed(UserError):
     """A stage did what it could for the other candidates. It is not recorded, so the next run tries again."""
 
     def __init__(self, name: str, causes: dict[str, str]) -> None:
-        listed = " ".join(f"{key}: {cause}" for key, cause in causes.items())
-        super().__init__(f"Nothing was promoted, as {len(causes)} of the candidates for {name} failed. {listed}")
-        self.causes = causes
+        super().__init__(name, causes)
+        self.name, self.causes = name, causes
+
+    def __str__(self) -> str:
+        listed = " ".join(f"{key}: {cause}" for key, cause in self.causes.items())
+        return f"Nothing was promoted, as {len(self.causes)} of the candidates for {self.name} failed. {listed}"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Count the work that one picture costs a backbone."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,6 +22,7 @@ def measure(spec: BackboneSpec, cache: Path) -> Cost:
     path = cache / "graphs" / f"{key}.json"
     if not path.exists():
         write_json(path, asdict(_count(spec)))
+    os.utime(path)  # in use: see `prune`
     return Cost(**read_json(path))
 
 

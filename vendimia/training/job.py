@@ -1,5 +1,6 @@
 """Train one candidate to the end: network, head, calibration, bundle and scores."""
 
+import os
 import platform
 import time
 from dataclasses import asdict, astuple, replace
@@ -56,7 +57,6 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
         card = {"temperature": calibrated.temperature, "thresholds": thresholds, "lineage": lineage}
         bundle = _write_bundle(draft / "bundle", job, trained, fit, card)
         result = {
-            "trained": True,
             "seconds": round(time.monotonic() - started, 1),
             **_serving(job, bundle, served),
             "curves": trained.curves or [_only_point(calibrated, split) for split in (TRAIN, VAL)],
@@ -90,6 +90,7 @@ def trial(job: Job, scratch: Path) -> Trial:
             seconds=round(time.monotonic() - started, 1),
         )
         write_json(cached, asdict(result))
+    os.utime(cached)  # in use: see `prune`
     return Trial.from_json(read_json(cached))
 
 

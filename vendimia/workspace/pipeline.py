@@ -22,6 +22,7 @@ from vendimia.stage_table import CANDIDATE, DATA, DATASET, INGEST, MODELS, Outpu
 HEADER = "# Written from params.yaml by `vendimia run` and `vendimia sync`. Stages that you add are kept.\n"
 # The name of the ingest stage where DVC cannot watch the source. Vendimia then notes its changes in inputs.json.
 DOWNLOAD = "download"
+RETIRED = {"plan", "trial", "refine"}  # stages that release 0.1.0 wrote
 
 
 def code_versions() -> dict[str, str]:
@@ -53,9 +54,11 @@ def render(workspace: Workspace, params: Params, inputs: dict[str, Any]) -> str:
 
     path = workspace.root / "dvc.yaml"
     before = read_document(path) if path.exists() else {}
-    users = {key: stage for key, stage in before.get("stages", {}).items() if not is_ours(stage)}
-    for kind in users.keys() & {DOWNLOAD, *(stage.name for stage in (*DATA, *MODELS))}:
-        raise UserError(f"dvc.yaml has a stage of yours called '{kind}', a name that Vendimia needs: rename it.")
+    reserved = {DOWNLOAD, *(stage.name for stage in (*DATA, *MODELS))}
+    generated = {key for key, stage in before.get("stages", {}).items() if key in reserved | RETIRED and is_ours(stage)}
+    users = {key: stage for key, stage in before.get("stages", {}).items() if key not in generated}
+    if taken := sorted(users.keys() & reserved):
+        raise UserError(f"dvc.yaml has a stage of yours called '{taken[0]}', a name that Vendimia needs: rename it.")
     plots = [plot for name in params.datasets for plot in _plots(name)]
     plots += [p for p in before.get("plots", []) if not re.search(r"plots/[\w-]+/(curves|confusion)\.csv", str(p))]
     # A removed data set's versions are still in the registry, and can be fetched from their own commits.
