@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -119,3 +120,11 @@ def test_the_moves_that_it_took_are_not_taken_again_and_can_be_moved_back(stored
     assert learn(stored, "leaves", str(old)) == []
     (old / "healthy/blue.png").rename(old / "_unsure/blue.png")
     assert [(change.picture.name, change.after) for change in learn(stored, "leaves", str(old))] == [("blue.png", None)]
+
+
+def test_a_label_is_restored_from_its_stored_copy_as_the_changelog_says(stored, tmp_path):
+    rows = bench.rows(bench.vendimia(stored, "feedback", "leaves", "--history").stdout)
+    shutil.copy(next(row["copy"] for row in rows if row["file"] == "blue.png"), tmp_path / "sorted/mildew")
+    (tmp_path / "sorted/healthy/blue.png").unlink()
+    [change] = learn(stored, "leaves", str(tmp_path / "sorted"))
+    assert (change.after.name, change.after.label) == ("blue.png", "mildew")

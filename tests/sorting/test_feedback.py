@@ -323,6 +323,7 @@ def test_a_stored_picture_is_erased_as_the_manual_says(workspace, sort):
     erased = next(change.hash for change in learn(workspace, out) if change.picture.name == "=blue.png")
     erase = f"rm feedback/leaves/*/{erased} && dvc commit --force feedback/leaves/*.dvc && dvc gc --all-tags --force"
     bench.command("sh", "-c", erase, cwd=workspace.root)
-    assert stored(workspace)["=red.png"] == "healthy"
+    history = bench.rows(bench.vendimia(workspace, "feedback", "leaves", "--history").stdout)
+    assert {row["hash"] == erased: bool(row["copy"]) for row in history} == {True: False, False: True}
     assert [Path(each.row.file).name for each in feedback.listing(workspace.dataset("leaves").feedback)] == ["=red.png"]
     assert erased not in {file_hash(path) for path in workspace.root.rglob("*") if path.is_file()}

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
@@ -90,7 +91,7 @@ def _print_history(workspace: Workspace, name: str) -> None:
             *cells(each.after),
             batch.undoes,
             each.hash,
-            each.picture.location,
+            each.picture.location if Path(each.picture.location).exists() else "",
         )
         for batch, changes in history(labels.batches(workspace, name))
         for each in changes

@@ -54,7 +54,10 @@ def learn(
         def label(file: FoundFile, by: str) -> Label:
             text = by_folder.get(folder_key(file.folder), label_of(storage.printable(file.folder)))
             location = storage.join(folder, file.path)
-            return Label(label=text, by=by, name=storage.printable(Path(file.path).name), location=location)
+            called = storage.printable(Path(file.path).name)
+            if called in earlier:  # one of the store's own copies, which are named by their hash
+                called = earlier[called].name
+            return Label(label=text, by=by, name=called, location=location)
 
         found = survey(journal, name, by_folder)
         if not whole_folders:
@@ -163,8 +166,8 @@ def _mention_outranked(guesses: Mapping[str, Label], earlier: Mapping[str, Label
     given = {key: earlier[key].label for key in guesses.keys() & earlier.keys() if earlier[key].by == PERSON}
     if count := sum(label_key(label) not in ("", label_key(guesses[key].label)) for key, label in given.items()):
         progress.say(
-            f"{count:,} of the pictures that lie where the model put them have another label from a person, and keep "
-            "it. Sorting into this folder again files them under it."
+            f"A person's label stands against where the model put {count:,} of the pictures. Sorting into this folder "
+            "again files them under it."
         )
 
 
