@@ -69,7 +69,7 @@ def ours(candidate: Candidate, folder: Path, rows: list[Row], *, compiled: bool)
         head = nn.Linear(backbone(torch.zeros(1, 3, spec.size, spec.size)).shape[1], len(DEMO))
     layers = list(networks.last_layers(backbone, None).values())
     learner = Learner(body=nn.Sequential(networks.Normalise(spec), backbone), head=head, layers=layers, whole=True)
-    squares = Squares(Pictures(folder), spec, folder / "cache", sorted({row.hash for row in rows}), "")
+    squares = Squares(Pictures.at(folder), spec, folder / "cache", sorted({row.hash for row in rows}), "")
     loop = Loop(learner, PixelBatches(squares, spec, 0, augment=True), candidate, 0, "")
     if compiled:
         loop.compiler.compile()

@@ -63,7 +63,7 @@ def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
         registry = store.open_registry(workspace, name)
         chosen = registry.previous() if version is None else registry.find(version)
         sync.check_not_deleted(workspace, registry.tag_of(chosen))
-        store.model_folder(workspace, name, chosen)
+        store.bundle(workspace, name, chosen)
         if version is None:
             registry.rollback()
         elif chosen != registry.champion:

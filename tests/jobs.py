@@ -24,7 +24,7 @@ def make_job(workspace, folder, *, examples=None, seed=0, filters=(), **settings
         seed=seed,
         filters=filters,
         examples=examples or examples_of(workspace),
-        pictures=Pictures(workspace.dataset("leaves").shards),
+        pictures=Pictures.at(workspace.dataset("leaves").shards),
         start=starting_weights(candidate, seed, folder, folder / "cache"),
         cache=folder / "cache",
     )

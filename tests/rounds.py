@@ -64,7 +64,7 @@ class Rounds:
             self.check()
         command("git", "clone", self.origin.root, self.folder / "fresh")
         fresh = Workspace(self.folder / "fresh")
-        opened = {store.open_model(fresh, f"leaves@{number}").bundle.card.identity for number in self.published}
+        opened = {store.open_model(fresh, f"leaves@{number}").bundle.identity for number in self.published}
         assert opened == self.trained
         assert self.stored_labels(fresh) == self.labels()
 

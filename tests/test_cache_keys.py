@@ -23,6 +23,7 @@ from vendimia.features.augment import augmentation
 from vendimia.images.decode import decode
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import Engine
+from vendimia.models.graph_cache import graph_files
 from vendimia.tables import read_rows
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
@@ -40,7 +41,7 @@ KNOWN = {
     ("squares", 1): [107.35, -41.536, 107.3, 6.5364],
     ("views", 1): [150.23, 100.71],
     ("weights", 1): [0.033079, 0.010419],
-    ("features", 1): [0.068329, -0.040692, 0.1082, -0.31632, 0.73942, 0.50484],
+    ("features", 2): [0.068329, -0.040692, 0.1082, -0.31632, 0.73942, 0.50484],
     ("costs", 1): [0.0056033, 0.0, 0.0, 28672.0, 0.0, 23584.0],
     ("models", 1): [0.27264, 0.88804, 0.74065, 0.9597, 0.0, 0.03055, 0.73569, 0.74065, 0.9597, 0.0],
 }
@@ -92,7 +93,8 @@ def features(folder):
     numbers = []
     for candidate in BACKBONES:
         spec = spec_of(candidate, [Filter(name="gaussian")])
-        engine = Engine(spec, starting_weights(candidate, 0, folder, folder), folder)
+        files = graph_files(spec, starting_weights(candidate, 0, folder, folder), {}, folder)
+        engine = Engine(spec, lambda name, files=files: files[name].read_bytes())
         numbers += summary(engine.run_trunk(spec.pixels(decode(picture()))))
     return numbers
 
@@ -111,7 +113,7 @@ def models(folder):
     numbers = []
     for number, candidate in enumerate([CNN, CNN.model_copy(update={"head": "hidden", "epochs": 2, "batch_size": 14})]):
         start, output = starting_weights(candidate, 0, folder, folder), folder / str(number)
-        inputs = {"examples": examples, "pictures": Pictures(folder), "start": start, "cache": folder}
+        inputs = {"examples": examples, "pictures": Pictures.at(folder), "start": start, "cache": folder}
         jobs.train(Job(title="job", candidate=candidate, seed=0, filters=[], **inputs), str(folder), output)
         tensors = Classifier(output / "bundle", folder).bundle.tensors
         numbers.append(summary(tensors["dense.1.weight" if number else "kernel.weights"])[0])

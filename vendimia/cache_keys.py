@@ -23,7 +23,7 @@ CACHED = {
     "squares": Cached(1, ("shards",)),  # pictures fitted to a network's input
     "views": Cached(1, libraries=("albumentations", "opencv-python-headless")),  # augmented squares
     "weights": Cached(1, libraries=_NETWORKS),  # starting weights
-    "features": Cached(1, ("squares",), (*_NETWORKS, "onnxruntime", "opencv-python-headless")),  # and ONNX graphs
+    "features": Cached(2, ("squares",), (*_NETWORKS, "onnxruntime", "opencv-python-headless")),  # and ONNX graphs
     "costs": Cached(1, ("features",)),  # a backbone's operation counts
     "models": Cached(1, ("features", "views", "weights", "costs"), ("numpy", "scipy", "scikit-learn")),
 }

@@ -17,7 +17,7 @@ from vendimia.data.synthetic import draw_leaf, draw_set
 from vendimia.errors import UserError
 from vendimia.files import file_hash
 from vendimia.images.decode import decode
-from vendimia.images.preprocess import fit
+from vendimia.images.preprocess import pad
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
 from vendimia.workspace import pruning
@@ -67,7 +67,7 @@ def test_every_file_has_a_row_and_the_source_is_untouched(source, tmp_path, monk
         "rot/empty.jpg": "unreadable: empty file",
     }
     assert rows["_other/leaf-0000.jpg"].label == "_other"
-    pictures = shards.Pictures(workspace.dataset("leaves").shards)
+    pictures = shards.Pictures.at(workspace.dataset("leaves").shards)
     for name in ODD_NAMES:
         assert np.array_equal(pictures[rows[name].hash], decode((source / name).read_bytes()))
     assert snapshot(source) == before
@@ -122,7 +122,7 @@ def test_a_removed_picture_leaves_later_versions_and_then_the_caches(workspace, 
     run_here(workspace, *LEARNER, "learner.epochs=1", source=str(source), name="leaves", only="tiny,learner")
     row = next(row for row in manifest(workspace) if row.split == "train")
     original = (source / row.file).read_bytes()
-    traces = [original, fit(decode(original), 32).tobytes()[1000:1500]]
+    traces = [original, pad(decode(original), 32).tobytes()[1000:1500]]
 
     def holders():
         files = (path for path in workspace.root.rglob("*") if path.is_file())

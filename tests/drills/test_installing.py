@@ -67,8 +67,7 @@ def test_an_install_runs_the_demo_on_loopback_and_reaches_s3(packages, venv, ori
     demo = tmp_path / "demo"
     command("dvc", "remote", "add", "-d", "store", f"{bucket}/dvc", cwd=demo, PATH=path)
     command("dvc", "push", cwd=demo, PATH=path)
-    for folder in (".dvc/cache", ".vendimia/versions"):
-        shutil.rmtree(demo / folder)
+    shutil.rmtree(demo / ".dvc/cache")
     storage.copy(str(demo / ".pictures/rot/leaf-0000.jpg"), f"{bucket}/leaf.jpg")
     [row] = rows(command("vendimia", "predict", "demo", f"{bucket}/leaf.jpg", cwd=demo, PATH=path).stdout)
     assert row["label"] == "rot"

@@ -34,7 +34,8 @@ LEARNER = {**SCRATCH, "augment": False, "learning_rate": 0.002}
 def test_the_gpus_engine_agrees_with_the_cpus(card, drawn, tmp_path, settings, tolerance):
     job = make_job(drawn, tmp_path, **settings)
     pixels = [job.spec.pixels(job.pictures[example.hash]) for example in job.examples[: TorchEngine.BATCH + 3]]
-    engines = [kind(job.spec, job.start, tmp_path) for kind in (Engine, TorchEngine)]
+    files = job.backbone(job.start)
+    engines = [kind(job.spec, lambda name: files[name].read_bytes()) for kind in (Engine, TorchEngine)]
     expected, found = (np.array(list(engine.activations(lambda p: p, pixels)), float) for engine in engines)
     assert next(engines[1]._trunk.parameters()).device.type == card
     errors = np.linalg.norm((found - expected).reshape(len(pixels), -1), axis=1)

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from vendimia.data.synthetic import draw_leaf
 from vendimia.images.decode import BOUND, Unreadable, decode, storable
-from vendimia.images.preprocess import fit
+from vendimia.images.preprocess import pad
 
 
 def encoded(image, kind="PNG", **options):
@@ -72,7 +72,7 @@ def test_colours_and_range(image, kind, colour):
 def test_a_subject_at_the_end_of_a_long_picture_is_kept(size):
     strip = Image.new("RGB", size, "white")
     strip.paste("red", (0, 0, 200, 200))
-    pixels = fit(decode(encoded(strip)), 224)
+    pixels = pad(decode(encoded(strip)), 224)
     assert ((pixels[..., 0] > 200) & (pixels[..., 1] < 60)).sum() > 500
 
 

@@ -4,16 +4,31 @@ import shutil
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import vendimia
 from tests import bench
-from tests.jobs import SCRATCH, train
+from tests.jobs import SCRATCH, examples_of, train
+from vendimia.data.shards import Pictures
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
-from vendimia.models import export
+from vendimia.evaluation.metrics import Outcome
+from vendimia.models import export, networks
 from vendimia.models.classifier import Classifier
+from vendimia.models.engine import TRUNK, WEIGHTS
+from vendimia.tables import read_rows
+from vendimia.training import fitting, solvers, weights
+
+TUNED_VIT = {
+    "architecture": "vit_tiny_patch16_224",
+    "size": 32,
+    "recipe": "finetune",
+    "unfreeze": 7,
+    "views": 0,
+    "epochs": 1,
+}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +66,7 @@ from concurrent.futures import ThreadPoolExecutor
 from PIL import Image
 from threadpoolctl import threadpool_info, threadpool_limits
 
-models = [vendimia.load("leaves", sys.argv[1]).warm() for _ in range(2)]
+models = [vendimia.load("leaves", sys.argv[1]) for _ in range(2)]
 with ThreadPoolExecutor(1) as pool:  # threadpoolctl lets no other thread change a limit while its setter lives
     pool.submit(threadpool_limits, 3, "blas").result()
 seen = set()
@@ -64,26 +79,74 @@ print(seen)
     assert bench.command(sys.executable, "-c", script, trained.root).stdout == "{3}\n"
 
 
-def test_predict_starts_neither_spark_nor_prefect_nor_torch(trained, leaves):
-    done = bench.vendimia(trained, "predict", "leaves@1", leaves / "healthy", PYTHONPROFILEIMPORTTIME="1")
+def test_predict_imports_nothing_heavy_and_writes_nothing(workspace, leaves, tmp_path):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    shutil.rmtree(workspace.state)
+    before, homes = files(), {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    done = bench.vendimia(workspace, "predict", "leaves@1", leaves / "healthy", PYTHONPROFILEIMPORTTIME="1", **homes)
     assert done.stdout.startswith("file,label,confidence,status\n")
     assert len(bench.rows(done.stdout)) == bench.LEAVES["healthy"]
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "onnxruntime" in imported
-    assert not {"prefect", "pyspark", "torch"} & imported
+    assert not {"prefect", "pyspark", "torch", "timm", "dvc"} & imported
+    assert files() == before
 
 
-def test_a_bundle_holds_no_pickle_and_a_damaged_or_newer_one_is_refused(model, tmp_path):
-    folder = shutil.copytree(model.bundle.folder, tmp_path / "bundle", copy_function=shutil.copyfile)
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
-    for path in folder.glob("*.safetensors"):
+def test_a_bundle_answers_the_same_after_the_code_that_made_it_changes(trained, tmp_path, monkeypatch):
+    settings = {"architecture": "test_vit", "pretrained": False, "size": 64, "pooling": "both"}
+    monkeypatch.setattr(solvers, "KERNEL_WIDTH", 2.0)
+    monkeypatch.setattr(fitting, "MAX_EMBEDDING", 32)
+    monkeypatch.setattr(weights, "BOUND", 60 * 60)
+    monkeypatch.setattr(weights, "MAX_ASPECT", 1)
+    monkeypatch.setitem(networks.POOLINGS, "both", lambda *args: None)
+    train(trained, tmp_path, **settings)
+    monkeypatch.undo()
+    shutil.rmtree(tmp_path / "cache")
+
+    model, leaf = Classifier(tmp_path / "out/bundle"), draw_leaf("rot", 1, 300)
+    assert model.bundle.tensors["kernel.width"] == 2
+    wide = leaf.resize((300, 100))
+    bounded = wide.resize((103, 34), Image.Resampling.BICUBIC, reducing_gap=3)
+    squeezed = np.asarray(bounded.resize((64, 64), Image.Resampling.BICUBIC))
+    assert model.predict(wide) == model.decide([model.engine.run_trunk(squeezed)])
+    scored, pictures = (
+        read_rows(tmp_path / "out/outcomes.parquet", Outcome),
+        Pictures.at(trained.dataset("leaves").shards),
+    )
+    features = [model.engine.run_trunk(model.engine.spec.pixels(pictures[each.hash])) for each in scored]
+    assert [each.confidence for each in model.decide(features)] == pytest.approx([each.confidence for each in scored])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"precision": "int8"}, {"precision": "int8", **TUNED_VIT}],
+    ids=["fp32", "int8", "tuned"],
+)
+def test_a_frozen_backbone_is_stored_once_and_alike_in_every_version(trained, tmp_path, settings):
+    settings = {"architecture": "test_vit", "pretrained": False, "size": 64, **settings}
+    first = train(trained, tmp_path / "first", **settings).bundle
+    second = train(trained, tmp_path / "second", examples=examples_of(trained)[3:], **settings).bundle
+    assert first.identity != second.identity
+    assert [first.read(name) for name in (TRUNK, WEIGHTS)] == [second.read(name) for name in (TRUNK, WEIGHTS)]
+    graph = onnx.load(first.files[TRUNK], load_external_data=False).graph
+    assert max(len(tensor.raw_data) for tensor in graph.initializer) < 1024
+    [start] = (tmp_path / "first/cache/weights").iterdir()
+    assert (len(first.read(WEIGHTS)) < 0.7 * start.stat().st_size) == ("precision" in settings)
+
+
+def test_a_bundle_holds_no_pickle_and_a_damaged_or_newer_one_is_refused(trained, tmp_path):
+    folder = shutil.copytree(trained.dataset("leaves").model, tmp_path / "bundle", copy_function=shutil.copyfile)
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".onnx", ".safetensors"}
+    for path in set(folder.iterdir()) - {folder / "bundle.json"}:
         whole = path.read_bytes()
         for broken in (b"cut", whole[:-999] + bytes(999)):
             path.write_bytes(broken)
             with pytest.raises(UserError, match="damaged"):
                 Classifier(folder, tmp_path)
         path.write_bytes(whole)
-    (folder / "bundle.json").write_text(json.dumps({"format": 2}))
+    (folder / "bundle.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(UserError, match="upgrade Vendimia"):
         Classifier(folder, tmp_path)
 

@@ -27,7 +27,8 @@ def test_in_8_bits_one_huge_token_does_not_drown_the_others():
     network, tokens = nn.Sequential(nn.Linear(64, 16)), torch.randn(1, 10, 64)
     tokens[0, 0] *= 1000
     expected = network(tokens).detach().numpy()
-    graph = graphs.to_onnx(quantising.quantise(network), tokens, "x", ["y"])
+    quantising.quantise(network, network)
+    graph = graphs.to_onnx(network, tokens, "x", ["y"])
     assert b"MatMulInteger" in graph
     found = open_session(graph).run(None, {"x": tokens.numpy()})[0]
     assert np.abs(found - expected)[0, 1:].max() < 0.05 * expected[0, 1:].std()

@@ -53,13 +53,13 @@ def test_predict_on_the_files_gives_what_training_reported(trained, leaves, tmp_
 
 
 def test_no_picture_passes_a_frozen_backbone_twice_and_the_cache_changes_nothing(trained, tmp_path, monkeypatch):
-    cold = train(trained, tmp_path / "cold", **FROZEN).bundle.card.identity
+    cold = train(trained, tmp_path / "cold", **FROZEN).bundle.identity
     examples, passed = examples_of(trained), []
     train(trained, tmp_path, **FROZEN, examples=examples[5:])
     run_trunk = Engine.run_trunk
     monkeypatch.setattr(Engine, "run_trunk", lambda self, pixels: passed.append(1) or run_trunk(self, pixels))
     monkeypatch.setattr("vendimia.training.job._serving", lambda *args: {})  # it times a few pictures
-    assert train(trained, tmp_path, **FROZEN).bundle.card.identity == cold
+    assert train(trained, tmp_path, **FROZEN).bundle.identity == cold
     assert len(passed) == 5
 
 
@@ -68,7 +68,7 @@ def test_the_test_split_has_no_say_in_the_model(trained, tmp_path, recipe):
     relabelled = [replace(e, label="rot") if e.split == "test" else e for e in examples_of(trained)]
     first = train(trained, tmp_path / "a", **RECIPES[recipe])
     second = train(trained, tmp_path / "b", **RECIPES[recipe], examples=relabelled)
-    assert first.bundle.card.identity == second.bundle.card.identity
+    assert first.bundle.identity == second.bundle.identity
 
 
 def test_a_class_missing_from_validation_keeps_its_index(trained, tmp_path):

@@ -44,8 +44,8 @@ def batch():
 
 
 def test_the_seed_alone_decides_the_model_even_across_an_interruption(trained, tmp_path, monkeypatch):
-    whole = train(trained, tmp_path / "whole", **SCRATCH).bundle.card
-    assert train(trained, tmp_path / "other", **SCRATCH, seed=1).bundle.card.sha256 != whole.sha256
+    whole = train(trained, tmp_path / "whole", **SCRATCH).bundle
+    assert train(trained, tmp_path / "other", **SCRATCH, seed=1).bundle.card.sha256 != whole.card.sha256
 
     def interrupt(event):
         if "epoch 3" in event.text and event.done == 2:
@@ -57,7 +57,7 @@ def test_the_seed_alone_decides_the_model_even_across_an_interruption(trained, t
     monkeypatch.setattr(device, "loader_workers", lambda device: 2)
     events = []
     with progress.listening(events.append):
-        assert train(trained, tmp_path / "broken", **SCRATCH).bundle.card.identity == whole.identity
+        assert train(trained, tmp_path / "broken", **SCRATCH).bundle.identity == whole.identity
     assert {event.text for event in events if "epoch" in event.text} == {"job resumes after epoch 2.", "job epoch 3/3"}
 
 

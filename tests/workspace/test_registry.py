@@ -84,8 +84,7 @@ def test_the_gate_skips_pictures_that_the_champion_trained_on(workspace, leaves,
 def test_a_champion_that_cannot_be_fetched_is_an_error(workspace, leaves, tmp_path):
     source = shutil.copytree(leaves, tmp_path / "source")
     draw_set(source, {"rot": 3}, first=100)
-    for folder in (workspace.root / ".dvc/cache", workspace.state / "versions"):
-        shutil.rmtree(folder)
+    shutil.rmtree(workspace.root / ".dvc/cache")
     with pytest.raises(UserError, match=r"leaves@v1\.0\.0 cannot be fetched"):
         run_here(workspace, source=str(source), name="leaves")
     assert len(Registry(workspace, "leaves").versions) == 1
@@ -115,12 +114,11 @@ def test_runs_never_overlap(workspace):
         assert "Another run is using" in vendimia(workspace, "run", ok=False).stderr
 
 
-def test_pruning_drops_unused_caches_and_keeps_the_champion(workspace):
-    old = [*(workspace.cache / "features").iterdir(), *(workspace.state / "versions").iterdir()]
-    for path in old:
-        os.utime(path, (0, 0))
+def test_pruning_drops_only_unused_caches(workspace):
+    old, recent = (next((workspace.cache / kind).iterdir()) for kind in ("features", "weights"))
+    os.utime(old, (0, 0))
     pruning.prune(workspace)
-    assert [path.exists() for path in old] == [False, True]
+    assert (old.exists(), recent.exists()) == (False, True)
 
 
 def test_cleaning_up_leaves_the_users_files_alone(workspace, tmp_path, monkeypatch):

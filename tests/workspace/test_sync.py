@@ -101,7 +101,7 @@ def test_the_loser_of_a_race_is_renumbered_gated_and_published(first, leaves, tm
     assert "against v2.0.0's" in gates[2]
     assert gates[3] == "it was rolled back"
     assert gto.api.show(str(fresh.root), "leaves#prod")[0]["version"] == "v3.0.0"
-    assert [store.open_model(fresh, f"leaves@{n}").bundle.card.identity for n in (1, 2, 3, 4)] == theirs + ours[1:]
+    assert [store.open_model(fresh, f"leaves@{n}").bundle.identity for n in (1, 2, 3, 4)] == theirs + ours[1:]
     assert git(second, "status", "--porcelain") == "A  notes.txt"
 
     run_here(second, only="tiny")

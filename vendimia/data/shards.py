@@ -3,8 +3,9 @@
 import functools
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -72,12 +73,12 @@ def read_fingerprints(folder: Path) -> dict[str, Fingerprint]:
 class Pictures:
     """Random access to the shards by content hash, from any thread or forked process."""
 
-    def __init__(self, folder: Path) -> None:
-        self._places = {
-            content: (shard, row)
-            for shard in sorted(folder.glob("*.parquet"))
-            for row, content in enumerate(shard_contents(shard))
-        }
+    def __init__(self, shards: Iterable[Path]) -> None:
+        self._places = {content: (shard, row) for shard in shards for row, content in enumerate(shard_contents(shard))}
+
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        return cls(sorted(folder.glob("*.parquet")))
 
     def shard(self, content: str) -> str:
         return self._places[content][0].name

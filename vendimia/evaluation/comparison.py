@@ -17,20 +17,20 @@ def compare(
     champion: Classifier,
     challenger: Classifier,
     examples: Sequence[Example],
-    shards: Path,
+    pictures: Pictures,
+    cache: Path,
     dataset: Dataset,
     title: str,
 ) -> Verdict:
-    """`examples` and `shards` are the challenger's. Validation groups that the champion trained on are left out."""
+    """`examples` and `pictures` are the challenger's. Validation groups that the champion trained on are left out."""
     # The ledger sees to it that there are none, unless the user moved pictures, or two clones split them at once.
     was_trained_on = champion.bundle.trained_on(example.hash for example in examples)
     seen = {example.group for example, hit in zip(examples, was_trained_on, strict=True) if hit}
     fair = [example for example in examples if example.split == VAL and example.group not in seen]
     names = {label_key(label): label for label in challenger.classes}
     renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in dataset.rename.items()}
-    pictures = Pictures(shards)
-    before = _answers(champion, Features(champion.engine, pictures, title), fair, renamed | names)
-    now = _answers(challenger, Features(challenger.engine, pictures, title), fair, {})
+    before = _answers(champion, Features(champion.engine, pictures, cache, title), fair, renamed | names)
+    now = _answers(challenger, Features(challenger.engine, pictures, cache, title), fair, {})
     return decide([example.label for example in fair], before, now, dataset.gate)
 
 

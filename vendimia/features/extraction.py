@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from numpy.typing import NDArray
 
@@ -33,11 +34,11 @@ class CachedViews:
 
 
 class Features:
-    def __init__(self, engine: Engine, pictures: Pictures, title: str, seed: int = 0) -> None:
+    def __init__(self, engine: Engine, pictures: Pictures, cache: Path, title: str, seed: int = 0) -> None:
         self.engine, self.pictures, self.title = engine, pictures, title
         self._seed = seed
-        cache = ArrayCache(engine.cache / "features" / f"{engine.key}.sqlite")
-        self.cached = CachedViews(cache, f"{seed}-{key_of('views')[:8]}")
+        arrays = ArrayCache(cache / "features" / f"{engine.key}.sqlite")
+        self.cached = CachedViews(arrays, f"{seed}-{key_of('views')[:8]}")
 
     def fill(self, views: Sequence[View]) -> None:
         """Pass the views that are not cached yet through the trunk."""
@@ -49,7 +50,7 @@ class Features:
     def of(self, views: Sequence[View], *, keep: bool = True) -> Iterator[NDArray]:
         """The whole backbone's features. With the CPU's engine, they are exactly those of prediction.
 
-        A trunk that was just trained will not be met again, so its output is not worth a `keep`.
+        Without `keep` nothing is cached, which suits a trained trunk that no other job will use.
         """
         if not keep:
             activations = self.engine.activations(self._pixels, views)

@@ -39,8 +39,8 @@ class Unreadable(Exception):
     """The message is the reason, fit to follow 'unreadable: '."""
 
 
-def decode(data: bytes, *, bounded: bool = True) -> Image.Image:
-    """An upright RGB picture, by default within BOUND, whatever the file's name says."""
+def decode(data: bytes, bound: int = BOUND) -> Image.Image:
+    """An upright RGB picture of at most `bound` pixels, whatever the file's name says."""
     if not data:
         raise Unreadable("empty file")
     if len(data) > MAX_BYTES:
@@ -54,11 +54,10 @@ def decode(data: bytes, *, bounded: bool = True) -> Image.Image:
             raise Image.DecompressionBombError
         is_large_jpeg = isinstance(image, JpegImageFile) and pixels > BOUND
         buffered = _percent(pixels, MAX_MULTI_SCAN_JPEG) if is_large_jpeg and _is_multi_scan(data) else 0
-        if bounded:
-            image.draft(None, _within_bound(image.size))  # JPEG decodes faster at a reduced size
+        image.draft(None, _within(bound, image.size))  # JPEG decodes faster at a reduced size
         with _room_for(image, buffered), closing(image):
             ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image, bounded)
+            return _to_rgb(image, bound)
     except UnidentifiedImageError:
         raise Unreadable("not a picture in a known format") from None
     except Image.DecompressionBombError:
@@ -67,10 +66,10 @@ def decode(data: bytes, *, bounded: bool = True) -> Image.Image:
         raise Unreadable(f"damaged or truncated ({str(error).strip()})") from None
 
 
-def normalise(image: Image.Image) -> Image.Image:
+def normalise(image: Image.Image, bound: int = BOUND) -> Image.Image:
     """Like `decode`, for a caller's PIL image, which is left as it is."""
     with _room_for(image) if image.format else nullcontext():  # one without a format is in memory already
-        return _to_rgb(ImageOps.exif_transpose(image), bounded=True)
+        return _to_rgb(ImageOps.exif_transpose(image), bound)
 
 
 def _is_multi_scan(jpeg: bytes) -> bool:
@@ -101,7 +100,7 @@ def _percent(pixels: int, megapixels: int) -> int:
     return pixels // (megapixels * 10**4)
 
 
-def _to_rgb(image: Image.Image, bounded: bool) -> Image.Image:
+def _to_rgb(image: Image.Image, bound: int) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
@@ -109,8 +108,8 @@ def _to_rgb(image: Image.Image, bounded: bool) -> Image.Image:
     mode = "RGBA" if image.has_transparency_data else "RGB"
     if image.mode != mode:  # or `convert` would copy it at full size
         image = image.convert(mode)
-    if bounded and image.width * image.height > BOUND:
-        image = image.resize(_within_bound(image.size), Image.Resampling.BICUBIC, reducing_gap=3.0)
+    if image.width * image.height > bound:
+        image = image.resize(_within(bound, image.size), Image.Resampling.BICUBIC, reducing_gap=3.0)
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, _backdrop(image)), image)
     image = image.convert("RGB")
@@ -128,10 +127,10 @@ def storable(data: bytes, image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def _within_bound(size: tuple[int, int]) -> tuple[int, int]:
-    scale = min(1.0, math.sqrt(BOUND / (size[0] * size[1])))
+def _within(bound: int, size: tuple[int, int]) -> tuple[int, int]:
+    scale = min(1.0, math.sqrt(bound / (size[0] * size[1])))
     width, height = (max(1, int(side * scale)) for side in size)
-    return min(width, BOUND // height or 1), min(height, BOUND)
+    return min(width, bound // height or 1), min(height, bound)
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

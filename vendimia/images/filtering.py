@@ -10,7 +10,7 @@ from vendimia import progress, storage
 from vendimia.config.schema import FILTER_NAMES, SMOOTHING_FILTERS, Filter
 from vendimia.errors import UserError
 from vendimia.files import atomic
-from vendimia.images.decode import MAX_BYTES, Unreadable, decode
+from vendimia.images.decode import MAX_BYTES, MAX_PIXELS, Unreadable, decode
 from vendimia.images.filters import apply_filter
 from vendimia.listing import files_in
 
@@ -71,7 +71,7 @@ def convert(source: Path, target: Path, conversion: Conversion, spec: Filter) ->
     written = 0
     for file, output in progress.track(pairs, "Filtering", len(pairs)):
         try:
-            image = decode(storage.read(str(file), MAX_BYTES + 1), bounded=False)
+            image = decode(storage.read(str(file), MAX_BYTES + 1), MAX_PIXELS)
         except (Unreadable, OSError) as reason:
             if not source.is_dir():
                 raise UserError(f"{file} is unreadable: {reason}.") from None

@@ -8,12 +8,13 @@ from PIL import Image, ImageOps
 
 from vendimia.config.schema import Filter
 
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[np.uint8]  # (height, width, 3)
+MAX_ASPECT = 2
 
 
-def fit(image: Image.Image, size: int) -> Pixels:
-    """Show the whole picture, padded with its border's colour. Past 2:1 it is squeezed, never cropped."""
-    width, height = (max(size // 2, round(size * side / max(image.size))) for side in image.size)
+def pad(image: Image.Image, size: int, max_aspect: float = MAX_ASPECT) -> Pixels:
+    """Show the whole picture, padded with its border's median colour. Past `max_aspect` it is squeezed."""
+    width, height = (max(int(size / max_aspect), round(size * side / max(image.size))) for side in image.size)
     pixels = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
     border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     square = np.full((size, size, 3), np.median(border, axis=0), np.uint8)
@@ -25,9 +26,6 @@ def fit(image: Image.Image, size: int) -> Pixels:
 def crop(image: Image.Image, size: int) -> Pixels:
     """Show the largest square in the middle, and so a centred subject in more detail."""
     return np.array(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
-
-
-FITS = {"pad": fit, "crop": crop}
 
 
 def filtered(pixels: Pixels, filters: Sequence[Filter]) -> Pixels:

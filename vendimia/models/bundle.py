@@ -1,27 +1,34 @@
-"""A bundle: the folder that holds all that prediction needs. docs/formats.md describes it."""
+"""A bundle: the files that decide a model's answers. docs/formats.md describes it."""
 
+import fnmatch
+import hashlib
+import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from vendimia import storage
+from vendimia.caching import cache_path
 from vendimia.config.schema import Settings
 from vendimia.errors import UserError
-from vendimia.files import digest, file_hash, read_json, write_json
+from vendimia.files import digest, file_hash, write_json
 from vendimia.models.centres import PATTERN, Centres
-from vendimia.models.engine import Engine
+from vendimia.models.engine import WEIGHTS
+from vendimia.models.graph_cache import graph_files
 from vendimia.models.spec import BackboneSpec
 
-FORMAT = 1
-CARD, BACKBONE, HEAD, CENTRES = "bundle.json", "backbone.safetensors", "head.safetensors", "kernel.centres"
+FORMAT = 2
+CARD, HEAD, CENTRES = "bundle.json", "head.safetensors", "kernel.centres"
 TUNED = "tuned."
+_FORMAT_1_TENSORS = {"kernel.width": np.array(0.7)}
 
 
 class Thresholds(Settings):
@@ -44,11 +51,6 @@ class Card(Settings):
     sha256: dict[str, str]
     lineage: dict[str, Any]
 
-    @property
-    def identity(self) -> str:
-        """Equal for two bundles that predict alike."""
-        return digest(self.model_dump(exclude={"lineage"}))
-
 
 def short_hashes(hashes: Iterable[str]) -> NDArray[np.uint64]:
     return np.array([int(content[:16], 16) for content in hashes], np.uint64)
@@ -56,24 +58,38 @@ def short_hashes(hashes: Iterable[str]) -> NDArray[np.uint64]:
 
 @dataclass(frozen=True)
 class Bundle:
-    folder: Path
+    files: Mapping[str, str]  # each file's location, by its name: a version's files are read where DVC keeps them
+
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        return cls({path.name: str(path) for path in folder.iterdir()})
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        stored = json.loads(storage.read(self._location(CARD)))
+        if stored["format"] > FORMAT:
+            raise UserError(f"The model {self.files[CARD]} has format {stored['format']}: upgrade Vendimia to use it.")
+        return dict(stored)
 
     @cached_property
     def card(self) -> Card:
-        stored = read_json(self.folder / CARD)
-        if stored["format"] != FORMAT:
-            raise UserError(f"The model in {self.folder} has format {stored['format']}: upgrade Vendimia to use it.")
-        return Card.model_validate(stored)
+        return Card.model_validate(self._stored)
+
+    @property
+    def identity(self) -> str:
+        """Equal for two bundles that predict alike."""
+        return digest({key: value for key, value in self._stored.items() if key != "lineage"})
 
     @cached_property
     def tensors(self) -> dict[str, NDArray]:
+        locations = [self.files[name] for name in fnmatch.filter(self.files, PATTERN)]
         try:
-            centres = Centres.read(self.folder)
+            centres = Centres.read(map(storage.read, locations))
         except (SafetensorError, KeyError, ValueError):
-            raise _damaged(self.folder / PATTERN) from None
-        if centres.sha256 != self.card.sha256[CENTRES]:
-            raise _damaged(self.folder / PATTERN)
-        return {**safetensors.numpy.load_file(self.checked(HEAD)), CENTRES: centres.values}
+            centres = None
+        if not centres or centres.sha256 != self.card.sha256[CENTRES]:
+            raise _damaged(f"One of the model's {PATTERN} files ({', '.join(locations)})")
+        return {**_FORMAT_1_TENSORS, **safetensors.numpy.load(self.read(HEAD)), CENTRES: centres.values}
 
     @property
     def tuned(self) -> dict[str, NDArray]:
@@ -81,33 +97,53 @@ class Bundle:
 
     @property
     def is_frozen(self) -> bool:
-        """Whether the trunk is still the one that training started from, as other versions' may be."""
-        return bool(self.card.lineage["base_weights"]["sha256"] == self.card.sha256[BACKBONE])
+        """Whether the trunk is still the one that training started from, which other versions may share."""
+        return bool(self.card.lineage["settings"]["recipe"] == "head" or self.card.backbone.tail_layers)
 
-    def checked(self, name: str) -> Path:
-        if file_hash(self.folder / name) != self.card.sha256[name]:
-            raise _damaged(self.folder / name)
-        return self.folder / name
-
-    def engine(self, cache: Path) -> Engine:
-        return Engine(self.card.backbone, self.checked(BACKBONE), cache, self.tuned, self.card.sha256[BACKBONE])
+    def read(self, name: str) -> bytes:
+        data = storage.read(self._location(name))
+        if hashlib.sha256(data).hexdigest() != self.card.sha256[name]:
+            raise _damaged(self.files[name])
+        return data
 
     def trained_on(self, hashes: Iterable[str]) -> NDArray[np.bool_]:
         return np.isin(short_hashes(hashes), self.tensors["trained"])
 
+    def migrated(self, cache: Path) -> "Bundle":
+        """In today's format. Format 1 has no graphs, so they are made from its weights and kept in the cache."""
+        if self.card.format == FORMAT:
+            return self
+        self.read(WEIGHTS)
+        # Folded as release 0.1.0 folded them, since ONNX Runtime's folding rounds differently.
+        made = graph_files(self.card.backbone, Path(self.files[WEIGHTS]), self.tuned, cache, fold=True)
+        hashes = self.card.sha256 | {name: file_hash(path) for name, path in made.items()}
+        card = self.card.model_dump() | {"format": FORMAT, "sha256": hashes}
+        write_json(path := cache_path(f"graphs/{digest(card)}.json", cache), card)
+        return Bundle({**self.files, **{name: str(each) for name, each in made.items()}, CARD: str(path)})
 
-def _damaged(path: Path) -> UserError:
-    return UserError(f"{path} is damaged: delete its folder so that it is fetched again.")
+    def _location(self, name: str) -> str:
+        if name not in self.files:
+            raise UserError(f"The model has no {name}: name the whole folder of a bundle.")
+        return self.files[name]
+
+
+def _damaged(subject: str) -> UserError:
+    return UserError(f"{subject} is damaged: delete it, so that it is fetched again.")
 
 
 def write_bundle(
-    folder: Path, weights: Path, tensors: Mapping[str, NDArray], centres: Centres, shards: Sequence[str], **card: Any
-) -> Bundle:
-    """The backbone has its own file so that, while it is frozen, DVC stores it once for all versions."""
+    folder: Path,
+    graphs: Mapping[str, Path],
+    tensors: Mapping[str, NDArray],
+    centres: Centres,
+    shards: Sequence[str],
+    **card: Any,
+) -> None:
+    """The backbone has its own files so that, while it is frozen, DVC stores it once for all versions."""
     folder.mkdir(parents=True)
-    shutil.copyfile(weights, folder / BACKBONE)
+    for name, path in graphs.items():
+        shutil.copyfile(path, folder / name)
     (folder / HEAD).write_bytes(safetensors.numpy.save({k: np.array(v, order="C") for k, v in tensors.items()}))
     centres.write(folder, shards)
-    hashes = {name: file_hash(folder / name) for name in (BACKBONE, HEAD)} | {CENTRES: centres.sha256}
+    hashes = {name: file_hash(folder / name) for name in (*graphs, HEAD)} | {CENTRES: centres.sha256}
     write_json(folder / CARD, Card(sha256=hashes, **card).model_dump())
-    return Bundle(folder)

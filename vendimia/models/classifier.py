@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from vendimia import storage
 from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, normalise
 from vendimia.models.bundle import Bundle
+from vendimia.models.engine import TAIL, TRUNK, Engine
 from vendimia.models.head import Head, softmax
 from vendimia.parallel import chunks, ordered_map
 
@@ -34,24 +35,22 @@ class Prediction:
 
 
 class Classifier:
-    def __init__(self, folder: str | os.PathLike[str], cache: Path | None = None, version: str | None = None) -> None:
-        """Open a bundle's folder. `cache` is where its ONNX graphs are kept."""
-        self.bundle = Bundle(Path(folder))
+    def __init__(
+        self, folder: str | os.PathLike[str] | Bundle, cache: Path | None = None, version: str | None = None
+    ) -> None:
+        """Load a bundle whole. Only one of format 1 needs a `cache`, for its graphs."""
+        cache = cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
+        self.bundle = (folder if isinstance(folder, Bundle) else Bundle.at(Path(folder))).migrated(cache)
         self.version = version  # in the registry; a bare folder has none
-        self.engine = self.bundle.engine(
-            cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
-        )
+        self.engine = Engine(self.bundle.card.backbone, self.bundle.read)
+        for graph in self.bundle.card.sha256.keys() & {TRUNK, TAIL}:
+            self.engine.session(graph)
         self._head = Head(self.bundle.tensors)
         self._blas = ThreadpoolController().select(user_api="blas")
 
     @property
     def classes(self) -> list[str]:
         return self.bundle.card.classes
-
-    def warm(self) -> "Classifier":
-        """Load the graphs now, not at the first picture."""
-        self._features(Image.new("RGB", (8, 8)))
-        return self
 
     def predict(self, pictures: Picture | Iterable[Picture]) -> list[Prediction]:
         """One prediction for each path, file content or PIL image, in order."""
@@ -61,7 +60,8 @@ class Classifier:
     def stream(self, pictures: Iterable[Picture | Unreadable], threads: int | None = None) -> Iterator[Prediction]:
         """Like `predict`, with only a few pictures in memory at a time."""
         # A PIL image may still be reading from its file, which is not safe to do from several threads.
-        opened = (_settled(picture) if isinstance(picture, Image.Image) else picture for picture in pictures)
+        bound = self.engine.spec.bound
+        opened = (_loaded(picture, bound) if isinstance(picture, Image.Image) else picture for picture in pictures)
         for chunk in chunks(ordered_map(self._features, opened, threads), 64):
             readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)])
             for result in chunk:
@@ -97,15 +97,15 @@ class Classifier:
         if isinstance(content, Unreadable):
             return content
         try:
-            image = content if isinstance(content, Image.Image) else decode(content)
+            image = content if isinstance(content, Image.Image) else decode(content, self.engine.spec.bound)
         except Unreadable as reason:
             return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
         return self.engine.run_tail(self.engine.run_trunk(self.engine.spec.pixels(image)))
 
 
-def _settled(image: Image.Image) -> Image.Image | Unreadable:
+def _loaded(image: Image.Image, bound: int) -> Image.Image | Unreadable:
     try:
-        return normalise(image)
+        return normalise(image, bound)
     except Unreadable as reason:
         return reason
     except OSError as error:

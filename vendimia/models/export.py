@@ -14,11 +14,10 @@ from torch import nn
 from vendimia.data.synthetic import DEMO, draw_leaf
 from vendimia.errors import UserError
 from vendimia.files import atomic
-from vendimia.images.decode import BOUND
 from vendimia.models import graphs, networks
 from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
-from vendimia.models.engine import open_session
+from vendimia.models.engine import TRUNK, WEIGHTS, open_session
 from vendimia.models.head import Head, softmax
 
 FORMAT = 1
@@ -40,8 +39,8 @@ class Decision(nn.Module):
 
 def export(model: Classifier, target: Path) -> float:
     """Write the file only if it agrees with the PyTorch model. Returns the largest gap in a probability."""
-    bundle, spec = model.bundle, model.engine.spec
-    trunk, tail = networks.trunk_and_tail(spec, networks.restore(spec, model.engine.weights, bundle.tuned))
+    bundle, spec, weights = model.bundle, model.engine.spec, model.bundle.read(WEIGHTS)
+    trunk, tail = networks.trunk_and_tail(spec, networks.restore(spec, weights, bundle.tuned))
     rest = nn.Sequential(tail, Decision(bundle)).eval()
     pictures = [draw_leaf(label, seed, spec.size) for label in DEMO for seed in (0, 1)]
     inputs = [torch.from_numpy(spec.pixels(picture)[None]) for picture in pictures]
@@ -51,17 +50,18 @@ def export(model: Classifier, target: Path) -> float:
 
     gap = 0.0
     if spec.precision == "int8":
-        # PyTorch has no such trunk. Check the graph before it is quantised, and the result against `predict`.
-        gap = _gap(_joined(graphs.to_onnx(trunk, inputs[0], "pixels", ["activations"]), ending), inputs, expected)
+        # PyTorch does not round the activations. Check a graph that does not either, and the result against `predict`.
+        unrounded = onnx.load_from_string(graphs.to_onnx(trunk, inputs[0], "pixels", ["activations"]))
+        gap = _gap(_joined(unrounded, ending), inputs, expected)
         expected = np.array([list(each.probabilities.values()) for each in model.predict(pictures)])
-    whole = _joined(model.engine.graph("trunk").read_bytes(), ending)
+    whole = _joined(graphs.with_own_data(bundle.read(TRUNK), weights), ending)
     gap = max(gap, _gap(whole, inputs, expected))
     if not gap <= TOLERANCE:
         raise UserError(f"The ONNX graph's probabilities differ from the model's by {gap:.2g}, so it was not written.")
     settings = {
         "format": FORMAT,
         "classes": model.classes,
-        "preprocessing": {"bound": BOUND, **spec.model_dump(include={"size", "fit", "mean", "std", "filters"})},
+        "preprocessing": spec.model_dump(include={"bound", "size", "fit", "max_aspect", "mean", "std", "filters"}),
         "temperature": bundle.card.temperature,
         "thresholds": bundle.card.thresholds.model_dump(),
     }
@@ -71,11 +71,9 @@ def export(model: Classifier, target: Path) -> float:
     return gap
 
 
-def _joined(trunk: bytes, ending: bytes) -> onnx.ModelProto:
-    first, second = onnx.load_from_string(trunk), onnx.load_from_string(ending)
-    second = compose.add_prefix(second, "head/", rename_outputs=False)
+def _joined(first: onnx.ModelProto, ending: bytes) -> onnx.ModelProto:
+    second = compose.add_prefix(onnx.load_from_string(ending), "head/", rename_outputs=False)
     second.ir_version = first.ir_version
-    del first.metadata_props[:]
     return compose.merge_models(first, second, io_map=[("activations", "head/cached")])
 
 

@@ -1,8 +1,10 @@
 """From a backbone's features to scores. Written once for NumPy and PyTorch, which is passed as `xp`.
 
-Every model has a kernel model of its training pictures: a ridge regression on their similarity to
-the picture at hand. Its scores fall toward zero away from them, which tells an unfamiliar picture.
-A model with dense layers classifies by those; one without classifies by the kernel's scores.
+Every model has a Gaussian kernel ridge regression on its training pictures, with Nyström landmarks (`centres`).
+Its scores fall toward zero away from them, which tells an unfamiliar picture. A model with dense layers
+classifies by those; one without classifies by the kernel's scores.
+
+Shapes: N pictures, F features, D embedding values, M landmarks, K classes.
 """
 
 from collections.abc import Mapping
@@ -12,16 +14,13 @@ import numpy as np
 
 Array = Any
 Tensors = Mapping[str, Array]
-# Chosen by cross-validation on the training and validation pictures of the two study data sets.
-KERNEL_WIDTH = 0.7
-MAX_EMBEDDING = 4096
 
 
-def embedding(features: Array) -> Array:
-    """The features, averaged in runs if they are a flattened map too long to keep."""
-    length = int(features.shape[1])
-    run = next(n for n in range(1, length + 1) if length % n == 0 and length // n <= MAX_EMBEDDING)
-    return features.reshape(-1, length // run, run).mean(2) if run > 1 else features
+def embedding(features: Array, length: int) -> Array:
+    """Features (N, F) as embeddings (N, D), averaged in equal runs if F is more than `length`."""
+    total = int(features.shape[1])
+    run = next(n for n in range(1, total + 1) if total % n == 0 and total // n <= length)
+    return features.reshape(-1, total // run, run).mean(2) if run > 1 else features
 
 
 def unit(vectors: Array) -> Array:
@@ -52,13 +51,14 @@ class Kernel:
         return unit((embeddings - self.tensors["kernel.mean"]) / self.tensors["kernel.scale"])
 
     def basis(self, embeddings: Array) -> Array:
-        return self.xp.exp(KERNEL_WIDTH * (2 * self._standard(embeddings) @ self._standard_centres - 2))
+        """The kernel between each embedding and each landmark, (N, M)."""
+        return self.xp.exp(self.tensors["kernel.width"] * (2 * self._standard(embeddings) @ self._standard_centres - 2))
 
     def scores(self, embeddings: Array) -> Array:
         return self.basis(embeddings) @ self.tensors["kernel.weights"]
 
     def similarity(self, embeddings: Array) -> Array:
-        """The cosine to the nearest training picture."""
+        """The cosine to the nearest landmark, (N,)."""
         return self.xp.amax(unit(embeddings) @ self._plain_centres, 1)
 
 
@@ -69,8 +69,8 @@ class Head:
         self._kernel, self._xp = Kernel(self._tensors, xp), xp
 
     def __call__(self, features: Array) -> tuple[Array, Array, Array]:
-        """Each picture's logits, its support among the training pictures, and its similarity to them."""
-        embeddings = embedding(features)
+        """Logits (N, K), support (N,), which is the kernel's best score, and similarity (N,)."""
+        embeddings = embedding(features, self._tensors["kernel.centres"].shape[1])
         scores = self._kernel.scores(embeddings)
         logits = scores
         if (first := self._tensors.get("dense.0.weight")) is not None:

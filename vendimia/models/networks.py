@@ -11,6 +11,7 @@ from torch import fx, nn
 from vendimia.errors import UserError
 from vendimia.models import architectures
 from vendimia.models.pooling import POOLINGS
+from vendimia.models.quantising import dequantise
 from vendimia.models.spec import BackboneSpec
 
 
@@ -45,16 +46,17 @@ def build(spec: BackboneSpec) -> nn.Module:
     return backbone.eval()
 
 
-def restore(spec: BackboneSpec, weights: Path, tuned: Mapping[str, NDArray] | None = None) -> nn.Module:
+def restore(spec: BackboneSpec, weights: Path | bytes, tuned: Mapping[str, NDArray] | None = None) -> nn.Module:
+    """From a safetensors file or its bytes."""
     backbone = build(spec)
+    stored = safetensors.torch.load(weights) if isinstance(weights, bytes) else safetensors.torch.load_file(weights)
     changes = {key: torch.tensor(value) for key, value in (tuned or {}).items()}
-    architectures.fill(backbone, safetensors.torch.load_file(weights) | changes)
+    architectures.fill(backbone, {**dequantise(stored), **changes})
     return backbone.eval()
 
 
-def serialise(backbone: nn.Module) -> bytes:
-    tensors = backbone.state_dict().items()
-    return bytes(safetensors.torch.save({key: value.cpu().contiguous().clone() for key, value in tensors}))
+def serialise(weights: architectures.Weights) -> bytes:
+    return bytes(safetensors.torch.save({key: value.cpu().contiguous().clone() for key, value in weights.items()}))
 
 
 def last_layers(backbone: nn.Module, count: int | None) -> dict[str, nn.Module]:

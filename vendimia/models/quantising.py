@@ -6,16 +6,27 @@ import torch
 from onnx import TensorProto
 from torch import nn
 
+from vendimia.models.architectures import Weights
+
 # Weights take 7 bits: with 8, sums overflow on processors that lack VNNI.
 LEVELS = 63
 
 
-def quantise(network: nn.Module) -> nn.Module:
-    """Replace the dense layers, in place. The result is only good for exporting."""
-    for name, layer in list(network.named_modules()):
+def quantise(trunk: nn.Module, backbone: nn.Module) -> Weights:
+    """Replace the trunk's dense layers in place, for exporting. Returns the backbone's weights with theirs rounded."""
+    names, weights = {layer: name for name, layer in backbone.named_modules()}, backbone.state_dict()
+    for path, layer in list(trunk.named_modules()):
         if isinstance(layer, nn.Linear):
-            network.set_submodule(name, Int8Linear(layer))
-    return network
+            trunk.set_submodule(path, rounded := Int8Linear(layer))
+            del weights[f"{names[layer]}.weight"]
+            weights |= rounded.state_dict(prefix=f"{names[layer]}.")
+    return weights
+
+
+def dequantise(weights: Weights) -> Weights:
+    """Float weights for PyTorch, with the values that `quantise` rounded them to."""
+    layers = [key.removesuffix(".levels") for key in weights if key.endswith(".levels")]
+    return {**weights, **{f"{n}.weight": (weights[f"{n}.levels"] * weights[f"{n}.scale"]).T for n in layers}}
 
 
 class Int8Linear(nn.Module):

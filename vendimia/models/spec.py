@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PIL import Image
 
 from vendimia.config.schema import Filter, Settings
-from vendimia.images.preprocess import FITS, Pixels, filtered
+from vendimia.images.preprocess import Pixels, crop, filtered, pad
 
 
 class BackboneSpec(Settings):
@@ -15,6 +15,9 @@ class BackboneSpec(Settings):
     std: tuple[float, float, float]
     filters: list[Filter] = []
     fit: str = "pad"
+    # Bundles of format 1 do not store these two, so the defaults must never change.
+    bound: int = 448 * 448  # the largest area of a decoded picture
+    max_aspect: float = 2.0  # `pad` squeezes a longer picture
     pooling: str = "own"
     precision: str = "fp32"
     # Set when the last layers were tuned on cached activations: they run as a second graph, the tail.
@@ -25,7 +28,7 @@ class BackboneSpec(Settings):
         return self.finish(self.square(image), augment)
 
     def square(self, image: Image.Image) -> Pixels:
-        return FITS[self.fit](image, self.size)
+        return crop(image, self.size) if self.fit == "crop" else pad(image, self.size, self.max_aspect)
 
     def finish(self, square: Pixels, augment: Callable[[Pixels], Pixels] | None = None) -> Pixels:
         return filtered(augment(square) if augment else square, self.filters)

@@ -14,7 +14,7 @@ from vendimia.data.shards import Pictures
 from vendimia.data.split import LEAK
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.augment import augmentation
-from vendimia.images.preprocess import fit
+from vendimia.images.preprocess import pad
 from vendimia.models.bundle import Bundle
 from vendimia.report.heat import Explainer, overlay
 
@@ -30,7 +30,7 @@ class Card:
 
 def inline(image: Image.Image, side: int = 176) -> str:
     buffer = io.BytesIO()
-    Image.fromarray(fit(image, side)).save(buffer, "JPEG", quality=72)
+    Image.fromarray(pad(image, side)).save(buffer, "JPEG", quality=72)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

@@ -12,14 +12,15 @@ from torch import nn
 
 from vendimia.images.preprocess import Pixels
 from vendimia.models import networks
-from vendimia.models.bundle import BACKBONE, Bundle
+from vendimia.models.bundle import Bundle
+from vendimia.models.engine import WEIGHTS
 from vendimia.models.head import Head
 
 
 class Explainer:
     def __init__(self, bundle: Bundle) -> None:
         spec = bundle.card.backbone
-        self._backbone = networks.restore(spec, bundle.folder / BACKBONE, bundle.tuned).requires_grad_(False)
+        self._backbone = networks.restore(spec, bundle.read(WEIGHTS), bundle.tuned).requires_grad_(False)
         self._normalise, self._head = networks.Normalise(spec), Head(bundle.tensors, torch)
         self._outputs: list[tuple[nn.Module, torch.Tensor]] = []
         backbone = self._backbone

@@ -39,10 +39,10 @@ class Detail:
 
 def render(workspace: Workspace, params: Params, name: str) -> str:
     paths, registry = workspace.dataset(name), Registry(workspace, name)
-    metrics, bundle = read_json(paths.metrics), Bundle(paths.model)
+    metrics, bundle = read_json(paths.metrics), Bundle.at(paths.model)
     manifest = read_rows(paths.manifest, SourceFile)
     winner = metrics["winner"]
-    latest = registry.holding(bundle.card.identity)
+    latest = registry.holding(bundle.identity)
     scored = [version for version in registry.versions if version.record]
     trained = [key for key, line in metrics["candidates"].items() if "reason" not in line]
     candidate = params.candidates[winner]
@@ -69,7 +69,7 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
             for key in sorted(trained, key=lambda key: key != winner)
         ],
         gallery=Gallery(
-            Pictures(paths.shards), manifest, mark_unsure(_outcomes(paths, winner), bundle.card.thresholds), bundle
+            Pictures.at(paths.shards), manifest, mark_unsure(_outcomes(paths, winner), bundle.card.thresholds), bundle
         ),
         summary=summarise(manifest),
         counts=_class_counts(manifest),

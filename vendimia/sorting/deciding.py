@@ -2,23 +2,21 @@
 
 import functools
 import hashlib
-import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from vendimia import storage
 from vendimia.data.spark import run_tasks
-from vendimia.files import digest
 from vendimia.images.decode import Unreadable
+from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier, content_of
 from vendimia.parallel import chunks
 from vendimia.sorting.journal import Decision
 from vendimia.storage import Listed
 
 FILES_PER_TASK = 64
+Shipped = tuple[tuple[str, str], ...]  # the name and location of each of a bundle's files
 
 
 def decide(model: Classifier, source: str, files: Sequence[Listed], threads: int | None = None) -> list[Decision]:
@@ -46,36 +44,19 @@ def decide(model: Classifier, source: str, files: Sequence[Listed], threads: int
     ]
 
 
-@dataclass(frozen=True)
-class Shipped:
-    """Where executors find the bundle and its ONNX graphs: on a disk that they share, or on S3."""
-
-    folder: str
-    cache: str
-    files: tuple[str, ...] = ()
-
-
-def ship(model: Classifier, staging: str | None) -> Shipped:
-    """The graphs are made here, once, so that no executor needs PyTorch."""
-    engine, folder = model.engine, model.bundle.folder
-    graphs = [engine.graph(part) for part in (("trunk", "tail") if engine.spec.tail_layers else ("trunk",))]
+def ship(bundle: Bundle, staging: str | None) -> Shipped:
+    """Put the bundle where executors can read it: on S3, unless they share this disk."""
     if not staging:
-        return Shipped(str(folder), str(engine.cache))
-    remote = storage.join(staging, f"models/{model.bundle.card.identity}")
-    files = {path.name: path for path in sorted(folder.iterdir())} | {f"graphs/{path.name}": path for path in graphs}
-    for name, path in files.items():
-        storage.copy_once(str(path), f"{remote}/{name}")
-    return Shipped(remote, "", tuple(files))
+        return tuple(bundle.files.items())
+    files = {name: storage.join(staging, f"models/{bundle.identity}/{name}") for name in bundle.files}
+    for name, location in files.items():
+        storage.copy_once(bundle.files[name], location)
+    return tuple(files.items())
 
 
 @functools.lru_cache(maxsize=1)
 def _loaded(shipped: Shipped) -> Classifier:
-    if not storage.is_s3(shipped.folder):
-        return Classifier(shipped.folder, Path(shipped.cache))
-    with tempfile.TemporaryDirectory(prefix=f"vendimia-{digest(shipped.folder)}") as scratch:
-        for name in shipped.files:
-            storage.copy(f"{shipped.folder}/{name}", f"{scratch}/{name}")
-        return Classifier(scratch, Path(scratch)).warm()
+    return Classifier(Bundle(dict(shipped)))
 
 
 def _decide_on_executor(shipped: Shipped, source: str, files: list[Listed]) -> list[Decision]:

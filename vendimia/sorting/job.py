@@ -166,7 +166,7 @@ class Sorting:
             return lambda folder, files: deciding.decide(model, folder, files), deciding.FILES_PER_TASK
         # The destination's bucket first: it is the one that may be written to.
         near = self.destination if storage.is_s3(self.destination) else self.source
-        shipped = deciding.ship(model, spark.staging(compute, self.workspace.root, near))
+        shipped = deciding.ship(model.bundle, spark.staging(compute, self.workspace.root, near))
         session = spark.session(compute, self.workspace.state)
         size = max(BATCH, 4 * deciding.FILES_PER_TASK * session.sparkContext.defaultParallelism)
         return lambda folder, files: deciding.decide_on_spark(session, shipped, folder, files), size

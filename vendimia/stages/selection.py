@@ -13,7 +13,7 @@ from vendimia.evaluation.metrics import Outcome, held_out_scores
 from vendimia.evaluation.race import read_standings
 from vendimia.evaluation.selection import choose_winner
 from vendimia.files import atomic, read_json, write_json, write_text
-from vendimia.models.bundle import CARD, Bundle
+from vendimia.models.bundle import CARD
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_csv
 
@@ -35,7 +35,7 @@ def select(context: Context) -> None:
     winner = choose_winner(validation, {key: result["gflops"] for key, result in results.items()})
     with atomic(paths.model) as draft:
         shutil.copytree(paths.candidate(winner) / "bundle", draft)
-        write_json(draft / CARD, Bundle(draft).card.model_copy(update={"thresholds": thresholds[winner]}).model_dump())
+        write_json(draft / CARD, read_json(draft / CARD) | {"thresholds": thresholds[winner].model_dump()})
 
     lines = {key: held_out_scores(outcomes[key]) | {k: results[key][k] for k in SERVING} for key in results}
     lines = dict(sorted(lines.items(), key=lambda item: -item[1][VAL]["macro_f1"]))

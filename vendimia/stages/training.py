@@ -72,7 +72,7 @@ def _job(context: Context, key: str, candidate: Candidate, examples: Sequence[Ex
         seed=context.params.seed,
         filters=context.dataset.filters,
         examples=examples,
-        pictures=Pictures(context.paths.shards),
+        pictures=Pictures.at(context.paths.shards),
         start=context.weights or _weights(context, key),
         cache=context.workspace.cache,
     )

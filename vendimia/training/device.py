@@ -14,8 +14,8 @@ from torch import nn
 
 from vendimia import machine, progress
 from vendimia.images.preprocess import Pixels
-from vendimia.models import networks, quantising
-from vendimia.models.engine import Engine
+from vendimia.models import networks
+from vendimia.models.engine import WEIGHTS, Engine
 from vendimia.parallel import chunks, cores, ordered_map
 
 Item = TypeVar("Item")
@@ -75,10 +75,7 @@ class TorchEngine(Engine):
 
     @cached_property
     def _trunk(self) -> nn.Module:
-        trunk, _ = networks.trunk_and_tail(self.spec, networks.restore(self.spec, self.weights, self.tuned))
-        if self.spec.precision == "int8":
-            quantising.quantise(trunk)
-        return trunk.to(choose())
+        return networks.trunk_and_tail(self.spec, networks.restore(self.spec, self.read(WEIGHTS)))[0].to(choose())
 
     def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
         device = choose()

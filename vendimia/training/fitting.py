@@ -19,6 +19,8 @@ from vendimia.training import solvers
 from vendimia.training.recipes import Job
 from vendimia.training.solvers import Points, Tensors
 
+MAX_EMBEDDING = 4096
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
@@ -128,7 +130,7 @@ def _read(features: Iterable[NDArray], dense: dict[str, NDArray]) -> tuple[NDArr
             values = np.array(chunk, np.float64)
             if not np.isfinite(values).all():
                 raise UserError("The backbone gives numbers that are not finite: check its weights.")
-            embeddings.append(embedding(values).astype(np.float32))
+            embeddings.append(embedding(values, MAX_EMBEDDING).astype(np.float32))
             logits.append(dense_logits(dense, values) if dense else np.empty((len(chunk), 0)))
     return np.concatenate(embeddings), np.concatenate(logits)
 

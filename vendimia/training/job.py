@@ -20,7 +20,7 @@ from vendimia.evaluation.metrics import held_out_scores
 from vendimia.evaluation.race import Trial
 from vendimia.features.extraction import Features
 from vendimia.files import atomic, digest, file_hash, read_json, remove, write_json
-from vendimia.models.bundle import CENTRES, TUNED, Bundle, short_hashes, write_bundle
+from vendimia.models.bundle import CENTRES, TUNED, short_hashes, write_bundle
 from vendimia.models.centres import Centres
 from vendimia.parallel import cores
 from vendimia.tables import write_rows
@@ -44,21 +44,20 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
     job = replace(job, examples=sorted(job.examples, key=lambda example: example.hash))  # as `Centres` are read back
     lineage = _lineage(job)
     with atomic(output) as draft:
-        draft.mkdir()
         trained = train_network(job, Checkpoint(f"{checkpoints}/{_key(lineage)}.pt"), draft / "weights")
-        features = served = job.features(trained.weights, trained.tuned)
+        features = served = job.features(trained.backbone)
         if isinstance(features.engine, devices.TorchEngine):
-            served = job.features(trained.weights, trained.tuned, on_cpu=True)
+            served = job.features(trained.backbone, on_cpu=True)
         fit = fitting.fit_head(job, trained.dense, features, served)
         calibrated = fitting.calibrate(job, fit)
         thresholds = thresholds_for(calibrated.outcomes, Unsure())
         outcomes = fitting.audit(job, fit, mark_unsure(calibrated.outcomes, thresholds))
 
         card = {"temperature": calibrated.temperature, "thresholds": thresholds, "lineage": lineage}
-        bundle = _write_bundle(draft / "bundle", job, trained, fit, card)
+        _write_bundle(draft / "bundle", job, trained, fit, card)
         result = {
             "seconds": round(time.monotonic() - started, 1),
-            **_serving(job, bundle, served),
+            **_serving(job, draft / "bundle", served),
             "curves": trained.curves or [_only_point(calibrated, split) for split in (TRAIN, VAL)],
         }
         remove(draft / "weights")
@@ -79,7 +78,7 @@ def trial(job: Job, scratch: Path) -> Trial:
     cached = job.cache / "trials" / f"{digest(_key(lineage), lineage['machine'], key_of('models'))}.json"
     if not cached.exists():
         trained = train_network(job, Checkpoint(f"{scratch}/{_key(lineage)}.pt"), scratch / "weights")
-        features = job.features(trained.weights, trained.tuned)
+        features = job.features(trained.backbone)
         calibrated = fitting.calibrate(job, fitting.fit_head(job, trained.dense, features, features))
         outcomes = mark_unsure(calibrated.outcomes, thresholds_for(calibrated.outcomes, Unsure()))
         result = Trial(
@@ -106,18 +105,16 @@ def _only_point(calibrated: Calibrated, split: str) -> Point:
     return {"split": split, "epoch": 0, "step": 0, "loss": loss, "accuracy": accuracy}
 
 
-def _write_bundle(folder: Path, job: Job, trained: Trained, fit: Fit, card: dict[str, Any]) -> Bundle:
+def _write_bundle(folder: Path, job: Job, trained: Trained, fit: Fit, card: dict[str, Any]) -> None:
     tensors = fit.tensors | {TUNED + name: value for name, value in trained.tuned.items()}
     tensors["trained"] = short_hashes(example.hash for example in job.examples if example.split == TRAIN)
     hashes, views = zip(*fit.centres, strict=True)
     centres = Centres(tensors.pop(CENTRES), short_hashes(hashes), np.array(views, np.uint8))
     shards = list(map(job.pictures.shard, hashes))
-    return write_bundle(
-        folder, trained.weights, tensors, centres, shards, classes=job.classes, backbone=job.spec, **card
-    )
+    write_bundle(folder, trained.backbone, tensors, centres, shards, classes=job.classes, backbone=job.spec, **card)
 
 
-def _serving(job: Job, bundle: Bundle, features: Features) -> dict[str, float]:
+def _serving(job: Job, bundle: Path, features: Features) -> dict[str, float]:
     """Size and speed at prediction. The speed is timed on this machine's CPU, and decides nothing."""
     engine, sample = features.engine, [example.hash for example in job.examples[: 4 * cores()]]
 
@@ -128,7 +125,7 @@ def _serving(job: Job, bundle: Bundle, features: Features) -> dict[str, float]:
 
     seconds(sample[: cores()])
     return {
-        "megabytes": round(sum(file.stat().st_size for file in bundle.folder.iterdir()) / 1e6, 1),
+        "megabytes": round(sum(file.stat().st_size for file in bundle.iterdir()) / 1e6, 1),
         "pictures_per_second": round(len(sample) / seconds(sample), 1),
         "gflops": measure(job.spec, job.cache).serving_gflops,
     }

@@ -1,6 +1,6 @@
 """The recipes: how a candidate's starting weights become a trained backbone and head."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from vendimia import storage
 from vendimia.config.schema import Candidate, Filter
 from vendimia.data.records import TRAIN, VAL, Example
 from vendimia.data.shards import Pictures
 from vendimia.features.extraction import Features, View
 from vendimia.models import networks
 from vendimia.models.engine import Engine
+from vendimia.models.graph_cache import graph_files
 from vendimia.models.spec import BackboneSpec
 from vendimia.training import device as devices
 from vendimia.training.batches import Batches, CachedBatches, PixelBatches, Row
@@ -52,9 +54,13 @@ class Job:
     def views(self, numbers: range, split: str | None = None) -> list[View]:
         return [(e.hash, number) for number in numbers for e in self.examples if split in (None, e.split)]
 
-    def features(self, weights: Path, tuned: dict[str, NDArray] | None = None, *, on_cpu: bool = False) -> Features:
-        engine = (Engine if on_cpu else devices.engine_class())(self.spec, weights, self.cache, tuned)
-        return Features(engine, self.pictures, f"{self.title} features", self.seed)
+    def features(self, backbone: Mapping[str, Path], *, on_cpu: bool = False) -> Features:
+        """`backbone` is what `graph_files` returns."""
+        engine = (Engine if on_cpu else devices.engine_class())(self.spec, lambda name: backbone[name].read_bytes())
+        return Features(engine, self.pictures, self.cache, f"{self.title} features", self.seed)
+
+    def backbone(self, weights: Path, tuned: Mapping[str, NDArray] | None = None) -> dict[str, Path]:
+        return graph_files(self.spec, weights, tuned or {}, self.cache)
 
     def pixel_batches(self) -> PixelBatches:
         hashes = [example.hash for example in self.examples if example.split in (TRAIN, VAL)]
@@ -64,8 +70,8 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class Trained:
-    weights: Path
-    tuned: dict[str, NDArray] = field(default_factory=dict)  # the tail's layers, which override `weights`
+    backbone: dict[str, Path]  # its graphs and weights
+    tuned: dict[str, NDArray] = field(default_factory=dict)  # the tail's layers, which override those weights
     dense: dict[str, NDArray] = field(default_factory=dict)
     curves: list[Point] = field(default_factory=list)
 
@@ -73,7 +79,7 @@ class Trained:
 def train_network(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
     candidate = job.candidate
     if candidate.is_solved:
-        return Trained(weights=job.start)
+        return Trained(backbone=job.backbone(job.start))
     backbone = networks.restore(job.spec, job.start)
     layers = {} if candidate.recipe == "head" else networks.last_layers(backbone, candidate.unfreeze)
     body, batches = _body_and_batches(job, backbone)
@@ -95,15 +101,15 @@ def train_network(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
     if candidate.caches_activations:
         state = backbone.state_dict().items()
         tuned = {key: value.numpy() for key, value in state if key.rpartition(".")[0] in layers}
-        return Trained(weights=job.start, tuned=tuned, dense=dense, curves=curves)
-    scratch.write_bytes(networks.serialise(backbone))
-    return Trained(weights=scratch, dense=dense, curves=curves)
+        return Trained(backbone=job.backbone(job.start, tuned), tuned=tuned, dense=dense, curves=curves)
+    storage.write(str(scratch), networks.serialise(backbone.state_dict()))
+    return Trained(backbone=job.backbone(scratch), dense=dense, curves=curves)
 
 
 def _body_and_batches(job: Job, backbone: nn.Module) -> tuple[nn.Module, Batches]:
     if not job.candidate.caches_activations:
         return nn.Sequential(networks.Normalise(job.spec), backbone), job.pixel_batches()
-    views, features = job.candidate.views or 0, job.features(job.start)
+    views, features = job.candidate.views or 0, job.features(job.backbone(job.start))
     features.fill(job.views(range(1)) + job.views(range(1, views + 1), TRAIN))
     return networks.trunk_and_tail(job.spec, backbone)[1], CachedBatches(features.cached, views)
 

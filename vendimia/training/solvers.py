@@ -12,6 +12,7 @@ from vendimia.evaluation.calibration import calibrated_loss
 from vendimia.models.head import Kernel, dense_logits
 
 MAX_CENTRES = 3072
+KERNEL_WIDTH = 0.7  # by cross-validation on the training and validation pictures of the two study data sets
 RIDGES = (0.01, 0.05, 0.25)
 LINEAR_PENALTIES = (1.0, 30.0, 1000.0)
 _CHUNK = 1024
@@ -21,9 +22,9 @@ Tensors = dict[str, NDArray]
 
 @dataclass(frozen=True)
 class Points:
-    embeddings: NDArray
-    targets: NDArray
-    weights: NDArray
+    embeddings: NDArray  # (N, D)
+    targets: NDArray  # class indices, (N,)
+    weights: NDArray  # (N,)
 
     def __getitem__(self, rows: NDArray | slice) -> "Points":
         return Points(self.embeddings[rows], self.targets[rows], self.weights[rows])
@@ -54,6 +55,7 @@ class Ridge:
         centres = points.embeddings[centre_rows(points.targets, max_centres)].clip(-65000, 65000).astype(np.float16)
         mean, scale = _moments(points)
         self.tensors = {"kernel.centres": centres, "kernel.mean": mean, "kernel.scale": scale}
+        self.tensors["kernel.width"] = np.array(KERNEL_WIDTH)
         self._kernel = Kernel({key: value.astype(np.float64) for key, value in self.tensors.items()})
         self._penalty = self._kernel.basis(centres.astype(np.float64))
         self._penalty[np.diag_indices(len(centres))] += 1e-5

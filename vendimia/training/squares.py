@@ -20,7 +20,7 @@ class Squares:
     def __init__(self, pictures: Pictures, spec: BackboneSpec, cache: Path, hashes: Sequence[str], title: str) -> None:
         """Cache these pictures' squares. Those that the disk has no room for are decoded each time instead."""
         self._pictures, self._spec = pictures, spec
-        key = digest(spec.size, spec.fit, key_of("squares"))
+        key = digest(spec.size, spec.fit, spec.max_aspect, key_of("squares"))
         self._cache = ArrayCache(cache / "squares" / f"{key}.sqlite")
         self._stored = self._cache.stored()
         room = int(MAX_SHARE_OF_FREE_DISK * shutil.disk_usage(cache).free / (3 * spec.size**2))

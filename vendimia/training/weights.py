@@ -14,6 +14,8 @@ from vendimia.cache_keys import key_of
 from vendimia.config.schema import Candidate, Filter
 from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
 from vendimia.files import atomic, digest, file_hash
+from vendimia.images.decode import BOUND
+from vendimia.images.preprocess import MAX_ASPECT
 from vendimia.models import architectures, networks
 from vendimia.models.spec import BackboneSpec
 
@@ -31,6 +33,8 @@ def spec_of(candidate: Candidate, filters: Sequence[Filter] = ()) -> BackboneSpe
         std=architecture.std,
         filters=list(filters),
         fit=candidate.fit,
+        bound=BOUND,
+        max_aspect=MAX_ASPECT,
         pooling=candidate.pooling,
         precision=candidate.precision,
         tail_layers=candidate.unfreeze if candidate.caches_activations else None,
@@ -50,7 +54,7 @@ def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -
         if candidate.starts_pretrained:
             _load_pretrained(backbone, spec, file)
         with atomic(path) as draft:
-            draft.write_bytes(networks.serialise(backbone))
+            draft.write_bytes(networks.serialise(backbone.state_dict()))
     os.utime(path)  # in use: see `prune`
     return path
 

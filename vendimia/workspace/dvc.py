@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from configparser import ConfigParser
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -115,10 +116,14 @@ def is_cached(workspace: Workspace, md5: str) -> bool:
 
 
 def _cache_path(workspace: Workspace, md5: str) -> Path:
-    usual, name = workspace.root / ".dvc/cache", _object_name(md5)
-    if (usual / name).exists():  # which saves importing DVC
-        return usual / name
-    return cache_path(name, Path(_config(workspace)["cache"].get("dir", usual)))
+    """In DVC's cache or, where that is read-only, in Vendimia's."""
+    own = ConfigParser(interpolation=None, strict=False)
+    own.read([workspace.root / ".dvc/config", workspace.root / ".dvc/config.local"], encoding="utf-8")
+    usual, name = workspace.root / ".dvc" / own.get("cache", "dir", fallback="cache"), _object_name(md5)
+    for folder in (usual, workspace.cache):
+        if (folder / name).exists():  # which saves importing DVC
+            return folder / name
+    return cache_path(name, Path(_config(workspace)["cache"].get("dir", usual)), workspace.cache)
 
 
 def _object_name(md5: str) -> str:

@@ -10,12 +10,10 @@ from vendimia.features.cache import ArrayCache
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
-from vendimia.workspace.registry import Registry
 
 UNUSED_DAYS = 14
 # VENDIMIA_CACHE may name a folder that also holds the user's own `weights/`.
 _CACHE_FILE = re.compile(r"[0-9a-f]{20}\.(json|onnx|sqlite|safetensors)")
-_VERSION = re.compile(r"[0-9a-f]{16}-(models|data)-")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +24,10 @@ class _Row:
 def prune(workspace: Workspace) -> None:
     """Drop what has lain unused for a while, so that a year of runs does not fill the disk, and removed pictures."""
     names = list(load_params(workspace.params).datasets)
-    champions = {champion.commit[:16] for name in names if (champion := Registry(workspace, name).champion)}
-    unpacked = [path for folder in (workspace.state, workspace.cache) for path in folder.glob("versions/*")]
-    versions = [path for path in unpacked if _VERSION.match(path.name) and path.name[:16] not in champions]
+    remove(workspace.state / "versions")  # release 0.1.0's links to DVC's cache, which would outlive `dvc gc`
     kinds = ("graphs", "features", "squares", "trials", "weights")
     cached = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
-    for path in (*versions, *cached):
+    for path in cached:
         if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400:
             remove(path)
     if removed := _removed_pictures(workspace, names):

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
 from ruamel.yaml import YAML
 
-from vendimia.caching import cache_path
 from vendimia.config.params import known_dataset, read_document
 from vendimia.errors import TransientError, UserError
-from vendimia.files import atomic, read_json
+from vendimia.files import read_json
 from vendimia.layout import STAGE_COMMAND, Workspace
 from vendimia.workspace import dvc
 from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.registry import Registry, Version
 
 if TYPE_CHECKING:
+    from vendimia.models.bundle import Bundle
     from vendimia.models.classifier import Classifier
 
 
@@ -43,27 +42,34 @@ def open_model(workspace: Workspace, reference: str) -> Classifier:
     from vendimia.models.classifier import Classifier
 
     name, version = resolve(workspace, reference)
-    return Classifier(model_folder(workspace, name, version), workspace.cache, version.version)
+    return Classifier(bundle(workspace, name, version), workspace.cache, version.version)
 
 
-def model_folder(workspace: Workspace, name: str, version: Version) -> Path:
-    return versioned(workspace, name, version, workspace.dataset(name).model)
+def bundle(workspace: Workspace, name: str, version: Version) -> Bundle:
+    from vendimia.models.bundle import Bundle
+
+    files = versioned_folder(workspace, name, version, workspace.dataset(name).model)
+    return Bundle({key: str(path) for key, path in files.items()})
 
 
 def versioned(workspace: Workspace, name: str, version: Version, output: Path) -> Path:
-    """A stage's output as it was in that version."""
-    relative = workspace.relative(output)
-    key = f"versions/{version.commit[:16]}-{relative.replace('/', '-')}"
-    target = cache_path(key, workspace.state, workspace.cache)
-    if not target.exists():
-        # Placing it a second time would delete it under whoever placed it first.
-        with FileLock(target.parent.with_suffix(".lock")):
-            try:
-                if not target.exists():
-                    _place(workspace, _recorded_md5(workspace, version, relative), target)
-            except (UserError, TransientError) as error:
-                raise type(error)(f"{name}@{version.version} cannot be fetched: {error}") from None
-    return target
+    """Where DVC's cache has a stage's output of that version. For a folder, that is its listing."""
+    with _fetching(name, version):
+        return dvc.cached(workspace, _recorded_md5(workspace, version, workspace.relative(output)))
+
+
+def versioned_folder(workspace: Workspace, name: str, version: Version, output: Path) -> dict[str, Path]:
+    listing = read_json(versioned(workspace, name, version, output))
+    with _fetching(name, version):
+        return {entry["relpath"]: dvc.cached(workspace, entry["md5"]) for entry in listing}
+
+
+@contextmanager
+def _fetching(name: str, version: Version) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, TransientError) as error:
+        raise type(error)(f"{name}@{version.version} cannot be fetched: {error}") from None
 
 
 def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:
@@ -73,20 +79,3 @@ def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:
     if md5s := [out["md5"] for stage in ours for out in stage.get("outs", ()) if out["path"] == output]:
         return str(md5s[0])
     raise UserError(f"the dvc.lock of its commit does not record {output}.")
-
-
-def _place(workspace: Workspace, md5: str, target: Path) -> None:
-    with atomic(target) as draft:
-        if not md5.endswith(".dir"):
-            _link(dvc.cached(workspace, md5), draft)
-            return
-        draft.mkdir()
-        for entry in read_json(dvc.cached(workspace, md5)):
-            _link(dvc.cached(workspace, entry["md5"]), draft / Path(entry["relpath"]).name)
-
-
-def _link(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # DVC's cache may be on another disk
-        shutil.copyfile(source, target)

@@ -1,0 +1,41 @@
+"""A backbone's ONNX graphs, made on first use. Later uses need no PyTorch."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from numpy.typing import NDArray
+
+from vendimia import storage
+from vendimia.cache_keys import key_of
+from vendimia.caching import cache_path
+from vendimia.files import digest, file_hash
+from vendimia.models.engine import TAIL, TRUNK, WEIGHTS
+from vendimia.models.spec import BackboneSpec
+
+_exporting = threading.Lock()  # PyTorch's exporter keeps its state in globals
+
+
+def graph_files(
+    spec: BackboneSpec, weights: Path, tuned: Mapping[str, NDArray], cache: Path, *, fold: bool = False
+) -> dict[str, Path]:
+    """An `Engine`'s files, by name. `tuned` overrides the weights of the tail. For `fold`, see `to_onnx`."""
+    key = digest(spec.model_dump(), file_hash(weights), fold, key_of("features"))
+    names = {WEIGHTS: f"{key}.safetensors", TRUNK: f"{key}.onnx"}
+    if spec.tail_layers:
+        layers = {name: hashlib.sha256(value.tobytes()).hexdigest() for name, value in tuned.items()}
+        names[TAIL] = f"{digest(key, layers)}.onnx"
+    files = {name: cache_path(f"graphs/{file}", cache) for name, file in names.items()}
+    with _exporting:
+        if missing := [name for name, path in files.items() if not path.exists()]:
+            from vendimia.models import graphs
+
+            for name, data in graphs.export_backbone(spec, weights, tuned, missing, fold=fold):
+                storage.write(str(files[name]), data)
+    for path in files.values():
+        with suppress(OSError):  # the cache may be read-only
+            os.utime(path)  # in use: see `prune`
+    return files
