@@ -28,7 +28,6 @@ from vendimia.machine import has_gpu
 from vendimia.models import networks
 from vendimia.training.batches import PixelBatches, Row
 from vendimia.training.loop import Learner, Loop
-from vendimia.training.squares import Squares
 from vendimia.training.weights import spec_of
 
 PER_CLASS = 128
@@ -69,8 +68,9 @@ def ours(candidate: Candidate, folder: Path, rows: list[Row], *, compiled: bool)
         head = nn.Linear(backbone(torch.zeros(1, 3, spec.size, spec.size)).shape[1], len(DEMO))
     layers = list(networks.last_layers(backbone, None).values())
     learner = Learner(body=nn.Sequential(networks.Normalise(spec), backbone), head=head, layers=layers, whole=True)
-    squares = Squares(Pictures.at(folder), spec, folder / "cache", sorted({row.hash for row in rows}), "")
-    loop = Loop(learner, PixelBatches(squares, spec, 0, augment=True), candidate, 0, "")
+    batches = PixelBatches(Pictures.at(folder), spec, folder / "cache", 0, augment=True)
+    batches.cache(sorted({row.hash for row in rows}), "")
+    loop = Loop(learner, batches, candidate, 0, "")
     if compiled:
         loop.compiler.compile()
     fed = rate(lambda: loop.train_epoch(rows, 0), len(rows))

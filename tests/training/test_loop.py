@@ -16,8 +16,8 @@ from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
 from vendimia.files import read_json
 from vendimia.models.spec import BackboneSpec
-from vendimia.training import device, squares
-from vendimia.training.batches import PixelBatches, Row, shuffled, steps_per_epoch
+from vendimia.training import batches, device
+from vendimia.training.batches import Row, shuffled, steps_per_epoch
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.compiling import Compiler
 from vendimia.training.loop import Learner, Loop
@@ -83,7 +83,7 @@ def test_a_loss_that_is_not_finite_aborts(trained, tmp_path):
 def test_only_the_last_layers_learn_and_frozen_batch_norm_stays_frozen(trained, tmp_path):
     job = make_job(trained, tmp_path, **FINETUNE, unfreeze=2, frozen_epochs=1, learning_rate=0.002)
     result = train_network(job, Checkpoint(str(tmp_path / "checkpoint")), tmp_path / "weights")
-    before, after = (safetensors.numpy.load_file(path) for path in (job.start, result.weights))
+    before, after = (safetensors.numpy.load_file(path) for path in (job.start, result.backbone["backbone.safetensors"]))
     assert {key.partition(".")[0] for key in before if not np.array_equal(before[key], after[key])} == {"8", "9"}
     steps = [point["step"] for point in result.curves if point["split"] == "val"]
     assert after["9.num_batches_tracked"] in (steps[0], 2 * steps[0])
@@ -98,12 +98,10 @@ def test_a_last_batch_of_one_picture_does_not_stop_training(trained, tmp_path):
 
 def test_each_repeat_and_epoch_is_augmented_afresh_and_validation_never(trained, tmp_path):
     job = make_job(trained, tmp_path, **SCRATCH)
-    batches, rows = (
-        job.pixel_batches(),
-        [Row(job.examples[0].hash, 0, n) for n in (0, 1)],
-    )
-    assert len({view.tobytes() for epoch in (0, 1) for view in batches.inputs(rows, epoch)}) == 4
-    assert np.array_equal(batches.inputs(rows, None)[1], job.spec.pixels(job.pictures[rows[0].hash]))
+    source = batches.PixelBatches(job.pictures, job.spec, job.cache, 0, augment=True)
+    rows = [Row(job.examples[0].hash, 0, n) for n in (0, 1)]
+    assert len({view.tobytes() for epoch in (0, 1) for view in source.inputs(rows, epoch)}) == 4
+    assert np.array_equal(source.inputs(rows, None)[1], job.spec.pixels(job.pictures[rows[0].hash]))
     assert next(shuffled(range(20), 5, 0, 0))[0] != next(shuffled(range(20), 5, 0, 1))[0]
 
 
@@ -115,12 +113,12 @@ def test_every_optimizer_lowers_the_loss(name):
 
 
 def test_the_head_learns_faster(trained, tmp_path):
-    class Fixed(PixelBatches):
+    class Fixed(batches.Batches):
         def __getitem__(self, request):
             return batch()
 
     loop = small_loop(schedule="constant")
-    loop.batches = Fixed(None, None, 0, augment=False)
+    loop.batches = Fixed()
     loop.train_epoch([Row("", 0)] * 8, 0)
     assert [group["lr"] for group in loop.optimizer.param_groups] == [0.5, 0.05]
     assert loop.optimizer.param_groups[0]["params"][0] is loop.learner.head.weight
@@ -151,11 +149,15 @@ def test_a_picture_is_decoded_once_for_all_epochs_and_a_full_disk_changes_nothin
     def weights(folder):
         decoded.clear()
         job = make_job(trained, folder, **SCRATCH)
-        return train_network(job, Checkpoint(str(folder / "checkpoint")), folder / "weights").weights.read_bytes()
+        return (
+            train_network(job, Checkpoint(str(folder / "checkpoint")), folder / "weights")
+            .backbone["backbone.safetensors"]
+            .read_bytes()
+        )
 
     cached = weights(tmp_path / "roomy")
     assert len(decoded) == (count := sum(example.split != "test" for example in examples_of(trained)))
-    monkeypatch.setattr(squares, "MAX_SHARE_OF_FREE_DISK", 0)
+    monkeypatch.setattr(batches, "MAX_SHARE_OF_FREE_DISK", 0)
     assert weights(tmp_path / "full") == cached
     assert len(decoded) > 3 * count
 

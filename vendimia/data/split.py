@@ -62,7 +62,7 @@ def place(
     _assign(groups, _predecessors(new, departed, prints, settings.near_copies), settings, seed)
 
     for members in groups:
-        _settle(members)
+        _write_group(members)
     for row in rows:
         if row.status != OK and row.hash in pictures:
             row.group = pictures[row.hash].row.group
@@ -105,14 +105,14 @@ def _one_per_hash(rows: list[SourceFile]) -> dict[str, _Picture]:
     pictures = {}
     for content, same in sorted(copies.items()):
         authority = min((row.labelled_by for row in same), key=LABELLERS.index)
-        voices = [row for row in same if row.labelled_by == authority]
-        if len({row.label for row in voices}) > 1:
+        deciding = [row for row in same if row.labelled_by == authority]
+        if len({row.label for row in deciding}) > 1:
             for row in same:
-                row.twin = next(other.file for other in voices if other.label != row.label)
+                row.twin = next(other.file for other in deciding if other.label != row.label)
                 row.status = "conflicting labels"
             continue
         declared = _held_out([row.split for row in same if row.labelled_by in (SOURCE, authority)])
-        kept = next((row for row in voices if row.split == declared), voices[0])
+        kept = next((row for row in deciding if row.split == declared), deciding[0])
         for row in same:
             if row is not kept:
                 row.twin = kept.file
@@ -214,7 +214,7 @@ def _assign(groups: list[list[_Picture]], predecessors: dict[str, str], settings
         filled.update((label, split) for label in labels)
 
 
-def _settle(members: list[_Picture]) -> None:
+def _write_group(members: list[_Picture]) -> None:
     """Write a group into its rows, and leave out those on the training side of a leak."""
     people = [picture for picture in members if picture.row.labelled_by != MODEL]
     split = _held_out([picture.split for picture in people]) or TRAIN

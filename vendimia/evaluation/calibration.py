@@ -1,4 +1,4 @@
-"""Make confidence mean the chance of being right, and choose when to say unsure. All on validation."""
+"""Temperature scaling, and the thresholds for unsure pictures. Both are fitted on validation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from vendimia.models.bundle import Thresholds
 
 
 def _loss(logits: NDArray, targets: NDArray, temperature: float) -> float:
-    """Cross-entropy with Platt's softened targets: n right answers do not prove certainty."""
+    """Cross-entropy of logits (N, K) with Platt's smoothed targets, which keep the temperature above zero."""
     log_probabilities = log_softmax(logits / temperature, axis=1)
     rows = np.arange(len(targets))
     right = log_probabilities[rows, targets]
@@ -36,6 +36,7 @@ def calibrated_loss(logits: NDArray, targets: NDArray) -> float:
 def fit_thresholds(
     right: NDArray, confidence: NDArray, support: NDArray, similarity: NDArray, settings: Unsure
 ) -> Thresholds:
+    """Each array has shape (N,)."""
     min_support = settings.min_support * float(np.median(support))
     min_similarity = float(np.quantile(similarity, settings.outliers, method="lower")) if settings.outliers else -1.0
     familiar = (support >= min_support) & (similarity >= min_similarity)

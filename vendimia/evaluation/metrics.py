@@ -14,7 +14,7 @@ RESAMPLES = 500
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """What a model made of one picture."""
+    """A model's prediction for one labelled picture."""
 
     hash: str
     group: str
@@ -65,7 +65,7 @@ def lead(first: Sequence[Outcome], second: Sequence[Outcome]) -> tuple[float, fl
 
 
 def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
-    """Wilson's 95% interval, on the number of independent pictures that the groups are worth.
+    """Wilson's 95% interval, on the effective sample size that the groups leave (Kish's design effect).
 
     A plain bootstrap interval would shrink to a point on a test split without mistakes.
     """
@@ -73,8 +73,8 @@ def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
     groups = np.unique([outcome.group for outcome in outcomes], return_inverse=True)[1]
     share, sizes = float(right.mean()), np.bincount(groups)
     variance = ((np.bincount(groups, right) - share * sizes) ** 2).sum() / len(right) ** 2
-    worth = min(len(right), share * (1 - share) / variance) if variance > 1e-12 else len(sizes)
-    pull = 1.96**2 / worth
+    effective = min(len(right), share * (1 - share) / variance) if variance > 1e-12 else len(sizes)
+    pull = 1.96**2 / effective
     margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return float((share + pull / 2 - margin) / (1 + pull)), min(1.0, float((share + pull / 2 + margin) / (1 + pull)))
 

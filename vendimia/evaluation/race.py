@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from vendimia.data.records import TEST, TRAIN, VAL, Example
 from vendimia.evaluation.metrics import Outcome, columns, lead, macro_f1
-from vendimia.files import read_json, write_json
 
 # For each split: pictures in all, and at least so many of each class. Test pictures only
 # give a dropped candidate its line on the leaderboard.
@@ -31,10 +32,6 @@ class Trial:
     scores: Mapping[str, Any] = field(default_factory=dict)  # by split, for the leaderboard
     seconds: float = 0
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "outcomes": [Outcome(**row) for row in stored["outcomes"]]})
-
     @property
     def is_flawless(self) -> bool:
         return all(outcome.label == outcome.predicted for outcome in self.outcomes)
@@ -50,25 +47,18 @@ class Standing:
 
 @dataclass(frozen=True)
 class Order:
+    """What the race tells a candidate's train stage."""
+
     train: bool
     max_epochs: int | None
 
 
-def write_standings(path: Path, standings: Mapping[str, Standing]) -> None:
-    """Without the trials' outcomes, which only the race itself needs."""
-    brief = {
-        key: replace(each, trial=each.trial and replace(each.trial, outcomes=[])) for key, each in standings.items()
-    }
-    write_json(path, {key: asdict(standing) for key, standing in brief.items()})
-
-
 def read_standings(path: Path) -> dict[str, Standing]:
-    stored = read_json(path).items()
-    return {key: Standing(each["reason"], each["trial"] and Trial.from_json(each["trial"])) for key, each in stored}
+    return TypeAdapter(dict[str, Standing]).validate_json(path.read_bytes())
 
 
 def sample(examples: Sequence[Example]) -> list[Example]:
-    """As many pictures of each class, by hash order, so that new pictures hardly change it."""
+    """A class-balanced sample, taken in hash order so that new pictures hardly change it."""
     classes = len({example.label for example in examples})
     taken: dict[tuple[str, str], list[Example]] = defaultdict(list)
     for example in sorted(examples, key=lambda example: example.hash):

@@ -1,1 +1,1 @@
-"""What a backbone makes of pictures, computed once and cached."""
+"""Augmentation, and a backbone's features, computed once and cached."""

@@ -1,4 +1,4 @@
-"""What near-copies of a picture have in common."""
+"""Perceptual fingerprints, for finding near-copies."""
 
 import numpy as np
 from PIL import Image

@@ -1,4 +1,4 @@
-"""Ways to sum a backbone's maps up in one vector. Each changes the network in place, and none adds weights."""
+"""Ways to pool a backbone's feature maps into one vector. Each changes the network in place, and none adds weights."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ def _own(network: nn.Module, name: str) -> None:
 
 
 def _both(network: nn.Module, name: str) -> None:
-    """The class token sums the picture up; the patches' mean keeps its texture."""
+    """The class token and the mean of the patch tokens, which keeps more texture."""
     if not isinstance(network, VisionTransformer) or network.global_pool != "token":
         raise UserError(f"'pooling: both' needs a vision transformer with a class token, not {name}.")
     patches = slice(network.num_prefix_tokens, None)
@@ -31,7 +31,7 @@ def _both(network: nn.Module, name: str) -> None:
 
 
 def _stages(network: nn.Module, name: str) -> None:
-    """The earlier stages still know the colours and textures that the last has learnt to ignore."""
+    """The pooled output, with each earlier stage's mean, deviation and maximum, which keep colour and texture."""
     if isinstance(network, VisionTransformer) or not hasattr(network, "forward_intermediates"):
         raise UserError(f"'pooling: stages' needs a timm network that is built in stages, not {name}.")
 

@@ -1,4 +1,4 @@
-"""Whether a report still tells the truth, found without building it."""
+"""Whether a report is up to date, found without building it."""
 
 from vendimia import __version__
 from vendimia.files import digest, file_hash

@@ -34,7 +34,7 @@ class Explainer:
         return output.clone()  # the next layer may work in place
 
     def heat(self, pixels: Pixels, target: int) -> NDArray:
-        """A grid from 0 to 1: how much each place spoke for that class against the others."""
+        """Shape (rows, columns), from 0 to 1: how much each position raised that class's logit above the mean."""
         self._outputs = []
         logits = self._head(self._backbone(self._normalise(torch.from_numpy(pixels[None])).requires_grad_()))[0][0]
         score = logits[target] - logits.mean()

@@ -1,7 +1,9 @@
 """The race stage: decide which candidates train in full, from trials on a sample and within the budget."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
+
+from pydantic import TypeAdapter
 
 from vendimia.config.schema import seconds
 from vendimia.data.records import Example
@@ -28,7 +30,7 @@ def race(context: Context) -> None:
     def run_trials(keys: Iterable[str]) -> dict[str, Trial]:
         results, causes = context.fan_out(TRIAL, [key for key in keys if key in loaded])
         failed.update(causes)
-        return {key: Trial.from_json(result) for key, result in results.items()}
+        return {key: TypeAdapter(Trial).validate_python(result) for key, result in results.items()}
 
     trials = run_trials(_racers(context, examples, plan))
     finalists, dropped = rules.judge(trials)
@@ -45,9 +47,8 @@ def race(context: Context) -> None:
         epochs = {**budget.allot({key: left.estimates[key] for key in finalists}, left.allowance)}
         reasons |= {key: OVER_BUDGET for key in finalists if key not in epochs}
     write_json(paths.estimates, asdict(plan) if plan else {"allowance": None, "estimates": {}})
-    rules.write_standings(
-        paths.standings, {key: Standing(reasons.get(key), trials.get(key)) for key in params.entrants(name)}
-    )
+    brief = {key: replace(trial, outcomes=[]) for key, trial in trials.items()}
+    write_json(paths.standings, {k: asdict(Standing(reasons.get(k), brief.get(k))) for k in params.entrants(name)})
     remove(paths.orders)
     # An order holds nothing about the others, so a change to one candidate does not retrain the rest.
     for key in params.entrants(name):

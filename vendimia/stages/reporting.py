@@ -1,4 +1,4 @@
-"""Not in dvc.yaml: the report also tells the registry's state, which is no stage's input."""
+"""Not in dvc.yaml: the report also shows the registry's state, which is no stage's input."""
 
 from vendimia.files import write_text
 from vendimia.report.page import render

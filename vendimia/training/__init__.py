@@ -1,1 +1,1 @@
-"""Augmentation, recipes, the loop and checkpoints. Imports neither Prefect, Spark nor DVC."""
+"""From examples to a bundle. Start at job.py: it calls recipes.py for the network, then fitting.py for the head."""

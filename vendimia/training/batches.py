@@ -1,16 +1,26 @@
 """What the loop reads: pictures augmented afresh, or cached activations."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from vendimia import progress
+from vendimia.cache_keys import key_of
+from vendimia.data.shards import Pictures
 from vendimia.features.augment import augmentation
+from vendimia.features.cache import ArrayCache
 from vendimia.features.extraction import CachedViews
+from vendimia.files import digest
+from vendimia.images.preprocess import Pixels
 from vendimia.models.spec import BackboneSpec
-from vendimia.training.squares import Squares
+from vendimia.parallel import ordered_map
+
+MAX_SHARE_OF_FREE_DISK = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,17 +43,34 @@ class Batches(torch.utils.data.Dataset):
 
 
 class PixelBatches(Batches):
-    def __init__(self, squares: Squares, spec: BackboneSpec, seed: int, *, augment: bool) -> None:
-        self.squares, self.spec, self.seed, self.augment = squares, spec, seed, augment
+    def __init__(self, pictures: Pictures, spec: BackboneSpec, cache: Path, seed: int, *, augment: bool) -> None:
+        self.pictures, self.spec, self.seed, self.augment = pictures, spec, seed, augment
+        key = digest(spec.size, spec.fit, spec.max_aspect, key_of("squares"))
+        self._squares = ArrayCache(cache / "squares" / f"{key}.sqlite")
+        self._stored = self._squares.stored()
+
+    def cache(self, hashes: Sequence[str], title: str) -> None:
+        """Decode these pictures once for all epochs. Those that the disk has no room for are decoded in each."""
+        room = int(MAX_SHARE_OF_FREE_DISK * shutil.disk_usage(self._squares.path).free / (3 * self.spec.size**2))
+        missing = [content for content in hashes if content not in self._stored][:room]
+        squares = progress.track(ordered_map(self._square, missing), f"{title} decoding", len(missing))
+        self._squares.add(zip(missing, squares, strict=True))
+        self._stored.update(missing)
 
     def inputs(self, rows: list[Row], epoch: int | None) -> list[NDArray]:
+        stored = [row.hash for row in rows if row.hash in self._stored]
+        found = dict(zip(stored, self._squares.read(stored), strict=True))
+        squares = [found[row.hash] if row.hash in found else self._square(row.hash) for row in rows]
         augment = self.augment and epoch is not None
         changes = [augmentation(self.seed, epoch, row.hash, row.repeat) if augment else None for row in rows]
-        return list(map(self.spec.finish, self.squares.of([row.hash for row in rows]), changes))
+        return list(map(self.spec.finish, squares, changes))
+
+    def _square(self, content: str) -> Pixels:
+        return self.spec.square(self.pictures[content])
 
 
 class CachedBatches(Batches):
-    """Each repeat of a picture goes round its views, one an epoch, as every other picture does."""
+    """Each row cycles through its picture's cached views, one an epoch."""
 
     def __init__(self, cached: CachedViews, views: int) -> None:
         self.cached, self.views = cached, views
@@ -56,7 +83,7 @@ class CachedBatches(Batches):
 
 
 def steps_per_epoch(rows: int, batch_size: int) -> int:
-    """Only whole batches train, as batch norm cannot learn from one picture. Other rows are left over each epoch."""
+    """The last partial batch is dropped, as batch norm cannot learn from one picture."""
     return max(1, rows // batch_size)
 
 

@@ -31,7 +31,7 @@ class Machine:
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """For one picture."""
+    """A backbone's operations and activations, for one picture."""
 
     trunk_gflops: float
     tail_gflops: float = 0
@@ -91,7 +91,7 @@ def count(examples: Sequence[Example]) -> Counts:
 
 
 def overhead(pictures: int, entrants: Iterable[Cost], machine: Machine) -> float:
-    """What a run takes whoever trains. Every entrant's weights are loaded once, to check them."""
+    """A run's seconds outside training. Every entrant's weights are loaded once, to check them."""
     checks = sum(_PER_STAGE / 2 + _PER_MILLION_WEIGHTS * cost.weights / 1e6 for cost in entrants)
     return _PER_RUN + checks + pictures * (_PER_PICTURE + machine.seconds(other=_PER_PREPARE))
 

@@ -24,7 +24,7 @@ MAX_EMBEDDING = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """A head, and what it makes of the job's N examples in K classes."""
+    """A head, and its outputs for the job's N examples in K classes."""
 
     tensors: Tensors
     centres: list[View]  # the picture and view of each Nyström landmark

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter
 
 import vendimia
 from vendimia.cache_keys import key_of, version_of
@@ -19,7 +20,7 @@ from vendimia.evaluation.calibration import mark_unsure, thresholds_for
 from vendimia.evaluation.metrics import held_out_scores
 from vendimia.evaluation.race import Trial
 from vendimia.features.extraction import Features
-from vendimia.files import atomic, digest, file_hash, read_json, remove, write_json
+from vendimia.files import atomic, digest, file_hash, remove, write_json
 from vendimia.models.bundle import CENTRES, TUNED, short_hashes, write_bundle
 from vendimia.models.centres import Centres
 from vendimia.parallel import cores
@@ -68,7 +69,7 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
 def trial(job: Job, scratch: Path) -> Trial:
     """Score a candidate for the race; the job holds only a sample. The result is cached.
 
-    A racer stands for its frozen backbone under a kernel head. A refinement is tried with its whole recipe.
+    A racer is tried as a kernel head on its frozen backbone, and a refinement with its whole recipe.
     """
     started = time.monotonic()
     if not job.candidate.refines:
@@ -90,7 +91,7 @@ def trial(job: Job, scratch: Path) -> Trial:
         )
         write_json(cached, asdict(result))
     os.utime(cached)  # in use: see `prune`
-    return Trial.from_json(read_json(cached))
+    return TypeAdapter(Trial).validate_json(cached.read_bytes())
 
 
 def _key(lineage: dict[str, Any]) -> str:

@@ -21,6 +21,7 @@ OPTIMIZERS: dict[str, Callable[[Candidate, bool], Callable[..., optim.Optimizer]
     "adamw": lambda c, fused: partial(optim.AdamW, fused=fused),
     "nadam": lambda c, fused: optim.NAdam,
 }
+WARM_UP_SHARE, WARM_UP_FROM = 0.05, 0.1
 PLATEAU_EPOCHS, PLATEAU_FACTOR = 2, 0.3
 
 
@@ -35,7 +36,7 @@ def rate_factor(schedule: str, done: float, val_losses: Sequence[float]) -> floa
     It depends only on the history, so a resumed run needs no scheduler state.
     """
     if schedule == "cosine":
-        return min(1.0, 0.1 + done / 0.05) * (1 + math.cos(math.pi * done)) / 2
+        return min(1.0, WARM_UP_FROM + done / WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
     factor, best, waited = 1.0, math.inf, 0
     for loss in val_losses if schedule == "plateau" else ():
         best, waited = (loss, 0) if loss < best else (best, waited + 1)

@@ -23,7 +23,6 @@ from vendimia.training import device as devices
 from vendimia.training.batches import Batches, CachedBatches, PixelBatches, Row
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.loop import Learner, Loop, Point
-from vendimia.training.squares import Squares
 from vendimia.training.weights import spec_of
 
 
@@ -62,11 +61,6 @@ class Job:
     def backbone(self, weights: Path, tuned: Mapping[str, NDArray] | None = None) -> dict[str, Path]:
         return graph_files(self.spec, weights, tuned or {}, self.cache)
 
-    def pixel_batches(self) -> PixelBatches:
-        hashes = [example.hash for example in self.examples if example.split in (TRAIN, VAL)]
-        squares = Squares(self.pictures, self.spec, self.cache, hashes, self.title)
-        return PixelBatches(squares, self.spec, self.seed, augment=self.candidate.augment)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Trained:
@@ -96,7 +90,7 @@ def train_network(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
         f"dense.{i}.{key}": value.numpy()
         for i, layer in enumerate(linear)
         for key, value in layer.state_dict().items()
-        if candidate.head_kind != "kernel"  # which is solved afterwards, on the features that this one shaped
+        if candidate.head_kind != "kernel"  # a kernel head replaces the one that guided the tuning
     }
     if candidate.caches_activations:
         state = backbone.state_dict().items()
@@ -108,7 +102,9 @@ def train_network(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
 
 def _body_and_batches(job: Job, backbone: nn.Module) -> tuple[nn.Module, Batches]:
     if not job.candidate.caches_activations:
-        return nn.Sequential(networks.Normalise(job.spec), backbone), job.pixel_batches()
+        batches = PixelBatches(job.pictures, job.spec, job.cache, job.seed, augment=job.candidate.augment)
+        batches.cache([example.hash for example in job.examples if example.split in (TRAIN, VAL)], job.title)
+        return nn.Sequential(networks.Normalise(job.spec), backbone), batches
     views, features = job.candidate.views or 0, job.features(job.backbone(job.start))
     features.fill(job.views(range(1)) + job.views(range(1, views + 1), TRAIN))
     return networks.trunk_and_tail(job.spec, backbone)[1], CachedBatches(features.cached, views)

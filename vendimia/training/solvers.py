@@ -34,14 +34,14 @@ class Points:
 
 
 def _moments(points: Points) -> tuple[NDArray, NDArray]:
-    """Mean and spread. The floor keeps a feature that training never moved from swamping the rest."""
+    """Mean and standard deviation, each (D,). The floor keeps a constant feature from swamping the rest."""
     mean = points.embeddings.mean(0, dtype=np.float64)
     spread = np.sqrt(sum(((part.embeddings - mean) ** 2).sum(0) for part in points.chunks()) / len(points.targets))
     return mean.astype(np.float32), (spread + 0.01 * spread.mean() + 1e-8).astype(np.float32)
 
 
 def centre_rows(targets: NDArray, count: int = MAX_CENTRES) -> NDArray:
-    """The first rows of each class. The classes take turns, so that a rare one has its centres too."""
+    """The rows that serve as landmarks: the first of each class, round-robin, so that a rare class has some."""
     turn = np.zeros(len(targets), int)
     for target in np.unique(targets):
         turn[targets == target] = np.arange((targets == target).sum())
@@ -49,7 +49,7 @@ def centre_rows(targets: NDArray, count: int = MAX_CENTRES) -> NDArray:
 
 
 class Ridge:
-    """Kernel ridge regression on at most MAX_CENTRES pictures, so its memory does not grow with the data."""
+    """Kernel ridge regression by the Nyström method: M landmarks at most, so memory does not grow with the data."""
 
     def __init__(self, points: Points, classes: int, max_centres: int = MAX_CENTRES) -> None:
         centres = points.embeddings[centre_rows(points.targets, max_centres)].clip(-65000, 65000).astype(np.float16)
@@ -62,6 +62,7 @@ class Ridge:
         self._classes = classes
 
     def normal_equations(self, points: Points) -> tuple[NDArray, NDArray]:
+        """The weighted Gram matrix (M, M) and right-hand side (M, K). Both add up over pictures."""
         gram, moments = np.zeros_like(self._penalty), np.zeros((len(self._penalty), self._classes))
         for part in points.chunks():
             root = np.sqrt(part.weights)[:, None]
@@ -106,7 +107,7 @@ def fit_linear(training: Points, validation: Points, classes: int, penalty: floa
 
 
 def out_of_fold(points: Points, groups: list[str], classes: int) -> NDArray:
-    """Each picture's class scores, from a model that saw the label of no picture in its group."""
+    """Class scores (N, K) by grouped five-fold cross-validation."""
     folds = np.unique(groups, return_inverse=True)[1] % _FOLDS
     model = Ridge(points, classes, max_centres=1024)
     gram, moments = model.normal_equations(points)
