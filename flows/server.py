@@ -125,8 +125,7 @@ def _migrate(folder: Path) -> None:
 
 
 def _serve(folder: Path, api: str) -> None:
-    processes.follow_parent()
-    os.dup2(2, 1)
+    processes.die_with_parent()
     import uvicorn
     from prefect.server.api.server import create_app
 

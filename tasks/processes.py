@@ -1,8 +1,7 @@
 """Run stages in worker processes on this machine: one per GPU, or a single one that has all the cores."""
 
-import json
 import queue
-import subprocess
+from multiprocessing.connection import Pipe
 from typing import Any
 
 from vendimia import processes, progress
@@ -20,12 +19,15 @@ def raise_failure(answer: dict[str, Any]) -> None:
 class Worker:
     def __init__(self, workspace: Workspace, env: dict[str, str]) -> None:
         self._workspace, self._env = workspace, env
-        self._process: subprocess.Popen[str] | None = None
+        self._process: processes.Child | None = None
 
-    def start(self) -> subprocess.Popen[str]:
+    def start(self) -> processes.Child:
         if self._process is None or self._process.poll() is not None:
-            log = self._workspace.log("stages")
-            self._process = processes.start("vendimia.stages.worker", str(self._workspace.root), log=log, env=self._env)
+            self._connection, theirs = Pipe()
+            with theirs:  # closed here, so that the worker's death ends the connection
+                command = "vendimia.stages.worker", str(self._workspace.root), str(theirs.fileno())
+                log = self._workspace.log("stages")
+                self._process = processes.start(*command, log=log, env=self._env, pass_fds=[theirs.fileno()])
         return self._process
 
     def stop(self) -> None:
@@ -34,17 +36,18 @@ class Worker:
 
     def run(self, *args: str) -> Any:
         process = self.start()
-        assert process.stdout
-        print(json.dumps(args), file=process.stdin, flush=True)
-        for line in process.stdout:
-            answer = json.loads(line)
-            if "event" not in answer:
+        self._connection.send(args)
+        while True:
+            try:
+                answer = self._connection.recv()
+            except (EOFError, OSError):
+                code = process.wait()
+                cause = "was killed, perhaps for lack of memory" if code == -9 else f"ended with status {code}"
+                raise TransientError(f"Its process {cause} (see .vendimia/logs/stages.log).") from None
+            if not isinstance(answer, progress.Event):
                 raise_failure(answer)
                 return answer["result"]
-            progress.emit(progress.Event(**answer["event"]))
-        code = process.wait()
-        cause = "was killed, perhaps for lack of memory" if code == -9 else f"ended with status {code}"
-        raise TransientError(f"Its process {cause} (see .vendimia/logs/stages.log).")
+            progress.emit(answer)
 
 
 class Workers:
@@ -65,15 +68,14 @@ class Workers:
     def run(self, *args: str) -> Any:
         worker = self._free.get()
         try:
-            if self._stopped:
-                raise UserError("The run was stopped.")
-            return worker.run(*args)
+            if not self._stopped:
+                return worker.run(*args)
         except TransientError:
-            if self._stopped:
-                raise UserError("The run was stopped.") from None
-            raise
+            if not self._stopped:
+                raise
         finally:
             self._free.put(worker)
+        raise UserError("The run was stopped.")
 
     def stop(self) -> None:
         self._stopped = True

@@ -11,44 +11,45 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+Child = subprocess.Popen[bytes]
 
-def start(module: str, *args: str, log: Path, env: Mapping[str, str] | None = None) -> subprocess.Popen[str]:
-    """Run a Python module that calls `follow_parent`. Its standard error goes to `log`."""
+
+def start(module: str, *args: str, log: Path, env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> Child:
+    """Run a Python module that calls `die_with_parent`. What it prints goes to `log`."""
     log.parent.mkdir(parents=True, exist_ok=True)
     if log.exists() and log.stat().st_size > 2**22:
         log.unlink()
-    with log.open("a") as errors:
+    with log.open("a") as output:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", module, *args],
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            env={**os.environ, **(env or {})},
-            text=True,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **env},
+            pass_fds=pass_fds,
             process_group=0,
         )
 
 
-def stop(child: subprocess.Popen[str]) -> None:
+def stop(child: Child) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)
     child.wait()
 
 
-def follow_parent(on_line: Callable[[str], object] = len) -> None:
-    """In the child: hand over the parent's lines, and die when the parent does."""
-    # Not sys.stdin: a thread blocked on it would hold its lock across a data loader's fork.
-    pipe = os.fdopen(os.dup(0))
+def die_with_parent() -> threading.Thread:
+    """In the child: start a thread that kills the process group once the parent is gone."""
 
     def watch() -> None:
-        for line in pipe:
-            on_line(line)
+        os.read(0, 1)  # not sys.stdin, whose lock this thread would hold across a data loader's fork
         os.killpg(0, signal.SIGKILL)
 
-    threading.Thread(target=watch, daemon=True).start()
+    watchdog = threading.Thread(target=watch, daemon=True)
+    watchdog.start()
+    return watchdog
 
 
 def free_port(wanted: int = 0) -> int:

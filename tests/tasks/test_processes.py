@@ -36,14 +36,27 @@ def test_one_job_at_a_time_on_each_gpu_or_on_the_cpu(trained, monkeypatch, cards
 
 def test_a_worker_dies_with_its_parent(tmp_path):
     code = (
-        "import sys, time; from pathlib import Path; from vendimia import processes;"
-        "processes.start('vendimia.stages.worker', sys.argv[1], log=Path(sys.argv[1], 'log')).wait()"
+        "import sys; from vendimia.layout import Workspace; from vendimia.tasks.processes import Worker;"
+        "worker = Worker(Workspace.at(sys.argv[1]), {}); worker.start().wait()"
     )
     with process(sys.executable, "-c", code, tmp_path) as parent:
         [worker] = wait_for(psutil.Process(parent.pid).children)
         os.kill(parent.pid, signal.SIGKILL)
         wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, seconds=30)
     assert parent.returncode == -signal.SIGKILL
+
+
+def test_a_killed_worker_is_a_transient_error_and_the_next_try_gets_a_new_one(workspace):
+    worker = processes.Worker(workspace, {})
+    try:
+        threading.Timer(0.2, worker.start().kill).start()  # it is still importing PyTorch
+        with pytest.raises(TransientError, match="was killed, perhaps for lack of memory"):
+            worker.run("check", "leaves")
+        with pytest.raises(UserError, match="There is no data set 'typo'"):
+            worker.run("check", "typo")
+        worker.run("check", "leaves")
+    finally:
+        worker.stop()
 
 
 @pytest.mark.parametrize(

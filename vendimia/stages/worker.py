@@ -1,15 +1,10 @@
-"""A process that runs stages one after another, so that PyTorch is imported once per run.
-
-It reads a stage's arguments from each line of standard input, and answers in lines of JSON.
-"""
+"""A process that runs stages one after another, so that PyTorch is imported once per run."""
 
 import contextlib
 import importlib
-import json
-import os
-import queue
 import sys
 import traceback
+from multiprocessing.connection import Connection
 from typing import Any
 
 from vendimia import processes, progress
@@ -19,30 +14,25 @@ from vendimia.stages import run_stage
 
 
 def failure(error: Exception) -> dict[str, Any]:
-    """An error, for the process that asked for the stage. A final one is not worth another try."""
+    """Log an error, and describe it for the process that asked for the stage. A `final` one is not retried."""
     if not isinstance(error, UserError):
         with contextlib.suppress(OSError):  # the log may be on the disk that is full
             traceback.print_exception(error)
     return {"error": describe(error), "final": isinstance(error, UserError) or is_disk_full(error)}
 
 
-def main(root: str) -> None:
-    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
-    processes.follow_parent(requests.put)
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # what libraries print goes to the log
-
-    def answer(message: dict[str, Any]) -> None:
-        answers.write(json.dumps(message) + "\n")
-
+def main(root: str, parent: Connection) -> None:
+    """Answer each stage's arguments with progress events, and then a result or a failure."""
+    watchdog = processes.die_with_parent()
     importlib.import_module("vendimia.stages.training")
-    with progress.listening(lambda event: answer({"event": vars(event)})):
-        while True:
+    with progress.listening(parent.send), contextlib.suppress(EOFError, ConnectionError):
+        while args := parent.recv():
             try:
-                answer({"result": run_stage(Workspace.at(root), *json.loads(requests.get()))})
+                parent.send({"result": run_stage(Workspace.at(root), *args)})
             except Exception as error:
-                answer(failure(error))
+                parent.send(failure(error))
+    watchdog.join()  # the parent is gone, and a plain exit would leave this process's children running
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], Connection(int(sys.argv[2])))
