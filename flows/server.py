@@ -1,13 +1,14 @@
 """A Prefect server on loopback that ends with its parent. It keeps its history in the workspace."""
 
-import asyncio
+import io
 import os
+import runpy
 import sqlite3
 import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -33,21 +34,19 @@ def connection(workspace: Workspace, *, port: int | None = None) -> Iterator[Cal
     """Find or start a server, and yield a function that waits for it and points Prefect at it.
 
     PREFECT_API_URL comes first, then the server of a running `vendimia schedule`. Asking for a `port`
-    starts a full server, with the scheduler and the UI.
+    also turns on the scheduler and the UI.
     """
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    folder = workspace.state / "prefect"
+    folder, log = workspace.state / "prefect", workspace.log("prefect")
     advertised = folder / "url"
     with ExitStack() as stack:
         api, child = PREFECT_API_URL.value(), None
         if not api and advertised.exists() and is_up(advertised.read_text()):
             api = advertised.read_text()
         if not api:
-            api = f"http://127.0.0.1:{_available(port)}/api"
-            child = processes.start(
-                __name__, str(folder), api, log=workspace.log("prefect"), env=_settings(folder, api, port)
-            )
+            api = f"http://127.0.0.1:{(chosen := _available(port))}/api"
+            child = processes.start(__name__, str(folder), str(chosen), log=log, env=_settings(folder, api, port))
             stack.callback(processes.stop, child)
             os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
                 filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
@@ -57,7 +56,7 @@ def connection(workspace: Workspace, *, port: int | None = None) -> Iterator[Cal
             deadline = time.monotonic() + STARTUP_SECONDS
             while child and not is_up(api):
                 if child.poll() is not None or time.monotonic() > deadline:
-                    last = workspace.log("prefect").read_text(errors="replace").strip().rpartition("\n")[2]
+                    last = log.read_text(errors="replace").strip().rpartition("\n")[2]
                     raise TransientError(f"Prefect's server did not start: {last} (see .vendimia/logs/prefect.log).")
                 time.sleep(0.1)
             if child and port:
@@ -82,19 +81,19 @@ def _settings(folder: Path, api: str, port: int | None) -> dict[str, str]:
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{folder / 'prefect.db'}",
         "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
         "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
-        "PREFECT__SERVER_FINAL": "1",
     }
     if port:
         return settings | {"PREFECT_SERVER_UI_API_URL": api, "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")}
     return settings | {
-        "PREFECT__SERVER_EPHEMERAL": "1",
+        "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false",
+        "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED": "false",
         "PREFECT_SERVER_UI_ENABLED": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     }
 
 
 def _drain() -> None:
-    """Send what Prefect's background threads still hold, while there is a server to take it."""
+    """Flush Prefect's queued logs and events while the server is still up. No public call does this."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -104,8 +103,6 @@ def _drain() -> None:
 
 def _migrate(folder: Path) -> None:
     """Building the database takes longer than starting the server, so an empty one is kept per user."""
-    from prefect.server.database import provide_database_interface
-
     database, ready = folder / "prefect.db", folder / "migrated"
     template = Path.home() / ".cache" / "vendimia" / f"prefect-{version('prefect')}.db"
     if ready.exists() and database.exists() and ready.read_text() == version("prefect"):
@@ -117,22 +114,29 @@ def _migrate(folder: Path) -> None:
     if is_new and template.exists():
         database.write_bytes(template.read_bytes())
     else:
-        asyncio.run(provide_database_interface().create_db())
+        _prefect_cli("server", "database", "upgrade", "--yes")
     if is_new and not template.exists():
         with suppress(OSError), atomic(template) as draft, closing(sqlite3.connect(database)) as source:
             source.execute("VACUUM INTO ?", [str(draft)])
     write_text(ready, version("prefect"))
 
 
-def _serve(folder: Path, api: str) -> None:
-    processes.die_with_parent()
-    import uvicorn
-    from prefect.server.api.server import create_app
+def _prefect_cli(*args: str) -> None:
+    """Run a `prefect` command in this process, so that the server's modules are imported only once."""
+    sys.argv = ["prefect", "--no-prompt", *args]
+    try:
+        with redirect_stdout(io.StringIO()):  # without its banners, the log ends with the cause of a failure
+            runpy.run_module("prefect", run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            raise
 
-    _migrate(folder)
-    port = int(api.rpartition(":")[2].partition("/")[0])
-    uvicorn.run(create_app(), host="127.0.0.1", port=port, log_level="error")
+
+def _serve(folder: str, port: str) -> None:
+    processes.die_with_parent()
+    _migrate(Path(folder))
+    _prefect_cli("server", "start", "--host", "127.0.0.1", "--port", port, "--log-level", "ERROR")
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), sys.argv[2])
+    _serve(*sys.argv[1:])

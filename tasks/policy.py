@@ -11,7 +11,7 @@ from vendimia.tasks.orchestrator import Call, Orchestrator
 
 
 def _is_transient(task: Any, run: Any, state: Any) -> bool:
-    error = state.data if isinstance(state.data, BaseException) else state.result(raise_on_failure=False)
+    error = state.result(raise_on_failure=False)
     return not isinstance(error, UserError) and not is_disk_full(error)
 
 
