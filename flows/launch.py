@@ -1,9 +1,8 @@
-"""Start flows from the command line or from Python, with no more machinery than the work needs."""
+"""Entry points for the command line and the Python API. They start a Prefect server only when one is needed."""
 
 import contextlib
 import threading
 from functools import partial
-from typing import Any
 
 from vendimia import progress
 from vendimia.config.params import Changes, load_params
@@ -14,7 +13,6 @@ from vendimia.flows.notifications import Notifier
 from vendimia.layout import Workspace
 from vendimia.report.results import RunResult
 from vendimia.tasks import routine
-from vendimia.tasks.orchestrator import Orchestrator
 from vendimia.tasks.runner import Runner
 from vendimia.workspace import store, sync
 from vendimia.workspace.guard import exclusive
@@ -22,12 +20,10 @@ from vendimia.workspace.registry import Registry
 
 
 def run(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, RunResult]:
-    """Bring the workspace up to date, and start Prefect only if there is work."""
+    """Bring the workspace up to date."""
     notifier = Notifier(workspace)
     pipeline = partial(_start_pipeline, notifier)
-    return driver.run(
-        workspace, changes, pipeline=pipeline, notifier=notifier, tasks=Orchestrator(), accept_shrink=accept_shrink
-    )
+    return driver.run(workspace, changes, pipeline=pipeline, notifier=notifier, accept_shrink=accept_shrink)
 
 
 def _start_pipeline(notifier: Notifier, runner: Runner, work: Work) -> None:
@@ -48,16 +44,16 @@ def _warm_spark(workspace: Workspace) -> None:
         spark.session(load_params(workspace.params).compute, workspace.state)
 
 
-def sort(workspace: Workspace, model: str, source: str, destination: str, **options: bool) -> Any:
+def sort(workspace: Workspace, model: str, source: str, destination: str, *, move: bool) -> dict[str, int]:
     with server.connection(workspace) as connect:
         from vendimia.flows.catalog import catalog
 
         connect()
-        return catalog(model, source, destination, str(workspace.root), **options)
+        return catalog(model, source, destination, str(workspace.root), move)
 
 
 def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
-    """Promote a version by hand or, for None, roll back, in step with other clones. Returns the champion's version."""
+    """Promote a version, or roll back if it is None. Pulls first and pushes after. Returns the champion's version."""
     with exclusive(workspace):
         sync.pull(workspace)
         registry = store.open_registry(workspace, name)
@@ -68,6 +64,6 @@ def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
             registry.rollback()
         elif chosen != registry.champion:
             registry.promote(chosen)
-        with contextlib.closing(Runner(workspace, Orchestrator())) as runner:
+        with contextlib.closing(Runner(workspace)) as runner:
             routine.publish(runner, [name] if workspace.dataset(name).report.exists() else [])
         return Registry(workspace, name).find().version

@@ -1,6 +1,6 @@
-"""Tell of failures and new champions, through the Prefect block that params.yaml names.
+"""Send notifications of failures and new champions, through the Prefect block that params.yaml names.
 
-A message that is lost never fails a run. Prefect is imported only if there is a block.
+A failure to send never fails a run. Prefect is imported only if there is a block.
 """
 
 from collections.abc import Iterable, Iterator
@@ -48,7 +48,7 @@ class Notifier:
 
     @contextmanager
     def on_cancellation(self) -> Iterator[None]:
-        """Only inside a flow can SIGTERM be told from a person's Ctrl-C."""
+        """Notify once. Only inside a flow does SIGTERM raise something other than Ctrl-C's KeyboardInterrupt."""
         try:
             yield
         except (Exception, KeyboardInterrupt):
@@ -65,7 +65,7 @@ class Notifier:
 
     @contextmanager
     def on_new_champion(self, names: Iterable[str]) -> Iterator[None]:
-        """Reads the registry when the block ends, well or not: a push may renumber a version and gate it again."""
+        """Reads the registry on exit, even after an error: a push may renumber a version and gate it again."""
         workspace = self._workspace
         before = {name: Registry(workspace, name).champion for name in names}
         try:
@@ -75,7 +75,7 @@ class Notifier:
                 new = Registry(workspace, name).champion
                 if new is None or new == old or not workspace.dataset(name).model.exists():
                     continue
-                if new == promotion.registered(workspace, name):  # or else it is another clone's news
+                if new == promotion.registered(workspace, name):  # otherwise another clone trained it, and notifies
                     reason = new.record["gate"]["reason"]
                     self.send("Vendimia has a new champion", f"{name}@{new.version} is the new champion: {reason}.")
 

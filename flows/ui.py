@@ -14,7 +14,7 @@ from vendimia.report.leaderboard import leaderboard
 
 @contextmanager
 def logged() -> Iterator[None]:
-    """Copy what the library says into the flow run's log."""
+    """Copy progress messages into the flow run's log."""
     logger = get_run_logger()
 
     def log(event: progress.Event) -> None:

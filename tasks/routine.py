@@ -15,7 +15,7 @@ from vendimia.workspace import labels, promotion, setup, state, sync
 
 
 def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, list[str]]:
-    """Catch up with other clones, save the changes and look at the sources. Returns each data set's stale stages."""
+    """Pull, save the changes to params.yaml and scan the sources. Returns each data set's stale stages."""
     sync.pull(workspace)
     labels.restore(workspace)
     names = setup.configure(workspace, setup.with_source(workspace, changes), accept_shrink=accept_shrink)
@@ -41,14 +41,14 @@ def register(runner: Runner, name: str) -> None:
 
 
 def conclude(runner: Runner, name: str) -> None:
-    """For a data set whose model is registered: finish whatever a kill may have cut short, and the report."""
+    """Commit, apply the gate's verdict and write the report. Idempotent, so it also completes a killed run."""
     setup.commit(runner.workspace, f"Update {name}")
     promotion.apply_verdict(runner.workspace, name)
     update_report(runner, name)
 
 
 def publish(runner: Runner, names: Iterable[str]) -> None:
-    """Push, which may change the registry if another clone was first, and keep the reports true."""
+    """Push, then update the reports: the push changes the registry if another clone pushed first."""
     sync.push(runner.workspace)
     for name in names:
         try:

@@ -14,16 +14,17 @@ from vendimia.files import file_hash, read_json
 from vendimia.layout import Workspace
 from vendimia.stage_table import LOAD, Place, Stage
 from vendimia.stages import CandidatesFailed, run_stage
+from vendimia.tasks import steps
 from vendimia.tasks.batch import BatchJobs
-from vendimia.tasks.orchestrator import Call, Orchestrator
 from vendimia.tasks.processes import Workers
+from vendimia.tasks.steps import Call
 from vendimia.workspace import dvc, pipeline
 
 
 class Runner:
-    def __init__(self, workspace: Workspace, tasks: Orchestrator) -> None:
-        self.workspace, self.tasks, self.workers = workspace, tasks, Workers(workspace)
-        self._settings = file_hash(workspace.params)
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.workers = workspace, Workers(workspace)
+        self._params_hash = file_hash(workspace.params)
 
     @cached_property
     def params(self) -> Params:
@@ -47,7 +48,7 @@ class Runner:
                 failed |= self._call_each(stage, name, calls)[1]
             elif not failed:
                 try:
-                    self.tasks.call(f"{stage.name}@{name}", partial(self._update, stage, *targets, name))
+                    steps.call(f"{stage.name}@{name}", self._update, stage, *targets, name)
                 except CandidatesFailed as error:
                     failed = error.causes
         if failed:
@@ -73,7 +74,7 @@ class Runner:
         # Only training is slow enough to be worth a look in DVC's run cache.
         if not (stage.per_candidate and dvc.recall(self.workspace, target)):
             self.run(stage, name, *candidate)
-        if file_hash(self.workspace.params) != self._settings:
+        if file_hash(self.workspace.params) != self._params_hash:
             raise UserError("params.yaml changed during the run, so nothing more is recorded: run again.")
         dvc.record(self.workspace, target)
 
@@ -84,7 +85,7 @@ class Runner:
         """Each candidate's result, and the causes of those that failed."""
         results, failed, batch = {}, {}, self._batch
         try:
-            outcomes = self.tasks.call_each({f"{stage.name}@{name}-{key}": call for key, call in calls.items()})
+            outcomes = steps.call_each({f"{stage.name}@{name}-{key}": call for key, call in calls.items()})
             for key, outcome in zip(calls, outcomes, strict=True):
                 if isinstance(outcome, BaseException):
                     failed[key] = describe(outcome)

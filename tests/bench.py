@@ -19,7 +19,7 @@ from vendimia.flows import driver
 from vendimia.flows.notifications import Notifier
 from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
-from vendimia.tasks.orchestrator import Orchestrator
+from vendimia.tasks import steps
 from vendimia.tasks.processes import Workers
 from vendimia.workspace import dvc, store
 
@@ -90,20 +90,6 @@ class _Stop(BaseException):
     pass
 
 
-class _Local(Orchestrator):
-    """Leaves out the leaderboard, which needs Prefect's server, and the push, which tests do when they choose."""
-
-    def __init__(self, until):
-        self._until = until
-
-    def call(self, title, function):
-        kind = title.partition("@")[0]
-        result = None if kind in ("leaderboard", "push") else function()
-        if kind == self._until:
-            raise _Stop
-        return result
-
-
 def run_here(workspace, *assignments, until=None, **changes):
     """The driver and the pipeline in this process, without Prefect or a report. Returns the stages that ran."""
     from vendimia.flows import (
@@ -112,16 +98,25 @@ def run_here(workspace, *assignments, until=None, **changes):
 
     ran, record = [], dvc.record
 
+    def step(title, function, *args, **options):
+        """Leaves out the leaderboard, which needs Prefect's server, and the push, which tests do when they choose."""
+        kind = title.partition("@")[0]
+        result = None if kind in ("leaderboard", "push") else function(*args, **options)
+        if kind == until:
+            raise _Stop
+        return result
+
     def work(workers, stage, *args):
         return None if stage == "report" else run_stage(workspace, stage, *args)
 
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(_Stop):
+        patch.setattr(steps, "call", step)
         patch.setattr(Workers, "run", work)
         patch.setattr(dvc, "record", lambda workspace, stage: (record(workspace, stage), ran.append(stage)))
         patch.setattr(spark, "stop", lambda: None)  # the tests share one session
         patch.setattr(Notifier, "send", lambda *args: None)
         changes, notifier = Changes(assignments=assignments, **changes), Notifier(workspace)
-        driver.run(workspace, changes, pipeline=retrain.pipeline, notifier=notifier, tasks=_Local(until))
+        driver.run(workspace, changes, pipeline=retrain.pipeline, notifier=notifier)
     return ran
 
 

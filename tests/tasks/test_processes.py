@@ -11,8 +11,7 @@ from tests.bench import command, wait_for
 from tests.servers import process
 from vendimia.errors import TransientError, UserError
 from vendimia.parallel import ordered_map
-from vendimia.tasks import processes
-from vendimia.tasks.policy import step
+from vendimia.tasks import processes, steps
 
 
 @pytest.mark.parametrize("cards", [[], ["0", "1"]])
@@ -63,21 +62,22 @@ def test_a_killed_worker_is_a_transient_error_and_the_next_try_gets_a_new_one(wo
     ("error", "tries"),
     [(TransientError("blip"), 3), (UserError("typo"), 1), (OSError(28, "No space left on device"), 1)],
 )
-def test_transient_failures_are_retried_and_a_users_mistake_is_not(prefect_api, error, tries):
+def test_transient_failures_are_retried_and_a_users_mistake_is_not(prefect_api, monkeypatch, error, tries):
+    from prefect import flow
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     from vendimia.flows.server import _drain
 
     calls = []
+    monkeypatch.setattr(steps, "RETRY_DELAYS", [0, 0])
 
-    @step("failing")
     def failing():
         calls.append(1)
         raise error
 
     with temporary_settings({PREFECT_API_URL: prefect_api}):
         with pytest.raises(type(error)):
-            failing.with_options(retry_delay_seconds=0)()
+            flow(lambda: steps.call("failing", failing), name="retrying")()
         _drain()
     assert len(calls) == tries
 
