@@ -1,18 +1,18 @@
-"""What went wrong, in the two kinds that the product treats differently."""
+"""The two kinds of expected error, and how any error is shown to the user."""
 
 import errno
 
 
 class UserError(Exception):
-    """Something that only the user can mend. It prints as one sentence and is never retried."""
+    """A problem that only the user can fix. It prints as one sentence and is never retried."""
 
 
 class TransientError(Exception):
-    """A fault of the machine or the network, which another try may get past."""
+    """A fault of the machine or the network, which a retry may get past."""
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """The error, then what led to it."""
+    """The error and its chain of causes."""
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)

@@ -1,4 +1,4 @@
-"""What this machine has to compute with. Speeds are the GFLOP/s of a float32 matrix product."""
+"""This machine's GPUs and speed. Speeds are the GFLOP/s of a float32 matrix product."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def has_gpu() -> bool:
 
 
 def gpu_problem(index: int = 0) -> str | None:
-    """Why PyTorch cannot use a visible card, and how to mend that. None if it can, or if there is no card."""
+    """Why PyTorch cannot use a visible card, and how to fix that. None if it can, or if there is no card."""
     import torch
 
     if torch.cuda.is_available():
@@ -64,7 +64,7 @@ def cpu_speed() -> float:
 
 
 def gpu_speed() -> float | None:
-    """Of the first card, if PyTorch can use one."""
+    """The first card's speed, or None if PyTorch cannot use one."""
     if not gpus() or not has_gpu():
         return None
     import torch
@@ -74,7 +74,7 @@ def gpu_speed() -> float | None:
 
 
 def _speed(multiply: Callable[[], object], side: int) -> float:
-    """From the third fastest of many tries, as the first ones can take half as long again."""
+    """GFLOP/s of the third fastest of many runs, as the first runs can take 50% longer."""
     seconds: list[float] = []
     while sum(seconds) < 2 or len(seconds) < 5:
         started = time.perf_counter()

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def cores() -> int:
-    """The cores that this process may use. OMP_NUM_THREADS narrows them, as it does for torch."""
+    """The cores that this process may use. OMP_NUM_THREADS caps the count, as it does for torch."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(available, int(wanted))) if wanted.isdigit() else available

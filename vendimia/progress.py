@@ -1,6 +1,5 @@
-"""How the library tells whoever is waiting what it is doing. The listener decides how that looks."""
+"""Progress events. The library emits them, and listeners print, log or forward them."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Event:
-    """A sentence when `total` is 0, otherwise the state of the bar called `text`."""
+    """A message if `total` is 0, otherwise the state of the progress bar called `text`."""
 
     text: str
     done: int = 0
@@ -41,9 +40,8 @@ def say(text: str) -> None:
 
 
 def track(items: Iterable[Item], text: str, total: int) -> Iterator[Item]:
-    counter = itertools.count(1)
     if total:
         emit(Event(text, 0, total))
-    for item in items:
+    for done, item in enumerate(items, 1):
         yield item
-        emit(Event(text, next(counter), total))
+        emit(Event(text, done, total))

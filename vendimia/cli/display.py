@@ -4,25 +4,22 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
-from rich.table import Table
-from rich.text import Text
+from contextlib import contextmanager, nullcontext
 
 from vendimia import progress
 
-# In a log there are no bars: a line this often says how far a long step is.
-LOG_EVERY = 20
+LOG_EVERY = 20  # seconds between progress lines when there is no terminal to draw bars on
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     bars = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
-    open_bars: dict[str, tuple[TaskID, float, float]] = {}
+    open_bars: dict[str, tuple[TaskID, float, float]] = {}  # each bar's id, start time and time of its last log line
     lock = threading.Lock()
 
     def show(event: progress.Event) -> None:
@@ -44,15 +41,15 @@ def showing_progress() -> Iterator[None]:
                 console.print(f"{event.text}: {event.done:,}/{event.total:,}, {left:.0f}s left")
                 open_bars[event.text] = bar, started, now
 
-    with progress.listening(show):
-        if console.is_terminal:
-            with bars:
-                yield
-        else:
-            yield
+    with progress.listening(show), bars if console.is_terminal else nullcontext():
+        yield
 
 
 def print_table(rows: Sequence[Mapping[str, str]], caption: str | None = None) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
     for heading in rows[0]:
         table.add_column(heading, overflow="fold")

@@ -6,14 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
+from vendimia import progress
+from vendimia.cli.display import showing_progress
 from vendimia.cli.registry import Reference
 from vendimia.errors import UserError
 
 
 def predict(context: Context, reference: Reference, paths: Annotated[list[str], Argument(metavar="PATH...")]) -> None:
     """Print a CSV of file, label, confidence and status for pictures, or for folders of them."""
-    from vendimia import progress, storage
-    from vendimia.cli.display import showing_progress
+    from vendimia import storage
     from vendimia.listing import expand
     from vendimia.models.classifier import UNREADABLE, Prediction
     from vendimia.tables import write_csv
@@ -46,7 +47,6 @@ def sort(
 ) -> None:
     """File a heap of pictures into a folder per class, plus _unsure/. Run it again to resume or update."""
     from vendimia import storage
-    from vendimia.cli.display import showing_progress
     from vendimia.flows import launch
     from vendimia.sorting.folders import TABLE
     from vendimia.sorting.job import open_job
@@ -77,7 +77,6 @@ def filter_(
     """Apply one of the grape study's filters, or make a contact sheet of them all."""
     from pydantic import ValidationError
 
-    from vendimia.cli.display import showing_progress
     from vendimia.config.params import explain
     from vendimia.config.schema import Filter
     from vendimia.images import filtering

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
+from vendimia.cli.display import print_table, showing_progress
 from vendimia.errors import UserError
 from vendimia.layout import Workspace
 
@@ -58,7 +59,6 @@ def run(
 
 
 def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = False, as_json: bool = False) -> None:
-    from vendimia.cli.display import print_table, showing_progress
     from vendimia.files import read_json
     from vendimia.flows import launch
     from vendimia.report.leaderboard import leaderboard
@@ -66,11 +66,8 @@ def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = Fals
     with showing_progress():
         results = launch.run(workspace, changes, accept_shrink=accept_shrink)
     if as_json:
-        print(
-            json.dumps(
-                {name: asdict(each) for name, each in results.items()}, indent=2, ensure_ascii=False, default=str
-            )
-        )
+        plain = {name: asdict(result) for name, result in results.items()}
+        print(json.dumps(plain, indent=2, ensure_ascii=False, default=str))
         return
     for name, result in results.items():
         if result.changed:
@@ -89,7 +86,6 @@ def schedule(
 ) -> None:
     """Retrain on a schedule, until interrupted."""
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "INFO"  # here, Prefect's log is the only progress
-    from vendimia.cli.display import showing_progress
     from vendimia.flows.schedule import serve
 
     with showing_progress():
@@ -118,12 +114,9 @@ def sync(context: Context) -> None:
 
 def stage(context: Context, kind: str, name: str, candidate: Annotated[str | None, Argument()] = None) -> None:
     """Run one stage, as dvc.yaml does."""
-    from vendimia.cli.display import showing_progress
     from vendimia.data import spark
     from vendimia.stages import run_stage
 
-    try:
-        with showing_progress():
-            run_stage(context.obj, kind, name, *([candidate] if candidate else []))
-    finally:
-        spark.stop()
+    context.call_on_close(spark.stop)
+    with showing_progress():
+        run_stage(context.obj, kind, name, *([candidate] if candidate else []))

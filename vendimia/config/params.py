@@ -68,7 +68,7 @@ def dump(document: Any) -> str:
 
 
 def explain(error: ValidationError) -> str:
-    """Pydantic's first complaint, as the end of a sentence."""
+    """Pydantic's first error, as `key: problem.`"""
     first = error.errors()[0]
     where = ".".join(str(part) for part in first["loc"] if part != "[key]")
     if first["type"] == "value_error":
@@ -121,10 +121,10 @@ def apply(document: Any, changes: Changes) -> None:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or not key:
             raise UserError(f"--set takes KEY=VALUE, such as seed=1, not '{assignment}'.")
-        for section, last, is_text in _places(document, names, key):
+        for section, last, is_text in _resolve(document, names, key):
             section[last] = (text or None) if is_text else _value(key, text)
     for key, value in changes.values.items():
-        for section, last, _ in _places(document, names, key):
+        for section, last, _ in _resolve(document, names, key):
             section[last] = inline(json.loads(json.dumps(value, default=str)))  # as plain data, with paths as text
 
 
@@ -138,7 +138,7 @@ def complete(document: Any) -> None:
 
 
 def inline(value: Any) -> Any:
-    """The value, marked to be written on one line."""
+    """The value in YAML's flow style, which is written on one line."""
     yaml = YAML(typ="safe")
     yaml.default_flow_style = True
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
@@ -155,8 +155,8 @@ def _section(parent: Any, key: str) -> Any:
     return parent[key]
 
 
-def _places(document: Any, names: list[str], key: str) -> Iterator[tuple[Any, str, bool]]:
-    """The sections that a dotted key names, each with the key in it, and whether its value is always text."""
+def _resolve(document: Any, names: list[str], key: str) -> Iterator[tuple[Any, str, bool]]:
+    """Resolve a dotted key to (section, last key, whether the value is always text), once for each data set."""
     path = key.split(".")
     if path[0] in document.get("candidates", ()) and path[0] not in {*Params.model_fields, *Dataset.model_fields}:
         path = ["candidates", *path]
