@@ -20,7 +20,6 @@ os.environ.update(
 
 import vendimia  # noqa: E402, F401 (turns the libraries' analytics off)
 from tests import bench, servers  # noqa: E402
-from vendimia import storage  # noqa: E402
 from vendimia.data import spark  # noqa: E402
 from vendimia.data.synthetic import draw_set  # noqa: E402
 from vendimia.layout import Workspace  # noqa: E402
@@ -79,6 +78,6 @@ def moto_url():
 @pytest.fixture
 def bucket(moto_url, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
-    storage.aws_client.cache_clear()
+    servers.forget_aws_clients()
     yield servers.new_bucket()
-    storage.aws_client.cache_clear()
+    servers.forget_aws_clients()

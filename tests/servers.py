@@ -74,6 +74,14 @@ def webhook():
         server.shutdown()
 
 
+def forget_aws_clients():
+    """A client keeps the address and the keys that it started with."""
+    from vendimia.s3 import S3
+
+    S3.clear_instance_cache()
+    storage.aws_client.cache_clear()
+
+
 def new_bucket():
     name = f"b{uuid.uuid4().hex[:12]}"
     storage.aws_client("s3").create_bucket(Bucket=name)

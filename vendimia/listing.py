@@ -23,7 +23,7 @@ def expand(paths: Sequence[str]) -> list[str]:
     """Files stand for themselves, even missing ones, which are then reported; folders for what they hold."""
     files = []
     for path in paths:
-        is_folder = path.endswith("/") or not storage.exists(path) if storage.is_s3(path) else Path(path).is_dir()
+        is_folder = path.endswith("/") or not storage.exists(path) if storage.is_url(path) else Path(path).is_dir()
         files += [storage.join(path, entry.name) for entry in files_in(path)] if is_folder else [path]
     if not any(map(storage.exists, files)):
         raise UserError(f"There is no picture at {paths[0]}.")

@@ -1,20 +1,22 @@
-"""Local folders and `s3://` prefixes behind the same few calls.
+"""Local paths, and URLs of any object store that fsspec knows, behind the same few calls.
 
-S3 goes through boto3, so credentials and AWS_ENDPOINT_URL come from the usual AWS chain.
+Local files bypass fsspec, whose writes are not atomic. Of fsspec, only the calls on one file (`cat_file`, `put_file`…)
+are used, as the others expand `*?[]` in names.
 """
 
 import functools
-import io
 import os
+import re
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vendimia.errors import TransientError, UserError
-from vendimia.files import atomic
+from vendimia.errors import TransientError, UserError, is_disk_full
+from vendimia.files import atomic, digest
 
 STAGING = ".vendimia"
 _REPOSITORIES = {".git", ".dvc", STAGING}
@@ -27,12 +29,13 @@ class Listed:
     stamp: str  # changes when the content may have
 
 
-def is_s3(location: str) -> bool:
-    return location.startswith("s3://")
+def is_url(location: str) -> bool:
+    """Whether it names a place in an object store. fsspec also opens web pages and local files, which are none."""
+    return bool(re.match(r"(?!https?:|file:|local:)\w+://", location))
 
 
 def absolute(location: str) -> str:
-    return location.rstrip("/") if is_s3(location) else str(Path(location).expanduser().resolve())
+    return location.rstrip("/") if is_url(location) else str(Path(location).expanduser().resolve())
 
 
 def join(folder: str, name: str) -> str:
@@ -49,7 +52,7 @@ def aws_client(service: str) -> Any:
     import boto3
     from botocore.config import Config
 
-    return boto3.Session().client(service, config=Config(retries={"mode": "standard"}, max_pool_connections=32))
+    return boto3.Session().client(service, config=Config(retries={"mode": "standard"}))
 
 
 @contextmanager
@@ -73,23 +76,55 @@ def aws_errors(subject: str) -> Iterator[None]:
         raise TransientError(f"Could not reach {subject}: {error}") from None
 
 
-def _address(url: str) -> dict[str, str]:
-    bucket, _, key = url.removeprefix("s3://").partition("/")
-    return {"Bucket": bucket, "Key": key}
+def _filesystem(protocol: str) -> Any:
+    """fsspec keeps one instance for each process. The imports are slow, and local paths need none of them."""
+    if protocol == "s3":
+        from vendimia.s3 import S3
+
+        return S3(use_listings_cache=False, config_kwargs={"retries": {"mode": "standard"}, "max_pool_connections": 32})
+    import fsspec
+
+    try:
+        return fsspec.filesystem(protocol, use_listings_cache=False)
+    except (ImportError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot open {protocol}:// locations: {error}") from None
+
+
+@contextmanager
+def _store(url: str) -> Iterator[Any]:
+    """The URL's file system. Its errors become FileNotFoundError, UserError or TransientError."""
+    filesystem = _filesystem(url.partition("://")[0])
+    with aws_errors(url):
+        try:
+            yield filesystem
+        except Exception as error:
+            for cause in filter(None, (error, error.__cause__)):
+                if type(cause).__module__.startswith(("botocore", "aiobotocore")):
+                    raise cause from None  # s3fs's translation of it takes a missing bucket for a missing file
+            if getattr(error, "filename", None) or is_disk_full(error):  # the local side of a copy
+                raise
+            if isinstance(error, FileNotFoundError):
+                raise FileNotFoundError(2, "No such file", url) from None
+            kind = UserError if isinstance(error, PermissionError | ValueError) else TransientError
+            raise kind(f"Could not access {printable(url)}: {error!r}") from None
+
+
+def _stamp_of(info: dict[str, Any]) -> str:
+    """Workspaces and sorted folders have stored S3's bare ETags. Other stores' details include a time or a checksum."""
+    return info.get("ETag", "").strip('"') or digest(str(info))
 
 
 def walk(folder: str) -> Iterator[Listed]:
-    """Every file below a folder, in a stable order, without holding the whole listing."""
-    if not is_s3(folder):
+    """Every file below a folder, in a stable order."""
+    if not is_url(folder):
         yield from _walk_local(Path(folder), "", frozenset())
         return
-    bucket, prefix = _address(join(folder, "")).values()
-    with aws_errors(folder):
-        for page in aws_client("s3").get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-            for entry in page.get("Contents", []):
-                name = entry["Key"].removeprefix(prefix)
-                if name and not name.endswith("/") and _REPOSITORIES.isdisjoint(name.split("/")):
-                    yield Listed(name, entry["Size"], entry["ETag"].strip('"'))
+    with _store(folder) as store:
+        prefix, files = join(store._strip_protocol(folder), ""), store.find(join(folder, ""), detail=True)
+    for path, info in files.items():
+        name = path.removeprefix(prefix)
+        if name != path and not path.endswith("/") and _REPOSITORIES.isdisjoint(name.split("/")):
+            yield Listed(name, info["size"], _stamp_of(info))
 
 
 def _walk_local(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Listed]:
@@ -106,7 +141,7 @@ def _walk_local(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[L
 
 def listing(folder: str) -> list[Listed]:
     """Like `walk`, for a folder that may not have been made yet."""
-    return list(walk(folder)) if is_s3(folder) or Path(folder).is_dir() else []
+    return list(walk(folder)) if is_url(folder) or Path(folder).is_dir() else []
 
 
 def describe(path: str, name: str) -> Listed:
@@ -119,56 +154,57 @@ def describe(path: str, name: str) -> Listed:
 
 def stamp(location: str) -> str:
     """A text that changes when the file's content may have."""
-    if not is_s3(location):
+    if not is_url(location):
         return describe(location, "").stamp
-    with aws_errors(location):
-        return str(aws_client("s3").head_object(**_address(location))["ETag"].strip('"'))
+    with _store(location) as store:
+        if (info := store.info(location))["type"] != "file":
+            raise FileNotFoundError
+        return _stamp_of(info)
 
 
 def exists(location: str) -> bool:
     try:
-        return bool(stamp(location)) if is_s3(location) else os.path.lexists(location)
+        return bool(stamp(location)) if is_url(location) else os.path.lexists(location)
     except FileNotFoundError:
         return False
 
 
 def read(location: str, limit: int = -1) -> bytes:
     """The file's bytes, or its first `limit`."""
-    if not is_s3(location):
-        with Path(location).open("rb") as stream:
-            return stream.read(min(limit, os.fstat(stream.fileno()).st_size))
-    with aws_errors(location):
-        body = aws_client("s3").get_object(**_address(location))["Body"]
-        return bytes(body.read(None if limit < 0 else limit))
+    if is_url(location):
+        with _store(location) as store:
+            return store.cat_file(location, start=0, end=limit) if limit > 0 else store.cat_file(location)
+    with Path(location).open("rb") as stream:
+        return stream.read(min(limit, os.fstat(stream.fileno()).st_size))
 
 
 def write(location: str, data: bytes) -> None:
-    if is_s3(location):
-        with aws_errors(location):
-            aws_client("s3").put_object(**_address(location), Body=io.BytesIO(data))
-        return
-    with atomic(Path(location)) as draft:
-        draft.write_bytes(data)
+    if is_url(location):
+        with _store(location) as store:
+            store.pipe_file(location, data)
+    else:
+        with atomic(Path(location)) as draft:
+            draft.write_bytes(data)
 
 
 def copy(source: str, target: str, *, keep_time: bool = False) -> None:
     """Copy a file of any size. The target appears whole or not at all."""
-    if is_s3(target):
-        with aws_errors(target):
-            if is_s3(source):
-                aws_client("s3").copy(_address(source), **_address(target))
-                return
-            with Path(source).open("rb") as stream:
-                aws_client("s3").upload_fileobj(stream, **_address(target))
-        return
-    with atomic(Path(target)) as draft:
-        if is_s3(source):
-            with aws_errors(source):
-                aws_client("s3").download_file(**_address(source), Filename=str(draft))
-        else:
-            shutil.copyfile(source, draft)
-            if keep_time:
-                os.utime(draft, ns=(Path(source).stat().st_atime_ns, Path(source).stat().st_mtime_ns))
+    if not is_url(target):
+        with atomic(Path(target)) as draft:
+            if is_url(source):
+                with _store(source) as store:
+                    store.get_file(source, str(draft))
+            else:
+                shutil.copyfile(source, draft)
+                if keep_time:
+                    os.utime(draft, ns=(Path(source).stat().st_atime_ns, Path(source).stat().st_mtime_ns))
+    elif is_url(source) and source.partition("://")[0] != target.partition("://")[0]:
+        with tempfile.TemporaryDirectory() as scratch:
+            copy(source, f"{scratch}/file")
+            copy(f"{scratch}/file", target)
+    else:
+        with _store(target) as store:
+            (store.cp_file if is_url(source) else store.put_file)(source, target)
 
 
 def copy_once(source: str, target: str) -> None:
@@ -179,7 +215,7 @@ def copy_once(source: str, target: str) -> None:
 
 def move(source: str, target: str) -> None:
     """Within one disk or bucket. A kill leaves the file in one place or in both, never in neither."""
-    if is_s3(target):
+    if is_url(target):
         copy(source, target)
         delete(source)
     else:
@@ -188,9 +224,9 @@ def move(source: str, target: str) -> None:
 
 
 def delete(location: str) -> None:
-    if is_s3(location):
-        with aws_errors(location):
-            aws_client("s3").delete_object(**_address(location))
+    if is_url(location):
+        with suppress(FileNotFoundError), _store(location) as store:
+            store.rm_file(location)
     else:
         Path(location).unlink(missing_ok=True)
 

@@ -124,6 +124,28 @@ def test_s3_is_listed_past_one_page(look, bucket):
         look("s3://no-such-bucket/p")
 
 
+def test_another_fsspec_store_is_a_source(look, leaves, tmp_path):
+    store = f"memory://{tmp_path.name}"
+    files = [entry.name for entry in storage.walk(str(leaves))]
+    for file in files:
+        storage.copy(str(leaves / file), f"{store}/p/{file}")
+    storage.copy(shutil.make_archive(tmp_path / "p", "zip", leaves), f"{store}/p.zip")
+    table = "file,label\n" + "".join(f"./p/{file},{file.partition('/')[0]}\n" for file in files)
+    storage.write(f"{store}/labels.csv", table.encode())
+    assert [(row.file, row.label) for row in look(f"{store}/p")] == [(row.file, row.label) for row in look(leaves)]
+    assert labelled(look(f"{store}/p.zip")) == labelled(look(leaves))
+    assert [row.status for row in look(f"{store}/labels.csv")] == ["ok"] * len(files)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("http://127.0.0.1:9/p.zip", "is not a source"), ("file:///p", "is not a source"), ("s4://b/p", "Cannot open s4")],
+)
+def test_a_url_of_no_object_store_is_refused(look, source, message):
+    with pytest.raises(UserError, match=message):
+        look(source)
+
+
 @pytest.fixture
 def kaggle(leaves, tmp_path, monkeypatch):
     """The two calls of Kaggle's API that kagglehub makes for a data set. Tests may change what it yields."""

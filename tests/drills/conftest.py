@@ -16,11 +16,11 @@ def pytest_collection_modifyitems(items):
 def seaweed(tmp_path_factory, monkeypatch):
     server = servers.Seaweed(tmp_path_factory.mktemp("seaweed"))
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
-    storage.aws_client.cache_clear()
+    servers.forget_aws_clients()
     server.start()
     yield server
     server.stop()
-    storage.aws_client.cache_clear()
+    servers.forget_aws_clients()
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def test_an_install_runs_the_demo_on_loopback_and_reaches_s3(packages, venv, ori
     assert "127.0.0.1" in addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
-    # The model comes from S3 through DVC and aiobotocore, and the picture through boto3.
+    # The model comes from S3 through DVC and aiobotocore, and the picture through s3fs.
     demo = tmp_path / "demo"
     command("dvc", "remote", "add", "-d", "store", f"{bucket}/dvc", cwd=demo, PATH=path)
     command("dvc", "push", cwd=demo, PATH=path)

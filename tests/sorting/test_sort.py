@@ -101,7 +101,9 @@ def test_spark_decides_the_same_and_a_destination_inside_the_heap_is_not_sorted_
         job(trained, heap, heap)
 
 
-def test_from_s3_to_s3(trained, heap, bucket):
+@pytest.mark.parametrize("store", ["s3", "memory"])
+def test_within_an_object_store(trained, heap, tmp_path, request, store):
+    bucket = request.getfixturevalue("bucket") if store == "s3" else f"memory://{tmp_path.name}"
     for entry in storage.walk(str(heap)):
         storage.copy(str(heap / entry.name), f"{bucket}/in/{entry.name}")
     for _ in range(2):

@@ -21,7 +21,7 @@ def prepare(originals: Path, shards: Path, spark: Callable[[], Any], staging: st
     _reuse_rows(missing, [shard for shard in shards.glob(f"*-{code}.parquet") if shard not in wanted])
     jobs = [(pack, shard) for shard, pack in missing.items() if not shard.exists()]
     if jobs and staging:
-        _through_s3(jobs, spark(), staging)
+        _through_staging(jobs, spark(), staging)
     elif jobs:
         run_tasks(spark(), _write_shard, [(str(pack), str(shard)) for pack, shard in jobs], "Preparing pictures")
     for path in set(shards.iterdir()) - set(wanted):
@@ -43,7 +43,7 @@ def _write_shard(job: tuple[str, str]) -> None:
     storage.write(shard, shard_of(storage.read(pack)))
 
 
-def _through_s3(missing: list[tuple[Path, Path]], spark: Any, staging: str) -> None:
+def _through_staging(missing: list[tuple[Path, Path]], spark: Any, staging: str) -> None:
     jobs = [(storage.join(staging, pack.name), storage.join(staging, shard.name)) for pack, shard in missing]
     for (pack, _), (staged_pack, _) in zip(missing, jobs, strict=True):
         storage.copy_once(str(pack), staged_pack)

@@ -129,7 +129,7 @@ def _identify(found: list[Found], scratch: Path) -> None:
             row.status = f"unreadable: {TOO_LARGE}"
         elif entry.listed.size == 0:
             row.status = "unreadable: empty file"
-        elif storage.is_s3(entry.location):
+        elif storage.is_url(entry.location):
             row.etag = entry.listed.stamp
         else:
             try:

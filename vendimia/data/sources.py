@@ -27,7 +27,7 @@ class Found:
 
 
 def is_remote(source: str) -> bool:
-    return source.startswith(KAGGLE) or storage.is_s3(source)
+    return source.startswith(KAGGLE) or storage.is_url(source)
 
 
 def default_name(source: str) -> str:
@@ -36,10 +36,15 @@ def default_name(source: str) -> str:
     return re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9_]+", "-", plain))[:50].strip("-_") or "pictures"
 
 
+def locate(source: str, root: Path) -> str:
+    """A relative path is taken from `root`."""
+    return source if is_remote(source) else str(root / Path(source).expanduser())
+
+
 def list_source(source: str, root: Path, scratch: Path) -> list[Found]:
-    """A local path is taken from `root`. `scratch` is this source's own folder for unpacked files."""
-    location = source if is_remote(source) else str(root / Path(source).expanduser())
-    if re.match(r"\w+://", source) and not storage.is_s3(source):
+    """`scratch` is this source's own folder for unpacked files."""
+    location = locate(source, root)
+    if re.match(r"\w+://", source) and not storage.is_url(source):
         raise UserError(f"{source} is not a source: give a folder, archive, CSV, s3:// prefix or kaggle:owner/name.")
     if not is_remote(source) and not Path(location).exists():
         raise UserError(f"The source {location} does not exist; if it is on a drive, check that it is mounted.")
@@ -72,12 +77,12 @@ def _unpacked(folder: str, scratch: Path) -> list[Found]:
 def _table(table: str, scratch: Path) -> list[Found]:
     folder, _, name = table.rpartition("/")
     rows = label_csv.read_labels(storage.read(table, label_csv.MAX_BYTES + 1), name)
-    on_s3 = {storage.join(folder, e.name): e for e in storage.walk(folder)} if storage.is_s3(table) else {}
+    in_store = {storage.join(folder, e.name): e for e in storage.walk(folder)} if storage.is_url(table) else {}
 
     def find(row: SourceFile) -> Found:
-        if storage.is_s3(table):
-            url = row.file if storage.is_s3(row.file) else storage.join(folder, row.file.removeprefix("./"))
-            return Found(row, url, on_s3.get(url, Listed(row.file, -1, "")))
+        if storage.is_url(table):
+            url = row.file if storage.is_url(row.file) else storage.join(folder, row.file.removeprefix("./"))
+            return Found(row, url, in_store.get(url, Listed(row.file, -1, "")))
         path = str(_spelled_on_disk(Path(folder), row.file))
         return Found(row, path, storage.describe(path, row.file))
 
@@ -106,8 +111,8 @@ def _archive(archive: str, scratch: Path) -> list[Found]:
     folder = scratch / digest(archive, storage.stamp(archive))
     if not folder.exists():
         remove(scratch)
-        local = scratch / "download" if storage.is_s3(archive) else Path(archive)
-        if storage.is_s3(archive):
+        local = scratch / "download" if storage.is_url(archive) else Path(archive)
+        if storage.is_url(archive):
             storage.copy(archive, str(local))
         archives.unpack(local, folder, name)
         remove(scratch / "download")
@@ -130,6 +135,6 @@ _SOURCES: list[tuple[Callable[[str], bool], Callable[[str, Path], list[Found]]]]
     (lambda source: Path(source).is_dir(), _folder),
     (lambda source: source.lower().endswith(_TABLES), _table),
     (lambda source: source.lower().endswith(archives.SUFFIXES), _archive),
-    (storage.is_s3, _folder),
+    (storage.is_url, _folder),
     (lambda source: True, _unknown),
 ]

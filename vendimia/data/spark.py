@@ -47,11 +47,11 @@ def is_local(compute: Compute) -> bool:
 
 
 def staging(compute: Compute, root: Path, near: str) -> str | None:
-    """Where on S3 this workspace and a cluster's executors exchange files, or None if they share a disk.
+    """Where in an object store this workspace and a cluster's executors exchange files, or None if they share a disk.
 
     Unless set, it is a hidden prefix in the bucket of `near`, the data being worked on.
     """
-    bucket = "/".join(near.split("/")[:3]) if storage.is_s3(near) else None
+    bucket = "/".join(near.split("/")[:3]) if storage.is_url(near) else None
     prefix = compute.spark_staging or (bucket and f"{bucket}/{storage.STAGING}")
     return storage.join(prefix, digest(socket.gethostname(), str(root))) if prefix and not is_local(compute) else None
 

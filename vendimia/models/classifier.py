@@ -113,7 +113,7 @@ def _loaded(image: Image.Image, bound: int) -> Image.Image | Unreadable:
 
 
 def content_of(location: str) -> bytes | Unreadable:
-    size = 0 if storage.is_s3(location) else storage.describe(location, "").size
+    size = 0 if storage.is_url(location) else storage.describe(location, "").size
     if not 0 <= size <= MAX_BYTES:
         return Unreadable("no such file" if size < 0 else TOO_LARGE)
     try:

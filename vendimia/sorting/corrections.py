@@ -38,7 +38,7 @@ def learn(
     with ExitStack() as locks:
         if not dry_run:
             locks.enter_context(exclusive(workspace))
-        if not dry_run and (storage.is_s3(folder) or Path(folder, storage.STAGING).is_dir()):
+        if not dry_run and (storage.is_url(folder) or Path(folder, storage.STAGING).is_dir()):
             with suppress(OSError):  # no sort can write to a read-only folder either
                 locks.enter_context(locked(workspace, folder))
         journal, stored = _journal(name, folder), labels.batches(workspace, name)

@@ -11,7 +11,7 @@ from vendimia.data import spark
 from vendimia.data.feedback import Batch as Labels
 from vendimia.data.names import UNSURE_FOLDER
 from vendimia.data.records import MODEL, PERSON, SOURCE
-from vendimia.data.sources import is_remote
+from vendimia.data.sources import locate
 from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.listing import files_in, is_system_file
@@ -165,7 +165,7 @@ class Sorting:
         if count < SPARK_FROM and not compute.spark_master:
             return lambda folder, files: deciding.decide(model, folder, files), deciding.FILES_PER_TASK
         # The destination's bucket first: it is the one that may be written to.
-        near = self.destination if storage.is_s3(self.destination) else self.source
+        near = self.destination if storage.is_url(self.destination) else self.source
         shipped = deciding.ship(model.bundle, spark.staging(compute, self.workspace.root, near))
         session = spark.session(compute, self.workspace.state)
         size = max(BATCH, 4 * deciding.FILES_PER_TASK * session.sparkContext.defaultParallelism)
@@ -174,9 +174,9 @@ class Sorting:
 
 def open_job(workspace: Workspace, reference: str, source: str, destination: str) -> Sorting:
     source, destination = storage.absolute(source), storage.absolute(destination)
-    if not storage.is_s3(source) and not Path(source).is_dir():
+    if not storage.is_url(source) and not Path(source).is_dir():
         raise UserError(f"{source} is not a folder.")
-    if not storage.is_s3(destination) and Path(destination).is_file():
+    if not storage.is_url(destination) and Path(destination).is_file():
         raise UserError(f"{destination} is a file, not a folder to sort into.")
     if storage.is_within(source, destination):
         raise UserError(f"The heap {source} is inside the sorted folder: choose another destination.")
@@ -187,10 +187,7 @@ def open_job(workspace: Workspace, reference: str, source: str, destination: str
 
 def _check_destination(workspace: Workspace, destination: str) -> None:
     for name, dataset in load_params(workspace.params).datasets.items():
-        source = (
-            dataset.source if is_remote(dataset.source) else str(workspace.root / Path(dataset.source).expanduser())
-        )
-        if storage.is_within(destination, storage.absolute(source)):
+        if storage.is_within(destination, storage.absolute(locate(dataset.source, workspace.root))):
             raise UserError(
                 f"{destination} is in the source of '{name}', where the model's guesses would pass for people's "
                 "labels: sort into another folder, and add them with `vendimia feedback --include-guesses`."

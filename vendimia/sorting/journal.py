@@ -128,7 +128,7 @@ def _updated(standing: _Standing, batch: Batch | None) -> _Standing:
 def locked(workspace: Workspace, destination: str) -> Iterator[None]:
     """A folder holds its own lock. For S3 it is in the workspace, so it guards this machine only."""
     local = Path(destination) / storage.STAGING / "lock"
-    path = workspace.state / f"sort-{digest(destination)}" if storage.is_s3(destination) else local
+    path = workspace.state / f"sort-{digest(destination)}" if storage.is_url(destination) else local
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(path, timeout=0):

@@ -61,7 +61,7 @@ def without_whole_folders(
 
     `classes` holds each version's. One that was deleted is taken to have known those of all the others.
     """
-    empty = [] if storage.is_s3(folder) else [path.name for path in Path(folder).iterdir()]
+    empty = [] if storage.is_url(folder) else [path.name for path in Path(folder).iterdir()]
     present = set(map(folder_key, {*empty, *(file.folder for file in found)}))
     every = {label for labels in classes.values() for label in labels}
     models = {each.model for each in decisions}
