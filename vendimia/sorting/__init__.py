@@ -1,1 +1,1 @@
-"""Filing a heap of pictures by class, and learning from a person's corrections."""
+"""Sorting pictures into a folder per class, and learning from a person's corrections."""

@@ -1,8 +1,9 @@
 """`vendimia feedback`: store the decisions that a person made in a sorted folder, or undo them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from vendimia import progress, storage
@@ -35,50 +36,36 @@ def learn(
     """Add the folder's new decisions to the data set. Returns what that changes."""
     datasets = load_params(workspace.params).datasets
     rename = datasets[known_dataset(datasets, name)].rename
-    with ExitStack() as locks:
-        if not dry_run:
-            locks.enter_context(exclusive(workspace))
-        if not dry_run and (storage.is_url(folder) or Path(folder, storage.STAGING).is_dir()):
-            with suppress(OSError):  # no sort can write to a read-only folder either
-                locks.enter_context(locked(workspace, folder))
+    with nullcontext() if dry_run else _locked(workspace, folder):
         journal, stored = _journal(name, folder), labels.batches(workspace, name)
         decisions, earlier, receipts = journal.filed(), feedback.latest(stored), read_receipts(folder, stored)
         versions = store.open_registry(workspace, name).versions
         by_model = {f"{name}@{version.version}": version.record.get("classes", []) for version in versions}
         classes = [*rename, *(label for known in by_model.values() for label in known)]
-        spellings = dict.fromkeys(
-            [*(each.label for each in earlier.values()), *(each.label for each in decisions), *classes]
-        )
-        by_folder = {folder_key(folder_of(label)): label for label in spellings if label} | {UNSURE_FOLDER: ""}
-
-        def label(file: FoundFile, by: str) -> Label:
-            text = by_folder.get(folder_key(file.folder), label_of(storage.printable(file.folder)))
-            location = storage.join(folder, file.path)
-            called = storage.printable(Path(file.path).name)
-            if called in earlier:  # one of the store's own copies, which are named by their hash
-                called = earlier[called].name
-            return Label(label=text, by=by, name=called, location=location)
+        by_folder = _labels_by_folder([*(each.label for each in [*earlier.values(), *decisions]), *classes])
 
         found = survey(journal, name, by_folder)
         if not whole_folders:
             found = without_whole_folders(folder, found, [d for d in decisions if d.hash not in receipts], by_model)
         moved = _unambiguous(moves.find_moves(found, decisions, receipts))
+        unmoved = _unmoved(found, decisions, {*moved, *receipts})
+
+        label = partial(_label, folder, by_folder, earlier)
         given = {key: label(move.targets[0], PERSON) for key, move in moved.items() if move.targets}
-        holders = {key: each.batch for key, each in receipts.items() if key not in given}
         taken = _taken_in_format_1({k: each for k, each in given.items() if k not in receipts}, decisions, stored)
-        unmoved = {key: label(file, MODEL) for key, file in _unmoved(found, decisions, {*moved, *receipts}).items()}
-        new = {key: each for key, each in given.items() if key not in taken}
+        offered = {key: each for key, each in given.items() if key not in taken}
         if guesses:
-            new |= {key: each for key, each in unmoved.items() if _is_new_guess(each, earlier.get(key))}
-        new = {key: each for key, each in new.items() if each.label or (key in earlier and earlier[key].label)}
+            offered |= {key: label(file, MODEL) for key, file in unmoved.items()}
+        new = {key: each for key, each in offered.items() if _is_worth_storing(each, earlier.get(key))}
         batch = Batch(name=feedback.next_name(stored, sorted(new)), labels=new, origin=storage.printable(folder))
 
         if not dry_run:
+            holders = {key: each.batch for key, each in receipts.items() if key not in given}
             holders |= taken | dict.fromkeys(new, batch.name)
             _acknowledge(folder, {key: Receipt(move.net, holders.get(key, "")) for key, move in moved.items()})
             if new:
                 labels.add(workspace, name, batch)
-    _mention_outranked(unmoved, earlier)
+    _mention_outranked({key: label(unmoved[key], MODEL) for key in unmoved.keys() & earlier.keys()}, earlier)
     _mention_new_classes(earlier | new, classes)
     return labels.changes_by(batch, stored)
 
@@ -104,6 +91,15 @@ def undo(workspace: Workspace, name: str, folder: str | None, *, dry_run: bool =
     return labels.changes_by(batch, stored)
 
 
+@contextmanager
+def _locked(workspace: Workspace, folder: str) -> Iterator[None]:
+    with exclusive(workspace), ExitStack() as locks:
+        if storage.is_url(folder) or Path(folder, storage.STAGING).is_dir():
+            with suppress(OSError):  # no sort can write to a read-only folder either
+                locks.enter_context(locked(workspace, folder))
+        yield
+
+
 def _journal(name: str, folder: str) -> Journal:
     journal = Journal(folder)
     if not any(decision.dataset == name for decision in journal.filed()):
@@ -111,6 +107,19 @@ def _journal(name: str, folder: str) -> Journal:
     if journal.unfinished and any(decision.previous for decision in journal.unfinished.decisions):
         raise UserError(f"A sort is moving files within {folder}, or was cut short: let it end, or run it again.")
     return journal
+
+
+def _labels_by_folder(spellings: Iterable[str]) -> dict[str, str]:
+    """The label that each known folder stands for, by `folder_key`."""
+    return {folder_key(folder_of(label)): label for label in dict.fromkeys(spellings) if label} | {UNSURE_FOLDER: ""}
+
+
+def _label(folder: str, by_folder: Mapping[str, str], earlier: Mapping[str, Label], file: FoundFile, by: str) -> Label:
+    text = by_folder.get(folder_key(file.folder), label_of(storage.printable(file.folder)))
+    name = storage.printable(Path(file.path).name)
+    if name in earlier:  # one of the store's own copies, which are named by their hash
+        name = earlier[name].name
+    return Label(label=text, by=by, name=name, location=storage.join(folder, file.path))
 
 
 def _unambiguous(moved: Mapping[str, Move]) -> dict[str, Move]:
@@ -124,9 +133,9 @@ def _unambiguous(moved: Mapping[str, Move]) -> dict[str, Move]:
 def _taken_in_format_1(
     given: Mapping[str, Label], decisions: Sequence[Decision], stored: Sequence[Batch]
 ) -> dict[str, str]:
-    """The batch that holds each move which release 0.1.0 took, as it wrote no receipts.
+    """For each move that release 0.1.0 already stored, the batch that holds it. That release wrote no receipts.
 
-    A move is taken again if that release went on to change the label, which it did without a person.
+    It could also overwrite a label without a person's move. Such a move is left out, so that it is stored again.
     """
     old = [batch for batch in feedback.in_force(stored) if not batch.origin]
     filed, last = {decision.hash for decision in decisions if not decision.identity}, feedback.latest(old)
@@ -148,8 +157,11 @@ def _unmoved(
     return {f.hash: f for f in found if f.hash not in handled and (f.hash, folder_key(f.folder)) in guessed}
 
 
-def _is_new_guess(guess: Label, before: Label | None) -> bool:
-    return before is None or (before.by == MODEL and before.label != guess.label)
+def _is_worth_storing(new: Label, before: Label | None) -> bool:
+    """A withdrawal needs a label to withdraw, and a guess replaces only a different guess."""
+    if not new.label and not (before and before.label):
+        return False
+    return new.by == PERSON or before is None or (before.by == MODEL and before.label != new.label)
 
 
 def _acknowledge(folder: str, receipts: Mapping[str, Receipt]) -> None:
@@ -162,9 +174,9 @@ def _acknowledge(folder: str, receipts: Mapping[str, Receipt]) -> None:
         progress.say(f"{folder} is read-only ({describe(error)}), so another `feedback` would take its moves again.")
 
 
-def _mention_outranked(guesses: Mapping[str, Label], earlier: Mapping[str, Label]) -> None:
-    given = {key: earlier[key].label for key in guesses.keys() & earlier.keys() if earlier[key].by == PERSON}
-    if count := sum(label_key(label) not in ("", label_key(guesses[key].label)) for key, label in given.items()):
+def _mention_outranked(unmoved: Mapping[str, Label], earlier: Mapping[str, Label]) -> None:
+    given = {key: earlier[key].label for key in unmoved if earlier[key].by == PERSON}
+    if count := sum(label_key(label) not in ("", label_key(unmoved[key].label)) for key, label in given.items()):
         progress.say(
             f"A person's label stands against where the model put {count:,} of the pictures. Sorting into this folder "
             "again files them under it."

@@ -1,8 +1,8 @@
-"""Carry out a batch of decisions, or what a kill left of one. Nothing is overwritten."""
+"""Copy or move the files of a batch of decisions, and resume an interrupted batch. Nothing is overwritten."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from vendimia.models.classifier import UNREADABLE
 from vendimia.parallel import ordered_map
 from vendimia.sorting.folders import Names
 from vendimia.sorting.journal import Batch, Decision, Journal
+from vendimia.storage import Listed
 
 VANISHED, CHANGED = INTERRUPTED = ("vanished while sorting", "changed while sorting")
 
@@ -37,7 +38,7 @@ def carry_out(journal: Journal, batch: Batch, copied: Collection[int] = ()) -> N
         if decision.destination and position not in copied and (problem := _copy(batch, journal, decision)):
             return replace(decision, status=UNREADABLE, reason=problem, destination="")
         if batch.move:
-            release(batch.source, journal.destination, decision)
+            delete_original(batch.source, journal.destination, decision)
         return decision
 
     outcomes = [decision for decision in ordered_map(place, enumerate(batch.decisions), threads=4) if decision]
@@ -68,7 +69,7 @@ def _copy(batch: Batch, journal: Journal, decision: Decision) -> str:
 
 
 def _refile(destination: str, decision: Decision) -> bool:
-    """Move a filed picture to its new place, unless a person has got to it first."""
+    """Move a sorted picture to its new place, unless a person has moved or changed it."""
     if decision.previous == decision.destination:
         return True
     old, new = (storage.join(destination, place) for place in (decision.previous, decision.destination))
@@ -83,21 +84,16 @@ def _refile(destination: str, decision: Decision) -> bool:
     return was_moved
 
 
-def release(source: str, destination: str, decision: Decision) -> None:
-    """Remove a file from the heap, but only while its filed copy is another file with the very same bytes."""
+def delete_original(source: str, destination: str, decision: Decision) -> None:
+    """Delete a source file, but only if its sorted copy is another file with the same bytes."""
     original, copy = storage.join(source, decision.file), storage.join(destination, decision.destination)
     is_distinct = decision.destination and storage.absolute(original) != storage.absolute(copy)
     if is_distinct and content_hash(copy) == content_hash(original) != "":
         storage.delete(original)
 
 
-def taken_names(journal: Journal) -> Names:
-    names = Names()
-    for decision in journal.decisions():
-        names.take(decision.destination)
-    for entry in storage.listing(journal.destination):
-        names.take(entry.name)
-    return names
+def taken_names(journal: Journal, present: Iterable[Listed]) -> Names:
+    return Names([*(each.destination for each in journal.decisions()), *(entry.name for entry in present)])
 
 
 def resume(journal: Journal, batch: Batch) -> None:
@@ -105,8 +101,8 @@ def resume(journal: Journal, batch: Batch) -> None:
     copies = {position: each for position, each in enumerate(batch.decisions) if not each.previous}
     wanted = {Path(each.destination).name for each in copies.values()}
     settled = {each.destination for each in journal.finished()}
-    places = {}
-    for entry in storage.listing(journal.destination):
+    places, present = {}, storage.listing(journal.destination)
+    for entry in present:
         location = storage.join(journal.destination, entry.name)
         if draft_owner(Path(entry.name).name):
             storage.delete(location)
@@ -114,7 +110,7 @@ def resume(journal: Journal, batch: Batch) -> None:
             places[entry.name] = content_hash(location)
     copied = {position for position, each in copies.items() if places.get(each.destination) == each.hash}
     spare = Counter(places.values()) - Counter(copies[position].hash for position in copied)
-    names = taken_names(journal)
+    names = taken_names(journal, present)
     for position, each in copies.items():
         if position not in copied and spare[each.hash] > 0:  # copied, then moved by hand
             spare[each.hash] -= 1

@@ -1,6 +1,7 @@
 """Names in a sorted folder."""
 
 import re
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from urllib.parse import quote, unquote
 
@@ -25,14 +26,11 @@ def label_of(folder: str) -> str:
 
 
 class Names:
-    """Hands out places that nothing has taken, also on disks that ignore letter case."""
+    """Allocates unused file names, also on disks that ignore letter case."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(map(str.casefold, taken))
         self._last: dict[str, int] = {}
-
-    def take(self, place: str) -> None:
-        self._taken.add(place.casefold())
 
     def free(self, folder: str, file: str) -> str:
         name = PurePosixPath(file)
@@ -41,7 +39,7 @@ class Names:
         while place.casefold() in self._taken:
             self._last[key] = self._last.get(key, 1) + 1
             place = f"{folder}/{_shortened(name.stem, _MAX_BYTES)}-{self._last[key]}{name.suffix}"
-        self.take(place)
+        self._taken.add(place.casefold())
         return place
 
 

@@ -1,4 +1,4 @@
-"""Sort one heap into one destination: file what is new, and decide again what another model had decided."""
+"""Sort one folder into another: classify the new files, and reclassify those that another model had sorted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -48,7 +48,7 @@ class Sorting:
     def preview(self) -> Iterator[Decision]:
         """The decisions that `run` would make."""
         journal = Journal(self.destination)
-        for decisions in self._decided(journal, self._waiting(journal)[0]):
+        for decisions in self._decided(journal, self._waiting(journal)[0], storage.listing(self.destination)):
             yield from decisions
 
     def run(self, *, move: bool = False) -> dict[str, int]:
@@ -61,21 +61,23 @@ class Sorting:
                 filing.resume(journal, journal.unfinished)
             waiting, filed = self._waiting(journal)
             for decision in filed if move else ():
-                filing.release(self.source, self.destination, decision)
-            moved = 0
-            for decisions in filter(None, self._decided(journal, waiting)):
+                filing.delete_original(self.source, self.destination, decision)
+            moved, started, present = 0, journal.length, storage.listing(self.destination)
+            for decisions in filter(None, self._decided(journal, waiting, present)):
                 filing.carry_out(journal, Batch(journal.length + 1, self.source, move, decisions))
                 moved += sum(each.previous not in ("", each.destination) for each in decisions)
             if moved:
                 progress.say(f"{moved:,} of the files sorted earlier went to another folder.")
             if journal.length:
                 journal.publish()
-            places = [entry.name.partition("/")[0] for entry in files_in(self.destination) if "/" in entry.name]
+            if journal.length > started:
+                present = storage.listing(self.destination)
+        places = [each.name.partition("/")[0] for each in present if "/" in each.name and not is_system_file(each.name)]
         places += [UNREADABLE for each in journal.decisions() if not each.destination]
         return dict(sorted(Counter(map(storage.printable, places)).items()))
 
     def _waiting(self, journal: Journal) -> tuple[list[Listed], list[Decision]]:
-        """The heap's files without a decision, and the decisions of those that have one."""
+        """The source's files without a decision, and the decisions of those that have one."""
         known = defaultdict(list)
         for decision in journal.decisions():
             if decision.reason not in filing.INTERRUPTED:
@@ -83,7 +85,7 @@ class Sorting:
         waiting, filed = [], []
         for file in files_in(self.source):
             location = storage.join(self.source, file.name)
-            if location.startswith(f"{self.destination}/"):
+            if storage.is_within(location, self.destination):
                 continue
             earlier = known.get(file.name, [])
             same = [each for each in earlier if each.stamp == file.stamp]
@@ -97,11 +99,11 @@ class Sorting:
         return waiting, filed
 
     def _outdated(
-        self, journal: Journal, known: Mapping[str, Known], stored: Sequence[Labels]
+        self, journal: Journal, present: Sequence[Listed], known: Mapping[str, Known], stored: Sequence[Labels]
     ) -> list[tuple[Listed, Decision]]:
-        """The filed pictures that another model or label would place now, less all that a person has handled."""
+        """The sorted pictures whose model or label has changed since, except those that a person has moved."""
         filed = {each.destination: each for each in journal.decisions()}
-        present = [entry for entry in storage.listing(self.destination) if not is_system_file(entry.name)]
+        present = [entry for entry in present if not is_system_file(entry.name)]
         pairs = [(entry, filed[entry.name]) for entry in present if entry.name in filed]
         outdated = [(entry, each) for entry, each in pairs if self._is_outdated(each, known.get(each.hash))]
         if not outdated:
@@ -117,8 +119,10 @@ class Sorting:
             return known != Known(decision.label, decision.by)
         return decision.model != self.model or decision.identity not in ("", self.version.identity)
 
-    def _decided(self, journal: Journal, waiting: Sequence[Listed]) -> Iterator[list[Decision]]:
-        """Batches of decisions: first on the outdated files in the destination, then on the heap's new ones."""
+    def _decided(
+        self, journal: Journal, waiting: Sequence[Listed], present: Sequence[Listed]
+    ) -> Iterator[list[Decision]]:
+        """Batches of decisions: first on the outdated files in the destination, then on the source's new ones."""
         try:
             stored = labels.batches(self.workspace, self.name)
             known = labels.known(self.workspace, self.name, stored, self.version.record.get("classes", []))
@@ -126,10 +130,10 @@ class Sorting:
             progress.say(f"People's labels cannot be read, so the model alone files what is new. {error}")
             known, outdated = {}, []
         else:
-            outdated = self._outdated(journal, known, stored)
+            outdated = self._outdated(journal, present, known, stored)
         if not (total := len(outdated) + len(waiting)):
             return
-        names, (decide, size), started = filing.taken_names(journal), self._decider(total), journal.length
+        names, (decide, size), started = filing.taken_names(journal, present), self._decider(total), journal.length
 
         def placed(decision: Decision) -> Decision:
             decision.model, decision.identity, decision.round = self.model, self.version.identity, started

@@ -37,7 +37,7 @@ class Decision:
     reason: str
     by: str = MODEL  # who gave the label
     model: str = ""
-    identity: str = ""  # the model's, as a version that was renumbered or deleted leaves its number to another
+    identity: str = ""  # the model's, because a version's number can be used again
     destination: str = ""  # below the sorted folder; empty for an unreadable file, which stays where it is
     previous: str = ""  # where an earlier decision had put the file
     round: int = 0  # the same for all decisions of one sort, and higher for a later one
@@ -59,8 +59,8 @@ class Batch:
     decisions: list[Decision]
 
 
-# By file and content, as two heaps may hold the same name. A file that was not filed has only its last decision.
-_Standing = dict[tuple[str, str], Decision]
+# By file and content, as two sources may hold the same name. A file that was not filed has only its last decision.
+_Latest = dict[tuple[str, str], Decision]
 
 
 class Journal:
@@ -70,15 +70,15 @@ class Journal:
         names = [entry.name for entry in storage.listing(self._folder)]
         self.length = sum(name.endswith(".json") for name in names)
         self.unfinished: Batch | None = None
-        self._finished: _Standing = {}
+        self._finished: _Latest = {}
         self.vacated: set[tuple[str, str]] = set()  # the place and hash of each file that a later sort moved
         for number in range(1, self.length + 1):
             self.unfinished = self._read(number)
             if number < self.length or f"{number:06}.done" in names:
-                self._settle()
+                self._record_finished()
 
     def decisions(self) -> list[Decision]:
-        """The standing decision on each file, an unfinished batch's included."""
+        """The latest decision on each file, an unfinished batch's included."""
         return list(_updated(dict(self._finished), self.unfinished).values())
 
     def filed(self) -> list[Decision]:
@@ -95,7 +95,7 @@ class Journal:
 
     def finish(self) -> None:
         storage.write(f"{self._folder}/{self.length:06}.done", b"")
-        self._settle()
+        self._record_finished()
 
     def publish(self) -> None:
         """Write the table of all decisions."""
@@ -110,23 +110,23 @@ class Journal:
             raise UserError(f"{self.destination} was sorted in format {stored['format']}: upgrade Vendimia.")
         return Batch(number, stored["source"], stored["move"], [Decision(**row) for row in stored["decisions"]])
 
-    def _settle(self) -> None:
+    def _record_finished(self) -> None:
         _updated(self._finished, self.unfinished)
         decisions = self.unfinished.decisions if self.unfinished else []
         self.vacated.update((each.previous, each.hash) for each in decisions if each.previous)
         self.unfinished = None
 
 
-def _updated(standing: _Standing, batch: Batch | None) -> _Standing:
+def _updated(latest: _Latest, batch: Batch | None) -> _Latest:
     for decision in batch.decisions if batch else ():
-        standing.pop((decision.file, ""), None)
-        standing[decision.file, decision.hash if decision.destination else ""] = decision
-    return standing
+        latest.pop((decision.file, ""), None)
+        latest[decision.file, decision.hash if decision.destination else ""] = decision
+    return latest
 
 
 @contextmanager
 def locked(workspace: Workspace, destination: str) -> Iterator[None]:
-    """A folder holds its own lock. For S3 it is in the workspace, so it guards this machine only."""
+    """A folder holds its own lock. For an object store it is in the workspace, so it guards this machine only."""
     local = Path(destination) / storage.STAGING / "lock"
     path = workspace.state / f"sort-{digest(destination)}" if storage.is_url(destination) else local
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Tell a person's decisions from where the files of a sorted folder lie. Pure functions on plain data.
+"""Infer a person's corrections from where a sorted folder's files now are. Pure functions on plain data.
 
 A decision is a picture that has arrived in a folder since `sort` placed it, or since `feedback` last looked.
 Folders are named by their `folder_key`.
@@ -20,12 +20,12 @@ from vendimia.sorting.receipts import Receipt
 class FoundFile:
     path: str  # below the sorted folder
     hash: str
-    folder: str  # the one that stands for its class, as it is spelled
+    folder: str  # its class folder, as spelled on disk
 
 
 @dataclass(frozen=True)
 class Move:
-    """A picture whose copies do not lie as they last did."""
+    """A picture whose copies have moved since the last `sort` or `feedback`."""
 
     targets: list[FoundFile]  # a copy in each folder that a person chose: none if copies were only deleted
     net: dict[str, int]  # for its receipt
@@ -47,9 +47,9 @@ def whole_folders(
     classes: Mapping[str, Collection[str]],
     present: Collection[str],
 ) -> dict[str, str]:
-    """The folders that look like one of the sort's renamed or copied, each with that one.
+    """Maps each folder that looks like a renamed or copied class folder to the original.
 
-    Such a folder is no class of the model that sorted, and holds nearly all that it had put in the other.
+    Such a folder is not one of the model's classes, and holds nearly all the pictures sorted into the original.
     `classes` holds each model's folders, and `present` those that exist.
     """
     lies_in: dict[str, set[str]] = defaultdict(set)
@@ -76,16 +76,16 @@ def whole_folders(
 def stale_copies(
     found: Sequence[FoundFile], decisions: Sequence[Decision], vacated: Collection[tuple[str, str]]
 ) -> list[FoundFile]:
-    """What a mirror of the folder keeps, if it never deletes, in the places that a later sort moved pictures from."""
+    """Old copies of pictures that a later sort moved, left behind by a sync tool that never deletes."""
     filed = {(each.destination, each.hash) for each in decisions}
     in_place = {file.hash for file in found if (file.path, file.hash) in filed}
     return [f for f in found if f.hash in in_place and (f.path, f.hash) in vacated and (f.path, f.hash) not in filed]
 
 
 def edited_in_place(found: Sequence[FoundFile], decisions: Sequence[Decision]) -> list[FoundFile]:
-    """The files that seem made from a filed one where it lay, by a program that rotates, tags or converts.
+    """The files that look like in-place edits of sorted pictures: rotated, tagged or converted.
 
-    Such a file took the other's place without coming from another folder, or is new and named after it.
+    Such a file replaced the original without coming from another folder, or is new and named after it.
     """
     lacking = Counter(each.hash for each in decisions)
     new = {file.hash for file in found} - lacking.keys()
@@ -129,7 +129,7 @@ def find_moves(
 
 
 def _chosen(before: Counter[str], now: Counter[str]) -> list[str]:
-    if len(now) == 1 and now.keys() == before.keys():  # duplicated where it lay
+    if len(now) == 1 and now.keys() == before.keys():  # duplicated within its folder
         return []
     gained = sorted(now - before)
     classes = [folder for folder in gained if folder != UNSURE_FOLDER]

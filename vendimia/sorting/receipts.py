@@ -1,7 +1,7 @@
-"""Which of a person's moves `feedback` has taken, kept in the sorted folder so that each copy of it has its own.
+"""A receipt records that `feedback` has stored a move. It is kept in the sorted folder, so each copy has its own.
 
-With them, a move is taken once and cannot override a later label, and a move back is a move. A receipt counts only
-while the batch of labels that it names is in force, so an undo, or a kill before the batch is stored, voids it.
+So each move is stored once and cannot override a later label, and moving a picture back counts as a new move. A
+receipt is valid only while its batch of labels is, so an undo, or a kill before the batch is stored, cancels it.
 """
 
 import json
@@ -18,7 +18,7 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Receipt:
     moves: dict[str, int]  # by folder, how many more copies of the picture it held than `sort` had put there
-    batch: str  # empty if the move bore on no label
+    batch: str  # empty if the move changed no label
 
 
 def _folder(destination: str) -> str:
@@ -30,7 +30,7 @@ def _files(destination: str) -> list[str]:
 
 
 def read_receipts(destination: str, batches: Sequence[Batch]) -> dict[str, Receipt]:
-    """The last receipt that counts for each picture, by content hash."""
+    """The last valid receipt for each picture, by content hash."""
     valid = {"", *(batch.name for batch in in_force(batches))}
     receipts: dict[str, Receipt] = {}
     for name in _files(destination):

@@ -1,4 +1,4 @@
-"""Find the pictures of a sorted folder whose place may say something about their class."""
+"""List and hash the pictures of a sorted folder, for `feedback`."""
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
@@ -16,7 +16,7 @@ from vendimia.sorting.moves import FoundFile, folder_key
 
 
 def survey(journal: Journal, name: str, known: Collection[str]) -> list[FoundFile]:
-    """Leaves out what was edited where it lay, and what belongs to another sort. `known` holds the classes' folders."""
+    """Leaves out in-place edits and other data sets' pictures. `known` holds the classes' folders."""
     decisions = journal.filed()
     sorted_here = {decision.hash for decision in decisions}
 
@@ -59,7 +59,7 @@ def without_whole_folders(
 ) -> list[FoundFile]:
     """Renaming or copying a class folder must not turn the model's guesses into a person's labels.
 
-    `classes` holds each version's. One that was deleted is taken to have known those of all the others.
+    `classes` holds each model version's. A deleted version is assumed to have had those of all the others.
     """
     empty = [] if storage.is_url(folder) else [path.name for path in Path(folder).iterdir()]
     present = set(map(folder_key, {*empty, *(file.folder for file in found)}))
