@@ -34,7 +34,7 @@ class Git:
     def raw(self, *args: str, stdin: bytes = b"") -> bytes:
         limit = REMOTE_SECONDS if args[0] in ("fetch", "push", "ls-remote") else None
         try:
-            # Without background upkeep, which would outlive the run.
+            # Without background maintenance, which would outlive the run.
             command = ["git", "-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false", *args]
             done = subprocess.run(
                 command, cwd=self.root, env=self._env, input=stdin, capture_output=True, timeout=limit
@@ -49,7 +49,7 @@ class Git:
         return done.stdout
 
     def ask(self, *args: str) -> str | None:
-        """The output, or None where Git says no."""
+        """The output, or None if the command fails."""
         try:
             return self.run(*args)
         except GitError:
@@ -63,8 +63,8 @@ class Git:
 
     def refs(self, prefix: str) -> dict[str, str]:
         """The object of each ref below the prefix, by the rest of its name."""
-        lines = self.run("for-each-ref", "--format=%(refname) %(objectname)", prefix).splitlines()
-        return dict(line.removeprefix(f"{prefix}/").split(" ") for line in lines)
+        lines = self.run("for-each-ref", "--format=%(refname) %(objectname)", prefix).split("\n")
+        return dict(line.removeprefix(f"{prefix}/").split(" ") for line in lines if line)
 
     def update_refs(self, prefix: str, targets: Mapping[str, str | None]) -> None:
         """Set these refs below the prefix, and delete those without a target: all of them or none."""
@@ -73,10 +73,12 @@ class Git:
             self.run("update-ref", "--stdin", stdin="".join(lines))
 
     def exclude_file(self) -> Path:
+        if (self.root / ".git").is_dir():  # it is a file in a worktree or a submodule
+            return self.root / ".git/info/exclude"
         return self.root / self.run("rev-parse", "--git-path", "info/exclude")
 
     def identity(self) -> str:
-        """The user's `name <address>`, or Vendimia's own on a machine where Git knows nobody."""
+        """The user's `name <address>`, or Vendimia's own if Git has none configured."""
         if self.ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT") is None:
             for role in ("AUTHOR", "COMMITTER"):
                 for field, value in _FALLBACK_IDENTITY.items():

@@ -22,7 +22,7 @@ class Busy(UserError):
 
 @contextlib.contextmanager
 def exclusive(workspace: Workspace) -> Iterator[None]:
-    """Hold the workspace. The kernel drops the lock with its process, so none is ever left behind."""
+    """Lock the workspace. The kernel drops the lock with its process, so none is ever left behind."""
     made = next((path for path in (workspace.root, workspace.state) if not path.exists()), None)
     workspace.state.mkdir(parents=True, exist_ok=True)
     lock = FileLock(workspace.state / "run.lock", timeout=0, is_singleton=True)
@@ -42,7 +42,7 @@ def exclusive(workspace: Workspace) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(workspace: Workspace, *, lock_file: bool = False) -> Iterator[None]:
-    """Mark a write to Git or DVC, so that the next run knows whose leftovers it finds.
+    """Mark a write to Git or DVC, so that the next run can tell that leftover locks are Vendimia's.
 
     DVC rewrites dvc.lock in place; with `lock_file` the old one is put back unless the block succeeds.
     """
@@ -84,9 +84,9 @@ def _recover(workspace: Workspace) -> None:
         _undo_dvc(workspace)
         # A lock made long after the mark is some other Git command's.
         since = marker.stat().st_mtime
-        for patience in reversed(range(10)):  # the killed run's last Git command may still be finishing
+        for tries_left in reversed(range(10)):  # the killed run's last Git command may still be finishing
             locks = [*git.glob("*.lock"), *git.glob("refs/**/*.lock")]
-            time.sleep(0.3 if locks and patience else 0)
+            time.sleep(0.3 if locks and tries_left else 0)
         for lock in locks:
             with contextlib.suppress(FileNotFoundError):
                 if since - 2 <= lock.stat().st_mtime <= since + 600:

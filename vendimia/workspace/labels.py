@@ -34,7 +34,7 @@ class _ManifestLabel:
 
 
 def restore(workspace: Workspace) -> None:
-    """Make the batches as Git records them: fetch what this disk lacks, and drop what another clone erased."""
+    """Check out the batches that Git records: fetch missing files, and delete those that another clone erased."""
     pointers = [str(pointer) for pointer in workspace.root.glob("feedback/*/*.dvc") if feedback.surplus(pointer)]
     if pointers:
         with exclusive(workspace):
@@ -47,7 +47,7 @@ def batches(workspace: Workspace, name: str) -> list[Batch]:
 
 
 def track(workspace: Workspace, name: str) -> None:
-    """Put under DVC each batch that is new, whose command was killed before it could, or that the cache has lost."""
+    """`dvc add` each batch that is new, was left untracked by a kill, or is missing from DVC's cache."""
     _migrate_ignore_files(workspace)
     for batch in feedback.batch_folders(workspace.dataset(name).feedback):
         pointer = batch.with_suffix(".dvc")
@@ -63,11 +63,11 @@ def _migrate_ignore_files(workspace: Workspace) -> None:
     git = Git(workspace.root)
     for path in (workspace.root / ".gitignore", git.exclude_file()):
         text = path.read_bytes() if path.exists() else b""
-        mended = re.sub(rb"(?m)^/feedback/\*/\*/(?=\r?$)", setup.IGNORED_BATCHES.encode(), text)
-        if mended != text:
+        migrated = re.sub(rb"(?m)^/feedback/\*/\*/(?=\r?$)", setup.IGNORED_BATCHES.encode(), text)
+        if migrated != text:
             has_users_edits = git.changed([".gitignore"])
             with writing(workspace):
-                storage.write(str(path), mended)
+                storage.write(str(path), migrated)
                 if not has_users_edits:
                     git.commit([".gitignore"], "Let DVC see the feedback")
 

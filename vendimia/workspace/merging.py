@@ -1,6 +1,6 @@
 """Merge another clone's commits with this one's, without touching the user's index or files.
 
-Git merges what it can. Where both clones ran the pipeline, its generated files are merged by what they mean.
+Git merges what it can. Where both clones ran the pipeline, its generated files are merged by their structure.
 """
 
 import json

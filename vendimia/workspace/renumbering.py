@@ -1,6 +1,6 @@
 """Reconcile this clone's registry with what another clone published at the same time. No model is lost.
 
-What is published stands. This clone's unpublished versions follow it under the next free numbers, and their
+Published tags never change. This clone's unpublished versions follow them under the next free numbers, and their
 promotions are decided again: by the gate, or by the last person who chose a champion.
 """
 
@@ -25,34 +25,34 @@ def reconcile(ours: Registry, theirs: Registry, unpublished: Collection[str]) ->
     if not own or not (has_new_champion or any(tag in unpublished for tag in theirs.tags())):
         return {}
 
-    by_hand = _last_by_hand(ours, own)
-    stands = by_hand is not None and all(by_hand.time >= each.time for each in theirs.assignments)
+    manual = _last_manual_promotion(ours, own)
+    is_latest = manual is not None and all(manual.time >= each.time for each in theirs.assignments)
     # Versions that only this clone still has keep their numbers too.
-    settled = [*theirs.versions, *(each for each in ours.versions if each not in own)]
-    highest = max((each.number for each in settled), default=0)
+    fixed = [*theirs.versions, *(each for each in ours.versions if each not in own)]
+    highest = max((each.number for each in fixed), default=0)
     drafts, now = [], {each.commit: each for each in theirs.versions}
     for version in (entry for entry in own if isinstance(entry, Version)):
-        if twin := now.get(version.commit) or (version.identity and theirs.holding(version.identity)):
-            progress.say(f"Another clone published the model of {ours.tag_of(version)} as {twin.version}.")
-            now[version.commit] = twin
+        if duplicate := now.get(version.commit) or (version.identity and theirs.holding(version.identity)):
+            progress.say(f"Another clone published the model of {ours.tag_of(version)} as {duplicate.version}.")
+            now[version.commit] = duplicate
             continue
         number = version.version if version.number > highest else f"v{highest + 1}.0.0"
         if number != version.version:
             progress.say(f"Another clone published first, so this one's {ours.tag_of(version)} is now {number}.")
-        drafts.append(theirs.draft_version(number, version.commit, _record(ours, version, is_overruled=stands)))
+        drafts.append(theirs.draft_version(number, version.commit, _record(ours, version, is_overruled=is_latest)))
         now[version.commit], highest = theirs.versions[-1], theirs.versions[-1].number
 
-    if by_hand and stands and by_hand.commit in now:
-        drafts.append(theirs.draft_promotion(now[by_hand.commit]))
-    elif by_hand:
-        progress.say(f"Another clone chose a champion later, which overrides this one's '{by_hand.subject}'.")
+    if manual and is_latest and manual.commit in now:
+        drafts.append(theirs.draft_promotion(now[manual.commit]))
+    elif manual:
+        progress.say(f"Another clone chose a champion later, which overrides this one's '{manual.subject}'.")
     # Git writes them in this order, so that each version has its new tag before its old one is replaced.
     tags: dict[str, str | None] = dict(reversed(drafts))
     return tags | {tag: None for tag in map(ours.tag_of, own) if tag not in tags}
 
 
-def _last_by_hand(ours: Registry, own: Collection[Version | Assignment]) -> Assignment | None:
-    """The last change of champion, if it is unpublished and was a person's and not the gate's."""
+def _last_manual_promotion(ours: Registry, own: Collection[Version | Assignment]) -> Assignment | None:
+    """The last promotion, if it is unpublished and was made by a person, not by the gate."""
     if not ours.assignments or ours.assignments[-1] not in own:
         return None
     *earlier, last = ours.assignments
@@ -70,11 +70,11 @@ def _record(ours: Registry, version: Version, *, is_overruled: bool) -> dict[str
 
 
 def gate_waiting(workspace: Workspace, name: str, unpublished: Collection[str]) -> None:
-    """Gate the versions that `reconcile` moved. After a kill or a fault here, they are still waiting."""
+    """Gate the versions that `reconcile` renumbered. If this is interrupted, the next call gates the rest."""
     registry = Registry(workspace, name)
     own = [entry for tag, entry in registry.tags().items() if tag in unpublished]
     waiting = [each for each in registry.versions if each in own and each.record.get("gate") == vars(_WAITING)]
-    is_overruled = _last_by_hand(registry, own)
+    is_overruled = _last_manual_promotion(registry, own)
     for version in waiting:
         if is_overruled:
             registry.amend(version, version.record | {"gate": vars(_OVERRULED)})

@@ -31,7 +31,7 @@ SCAFFOLD = {
 
 
 def with_source(workspace: Workspace, changes: Changes) -> Changes:
-    """Name a new source, and make its path hold wherever the command is next run from."""
+    """Name a new source, and make its path independent of the current directory."""
     if not changes.source:
         return changes
     source = (

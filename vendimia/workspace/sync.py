@@ -1,11 +1,12 @@
-"""Keep several clones of a workspace in step.
+"""Synchronise the clones of a workspace.
 
 Before a run: fetch, merge, and take the remote's tags. After it: `dvc push`, then one atomic Git push of the
 branch and the tags. Git is pushed only where a DVC remote is set, so no tag ever names data that
 others cannot get, and a plain clone of somebody's repository never pushes to it.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from vendimia import progress
@@ -18,7 +19,7 @@ from vendimia.workspace.registry import TAG, TAGS, Registry
 from vendimia.workspace.setup import commit
 
 _THEIR_TAGS = "refs/vendimia/remote-tags"
-# Named after each tag object that the remote ever had. One that it has no more was deleted, and is not pushed again.
+# A ref for each tag object that the remote ever had, so that a tag deleted there is not pushed again.
 _PUBLISHED = "refs/vendimia/published"
 PUSH_ATTEMPTS = 5
 
@@ -45,39 +46,44 @@ def _upstream(workspace: Workspace, git: Git) -> _Upstream | None:
     return _Upstream(remote, branch, git.ask("config", f"branch.{branch}.merge") or f"refs/heads/{branch}")
 
 
-def _tags(git: Git, prefix: str) -> dict[str, str]:
-    return {tag: target for tag, target in git.refs(prefix).items() if TAG.fullmatch(tag)}
+class _Tags:
+    """A snapshot of the registry's tags, from one Git command. Each dictionary maps a name to its object."""
+
+    def __init__(self, git: Git) -> None:
+        folders: dict[str, dict[str, str]] = defaultdict(dict)
+        for ref, target in git.refs("refs").items():
+            folder, _, name = f"refs/{ref}".rpartition("/")
+            if folder == _PUBLISHED or TAG.fullmatch(name):
+                folders[folder][name] = target
+        self.ours, self.theirs, self.published = folders[TAGS], folders[_THEIR_TAGS], folders[_PUBLISHED]
+        shared = {*self.published, *self.theirs.values()}
+        self.unpublished = {tag: target for tag, target in self.ours.items() if target not in shared}
 
 
 def _names(tags: Iterable[str]) -> list[str]:
-    """The data sets that these tags are of."""
+    """The data sets that these tags belong to."""
     return sorted({match["name"] for match in map(TAG.fullmatch, tags) if match})
-
-
-def _unpublished(git: Git) -> dict[str, str]:
-    published = {*git.refs(_PUBLISHED), *_tags(git, _THEIR_TAGS).values()}
-    return {tag: target for tag, target in _tags(git, TAGS).items() if target not in published}
 
 
 def _fetch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
     refspecs = (f"+refs/heads/*:refs/remotes/{upstream.remote}/*", f"+{TAGS}/*:{_THEIR_TAGS}/*")
     with writing(workspace):
-        seen = set(_tags(git, _THEIR_TAGS).values()) - git.refs(_PUBLISHED).keys()
-        git.update_refs(_PUBLISHED, {target: target for target in seen})
+        tags = _Tags(git)
+        git.update_refs(_PUBLISHED, {target: target for target in tags.theirs.values() if target not in tags.published})
         try:
             git.run("fetch", "--no-tags", "--prune", upstream.remote, *refspecs)
         except GitError as error:
             raise TransientError(f"Could not fetch from the Git remote '{upstream.remote}' ({error}).") from None
-        if not _tags(git, _THEIR_TAGS):  # a new remote, or one that lost its registry: it gets everything
-            git.update_refs(_PUBLISHED, dict.fromkeys(git.refs(_PUBLISHED)))
-        else:
-            git.update_refs(_PUBLISHED, {target: target for target in _cloned(workspace, git, upstream)})
+        tags = _Tags(git)
+        if not tags.theirs:  # a new remote, or one that lost its registry: it gets everything
+            git.update_refs(_PUBLISHED, dict.fromkeys(tags.published))
+        elif tags.unpublished:
+            git.update_refs(_PUBLISHED, {each: each for each in _cloned(workspace, git, upstream, tags.unpublished)})
 
 
-def _cloned(workspace: Workspace, git: Git, upstream: _Upstream) -> list[str]:
+def _cloned(workspace: Workspace, git: Git, upstream: _Upstream, unpublished: dict[str, str]) -> list[str]:
     """The tags that a plain `git clone` or `git pull` brought, and that the remote has lost since."""
-    unpublished, cloned = _unpublished(git), []
-    made_here = set(_made_here(git))
+    made_here, cloned = set(_made_here(git)), []
     for name in _names(unpublished):
         registry = Registry(workspace, name)
         versions = (each for each in registry.versions if each.identity and registry.tag_of(each) in unpublished)
@@ -97,7 +103,7 @@ def _made_here(git: Git) -> list[str]:
 def check_not_deleted(workspace: Workspace, tag: str) -> None:
     """A champion that only this clone still has would leave every other clone without one."""
     git = Git(workspace.root)
-    if _upstream(workspace, git) and tag not in {*_tags(git, _THEIR_TAGS), *_unpublished(git)}:
+    if _upstream(workspace, git) and tag not in (tags := _Tags(git)).theirs | tags.unpublished:
         raise UserError(f"{tag} was deleted from the Git remote: promote a version that other clones have too.")
 
 
@@ -107,18 +113,20 @@ def pull(workspace: Workspace) -> None:
         _catch_up(workspace, git, upstream)
         try:
             _gate_waiting(workspace, git)
-        except (UserError, TransientError) as error:  # a `promote` may be on its way to mend just that
+        except (UserError, TransientError) as error:  # a `promote` may be about to fix that
             progress.say(f"A renumbered version still waits for the gate: {error}")
 
 
-def _gate_waiting(workspace: Workspace, git: Git) -> None:
-    unpublished = _unpublished(git)
-    for name in _names(unpublished):
-        renumbering.gate_waiting(workspace, name, unpublished)
+def _gate_waiting(workspace: Workspace, git: Git) -> _Tags:
+    """Returns the tags as they are afterwards."""
+    tags = _Tags(git)
+    for name in _names(tags.unpublished):
+        renumbering.gate_waiting(workspace, name, tags.unpublished)
+    return _Tags(git) if tags.unpublished else tags
 
 
 def _catch_up(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
-    """Take in what other clones published. Returns whether there was anything."""
+    """Merge what other clones published. Returns whether there was anything."""
     _fetch(workspace, git, upstream)
     theirs = git.commit_of(upstream.tracking)
     if theirs and git.ask("config", f"branch.{upstream.branch}.merge") is None:  # for the user's own `git pull`
@@ -131,7 +139,7 @@ def _catch_up(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
 
 
 def _merge_branch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
-    """What the user has staged or edited stays so, which `git merge` would not allow."""
+    """Keeps the user's staged and unstaged changes, with which `git merge` would refuse to run."""
     pull = f"git pull --no-rebase {upstream.remote} {upstream.branch}"
     base, target = git.ask("merge-base", "HEAD", upstream.tracking), upstream.tracking
     if base is None:
@@ -153,9 +161,10 @@ def _merge_branch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
 
 
 def _take_tags(workspace: Workspace, git: Git) -> bool:
-    """One transaction, so that a kill leaves the registry as it was or as it will be."""
-    ours, unpublished = _tags(git, TAGS), _unpublished(git)
-    new = {tag: target for tag, target in _tags(git, _THEIR_TAGS).items() if ours.get(tag) != target}
+    """Adopt the remote's tags in one transaction, so that a kill cannot leave the registry half updated."""
+    tags = _Tags(git)
+    ours, unpublished = tags.ours, tags.unpublished
+    new = {tag: target for tag, target in tags.theirs.items() if ours.get(tag) != target}
     updates: dict[str, str | None] = {}
     for tag in new.keys() & ours.keys() - unpublished.keys():
         if "@" in tag:
@@ -176,35 +185,34 @@ def push(workspace: Workspace) -> None:
     git = Git(workspace.root)
     upstream = _upstream(workspace, git)
     for _ in range(PUSH_ATTEMPTS):
-        _gate_waiting(workspace, git)
-        _push_data(workspace, git, f"refs/vendimia/pushed/{remote}")
-        if upstream is None or _push_git(workspace, git, upstream):
+        tags = _gate_waiting(workspace, git)
+        _push_data(workspace, git, tags, f"refs/vendimia/pushed/{remote}")
+        if upstream is None or _push_git(workspace, git, upstream, tags.unpublished):
             return
     raise TransientError("Other clones kept publishing first. Nothing is lost, and the next run pushes again.")
 
 
-def _push_data(workspace: Workspace, git: Git, pushed: str) -> None:
-    """The outputs of now, and those of the versions that earlier runs could not push."""
+def _push_data(workspace: Workspace, git: Git, tags: _Tags, pushed: str) -> None:
+    """Push the current outputs, and those of the versions that earlier runs could not push."""
     if git.commit_of(pushed) == git.commit_of("HEAD"):
         return
     progress.say("Pushing data and models.")
     waiting = set(git.run("rev-list", "HEAD", *(["--not", pushed] if git.commit_of(pushed) else [])).split())
     made_here = _made_here(git)  # a plain `git push --tags` publishes a version without its data
-    versions = {each.commit for name in _names(_tags(git, TAGS)) for each in Registry(workspace, name).versions}
-    unpublished = git.run("rev-parse", *(f"{tag}^{{commit}}" for tag in _unpublished(git).values())).split()
+    versions = {each.commit for name in _names(tags.ours) for each in Registry(workspace, name).versions}
+    unpublished = git.run("rev-parse", *(f"{tag}^{{commit}}" for tag in tags.unpublished.values())).split()
     dvc.push(workspace, sorted(versions & waiting & {*made_here, *unpublished} - {git.commit_of("HEAD")}))
     with writing(workspace):
         git.run("update-ref", pushed, "HEAD")
 
 
-def _push_git(workspace: Workspace, git: Git, upstream: _Upstream) -> bool:
+def _push_git(workspace: Workspace, git: Git, upstream: _Upstream, tags: Collection[str]) -> bool:
     """Returns False if another clone was first. Its work is then merged here, ready for another try."""
-    tags = [f"{TAGS}/{tag}" for tag in _unpublished(git)]
     if not tags and git.commit_of(upstream.tracking) == git.commit_of("HEAD"):
         return True
     try:
         with writing(workspace):
-            git.run("push", "--atomic", upstream.remote, f"HEAD:{upstream.target}", *tags)
+            git.run("push", "--atomic", upstream.remote, f"HEAD:{upstream.target}", *(f"{TAGS}/{tag}" for tag in tags))
     except GitError as error:
         if _catch_up(workspace, git, upstream):
             return False
