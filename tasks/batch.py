@@ -87,7 +87,7 @@ class BatchJobs:
             if job["status"] in ENDED:
                 self._following.discard(job_id)
                 return dict(job)
-            # Waiting behind the run's other jobs is no sign that machines are lacking.
+            # Waiting behind the run's other jobs does not count towards the queue timeout.
             if any(each["status"] in ON_A_MACHINE for each in ours):
                 waiting_since = time.monotonic()
             elif time.monotonic() - waiting_since > seconds(self._settings.queue_timeout):
@@ -104,7 +104,7 @@ class BatchJobs:
 
 
 def _show_logs(job: dict[str, Any], title: str, tokens: dict[str, str]) -> None:
-    """Say each attempt's new lines. `tokens` holds how far each stream was read."""
+    """Print each attempt's new lines. `tokens` holds how far each stream was read."""
     container = job.get("container", {})
     group = container.get("logConfiguration", {}).get("options", {}).get("awslogs-group", "/aws/batch/job")
     containers = [*(attempt.get("container", {}) for attempt in job.get("attempts", [])), container]
@@ -122,4 +122,4 @@ def _show_logs(job: dict[str, Any], title: str, tokens: dict[str, str]) -> None:
                     break
                 tokens[stream] = page["nextForwardToken"]
         except (UserError, TransientError):
-            continue  # the stream is named before it exists, and a job is worth more than its log
+            continue  # the stream is named before it exists, and a missing log must not fail the job

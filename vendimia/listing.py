@@ -1,4 +1,4 @@
-"""List the pictures that a user points at."""
+"""Expand the files and folders that a user names."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ def files_in(folder: str) -> Iterator[Listed]:
 
 
 def expand(paths: Sequence[str]) -> list[str]:
-    """Files stand for themselves, even missing ones, which are then reported; folders for what they hold."""
+    """Replace each folder by its files. A missing file stays in the list, so that it is reported."""
     files = []
     for path in paths:
         is_folder = path.endswith("/") or not storage.exists(path) if storage.is_url(path) else Path(path).is_dir()

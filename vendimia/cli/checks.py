@@ -1,4 +1,4 @@
-"""`vendimia doctor`: what a run needs, and how to mend what is missing."""
+"""`vendimia doctor`: what a run needs, and how to fix what is missing."""
 
 import shutil
 from collections.abc import Callable, Iterator

@@ -54,22 +54,22 @@ def feedback(
         labels.source_labels(context.obj, name) if changes and context.obj.dataset(name).manifest.exists() else {}
     )
     for change in sorted(changes, key=lambda change: change.picture.name):
-        before, after = (_worded(label, in_source.get(change.hash)) for label in (change.before, change.after))
+        before, after = (_describe(label, in_source.get(change.hash)) for label in (change.before, change.after))
         print(f"{change.picture.name}: {f'stays {after}' if before == after else f'{before} -> {after}'}")
     if not changes and not undo:
         print(f"{name}: no new decisions in {storage.printable(folder or '')}.")
         return
-    summary = f"{len(changes):,} changed by the undo" if undo else _counted(changes)
+    summary = f"{len(changes):,} changed by the undo" if undo else _summary(changes)
     print(f"{name}: {summary}. {'Nothing was saved, as this is a dry run.' if dry_run else 'The next run uses them.'}")
 
 
-def _worded(label: "Label | None", in_source: str | None) -> str:
+def _describe(label: "Label | None", in_source: str | None) -> str:
     if label is None:
         return f"{in_source} (in the source)" if in_source else "no label"
     return label.label if label.by == PERSON else f"{label.label} (model-labelled)"
 
 
-def _counted(changes: Sequence["Change"]) -> str:
+def _summary(changes: Sequence["Change"]) -> str:
     counts = Counter(change.after.by if change.after else "" for change in changes)
     return ", ".join(f"{counts[key]:,} {text}" for key, text in _KINDS.items() if counts[key])
 

@@ -1,4 +1,4 @@
-"""The store of labels given after the fact. They are kept in the workspace and ingested along with the source.
+"""The store of labels from `vendimia feedback`. They are kept in the workspace and ingested along with the source.
 
 Each change adds one batch folder, which never changes again, so that clones cannot conflict. A later
 batch overrides an earlier one, and an undo is a batch that names the one it cancels.
@@ -96,7 +96,7 @@ def in_force(batches: Sequence[Batch]) -> list[Batch]:
 
 
 def latest(batches: Sequence[Batch]) -> dict[str, Label]:
-    """The last word on each picture, by content hash. That may be a withdrawal."""
+    """The latest label of each picture, by content hash. That may be a withdrawal."""
     labels: dict[str, Label] = {}
     for batch in in_force(batches):
         labels |= _overriding(labels, batch)
@@ -104,7 +104,7 @@ def latest(batches: Sequence[Batch]) -> dict[str, Label]:
 
 
 def _overriding(labels: Mapping[str, Label], batch: Batch) -> dict[str, Label]:
-    """A guess never replaces a person's label, which the clone that stored the guess may not have known of."""
+    """A guess never replaces a person's label, even if it was stored later, by a clone that lacked the label."""
     return {
         key: label
         for key, label in batch.labels.items()

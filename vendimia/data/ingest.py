@@ -1,6 +1,6 @@
 """Copy the source's files into the workspace, so that a model's data outlives the source.
 
-Originals lie in uncompressed zip packs, each under its content hash. New pictures make new packs,
+Originals are stored in uncompressed zip packs, each under its content hash. New pictures make new packs,
 so a few of them cost a few bytes to store and upload. A pack is replaced only when one of its pictures is removed.
 """
 

@@ -19,7 +19,7 @@ TIMEOUT_SECONDS = 30
 
 
 def download(handle: str) -> str:
-    """The data set's folder in kagglehub's cache. While Kaggle is out of reach, the newest cached version serves."""
+    """The data set's folder in kagglehub's cache. If Kaggle is unreachable, the newest cached version is used."""
     if not re.fullmatch(r"[\w-]+/[\w.-]+(/versions/\d+)?", handle):
         raise UserError(f"'kaggle:{handle}' should read kaggle:owner/name, or kaggle:owner/name/versions/N.")
     logging.getLogger("kagglehub").setLevel(logging.ERROR)
@@ -40,7 +40,7 @@ def download(handle: str) -> str:
 
 
 def _cached_versions(handle: str) -> dict[int, Path]:
-    """The folders of the finished downloads. A handle that names a version finds none, so no other stands in for it."""
+    """The folders of the finished downloads. A handle that names a version finds none, so it never gets another one."""
     home = Path(get_cached_path(parse_dataset_handle(handle)))
     folders = {int(marker.stem): home / "versions" / marker.stem for marker in home.glob("[0-9]*.complete")}
     return {version: folder for version, folder in folders.items() if folder.is_dir()}

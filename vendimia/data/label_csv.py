@@ -12,7 +12,7 @@ from vendimia.tables import from_text
 
 MAX_BYTES = 512 * 2**20
 _HEADER_WITHIN = 50
-# For each column, its names from the most to the least telling.
+# For each column, its names in order of preference.
 _COLUMNS = {
     "file": ("file", "filepath", "imagepath", "path", "filename", "image", "imagename", "picture", "photo"),
     "label": ("label", "labels", "class", "classname", "category"),

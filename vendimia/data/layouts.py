@@ -1,4 +1,4 @@
-"""Read classes and splits off a tree of folders."""
+"""Infer classes and splits from a tree of folders."""
 
 from collections import defaultdict
 from collections.abc import Sequence

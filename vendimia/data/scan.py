@@ -1,4 +1,4 @@
-"""Look at a source before any work starts: what it holds now, and whether that can be trained on."""
+"""List and validate a source before any stage runs."""
 
 import re
 from collections import defaultdict
@@ -65,7 +65,7 @@ def check_classes(rows: Sequence[SourceFile]) -> None:
     if len(pictures) < 2:
         have = f"only the class '{next(iter(pictures))}'" if pictures else "no usable picture"
         raise UserError(f"The source has {have}; a classifier needs at least two classes to tell apart.")
-    # A class that only feedback knows waits for more pictures, and stops no run: see `split.place`.
+    # A class that only feedback knows is left out until it has enough pictures: see `split.place`.
     in_source = {row.label for row in rows if row.status == OK and row.labelled_by == SOURCE}
     for label, hashes in sorted(pictures.items()):
         if label in in_source and len(hashes) < MIN_PER_CLASS:
@@ -116,8 +116,8 @@ def _name_classes(rows: list[SourceFile], rename: dict[str, str]) -> None:
 
 def _identify(found: list[Found], scratch: Path) -> None:
     """Hash local files, but only those that changed since the last scan."""
-    memo = scratch / "hashes.json"
-    known: dict[str, str] = read_json(memo) if memo.exists() else {}
+    cache = scratch / "hashes.json"
+    known: dict[str, str] = read_json(cache) if cache.exists() else {}
 
     def identify(entry: Found) -> tuple[str, str]:
         row, key = entry.row, digest(entry.location, entry.listed.stamp)
@@ -138,4 +138,4 @@ def _identify(found: list[Found], scratch: Path) -> None:
                 row.status = "unreadable: permission denied"
         return key, row.hash
 
-    write_json(memo, dict(ordered_map(identify, found)))
+    write_json(cache, dict(ordered_map(identify, found)))

@@ -65,7 +65,7 @@ def session(compute: Compute, state: Path) -> Any:
 
 
 def stop() -> None:
-    """Give Java's memory and cores back."""
+    """Stop the session and its JVM, to free their memory and cores."""
     with _starting:
         if _sessions:
             from pyspark import SparkContext

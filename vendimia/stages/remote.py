@@ -1,6 +1,6 @@
 """A training job on a machine that shares only S3 with the flow.
 
-The flow leaves a description and the inputs under a folder on S3. The job rebuilds a scrap of the
+The flow leaves a description and the inputs under a folder on S3. The job rebuilds a minimal
 workspace from them, runs the stage, uploads its output, and writes `outcome.json` last.
 """
 
