@@ -8,7 +8,6 @@ import functools
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -188,7 +187,7 @@ def write(location: str, data: bytes) -> None:
 
 
 def copy(source: str, target: str, *, keep_time: bool = False) -> None:
-    """Copy a file of any size. The target appears whole or not at all."""
+    """The target appears whole or not at all. Only between two kinds of store must the file fit in memory."""
     if not is_url(target):
         with atomic(Path(target)) as draft:
             if is_url(source):
@@ -199,9 +198,7 @@ def copy(source: str, target: str, *, keep_time: bool = False) -> None:
                 if keep_time:
                     os.utime(draft, ns=(Path(source).stat().st_atime_ns, Path(source).stat().st_mtime_ns))
     elif is_url(source) and source.partition("://")[0] != target.partition("://")[0]:
-        with tempfile.TemporaryDirectory() as scratch:
-            copy(source, f"{scratch}/file")
-            copy(f"{scratch}/file", target)
+        write(target, read(source))
     else:
         with _store(target) as store:
             (store.cp_file if is_url(source) else store.put_file)(source, target)

@@ -49,10 +49,8 @@ def carry_out(journal: Journal, batch: Batch, copied: Collection[int] = ()) -> N
 
 def _copy(batch: Batch, journal: Journal, decision: Decision) -> str:
     """Returns why the file was not copied, if it was not."""
-    original, target = (
-        storage.join(batch.source, decision.file),
-        storage.join(journal.destination, decision.destination),
-    )
+    original = storage.join(batch.source, decision.file)
+    target = storage.join(journal.destination, decision.destination)
     if storage.exists(target):
         raise TransientError(f"{target} appeared during the sort.")
     try:
