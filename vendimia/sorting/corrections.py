@@ -1,7 +1,7 @@
 """`vendimia feedback`: store the decisions that a person made in a sorted folder, or undo them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -42,7 +42,7 @@ def learn(
         versions = store.open_registry(workspace, name).versions
         by_model = {f"{name}@{version.version}": version.record.get("classes", []) for version in versions}
         classes = [*rename, *(label for known in by_model.values() for label in known)]
-        by_folder = _labels_by_folder([*(each.label for each in [*earlier.values(), *decisions]), *classes])
+        by_folder = _labels_by_folder(earlier, decisions, classes)
 
         found = survey(journal, name, by_folder)
         if not whole_folders:
@@ -109,8 +109,11 @@ def _journal(name: str, folder: str) -> Journal:
     return journal
 
 
-def _labels_by_folder(spellings: Iterable[str]) -> dict[str, str]:
+def _labels_by_folder(
+    earlier: Mapping[str, Label], decisions: Sequence[Decision], classes: Sequence[str]
+) -> dict[str, str]:
     """The label that each known folder stands for, by `folder_key`."""
+    spellings = [*(each.label for each in earlier.values()), *(each.label for each in decisions), *classes]
     return {folder_key(folder_of(label)): label for label in dict.fromkeys(spellings) if label} | {UNSURE_FOLDER: ""}
 
 
