@@ -125,10 +125,11 @@ def _prefect_cli(*args: str) -> None:
     """Run a `prefect` command in this process, so that the server's modules are imported only once."""
     sys.argv = ["prefect", "--no-prompt", *args]
     try:
-        with redirect_stdout(io.StringIO()):  # without its banners, the log ends with the cause of a failure
+        with redirect_stdout(said := io.StringIO()):  # its banners would follow the cause of a failure in the log
             runpy.run_module("prefect", run_name="__main__")
     except SystemExit as stop:
         if stop.code:
+            print(said.getvalue().strip().rpartition("\n")[2], file=sys.stderr)
             raise
 
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from vendimia.errors import UserError
@@ -13,6 +14,12 @@ def cache_path(name: str, *folders: Path) -> Path:
     paths = [folder / name for folder in folders]
     usable = [path for path in paths if os.access(path, os.R_OK)] or [path for path in paths if _can_create(path)]
     return usable[0] if usable else Path(_temporary_folder().name, name)
+
+
+def mark_used(path: Path) -> None:
+    """Pruning goes by the time of the last change."""
+    with suppress(OSError):  # the cache may be read-only
+        os.utime(path)
 
 
 def _can_create(path: Path) -> bool:

@@ -8,6 +8,7 @@ from s3fs import S3FileSystem
 class S3(S3FileSystem):
     """Credentials and AWS_ENDPOINT_URL come from the usual AWS chain."""
 
+    connect_timeout = read_timeout = 60  # as boto3 waits
     retries = 2  # these multiply botocore's own, and five would wait many minutes for a stalled server
 
     def split_path(self, path: str) -> tuple[str, str, None]:

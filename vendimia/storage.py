@@ -75,24 +75,24 @@ def aws_errors(subject: str) -> Iterator[None]:
         raise TransientError(f"Could not reach {subject}: {error}") from None
 
 
-def _filesystem(protocol: str) -> Any:
+def _filesystem(url: str) -> Any:
     """fsspec keeps one instance for each process. The imports are slow, and local paths need none of them."""
-    if protocol == "s3":
+    if url.startswith("s3://"):
         from vendimia.s3 import S3
 
         return S3(use_listings_cache=False, config_kwargs={"retries": {"mode": "standard"}, "max_pool_connections": 32})
     import fsspec
 
     try:
-        return fsspec.filesystem(protocol, use_listings_cache=False)
+        return fsspec.url_to_fs("/".join(url.split("/")[:3]), use_listings_cache=False)[0]  # a path may hold `::`
     except (ImportError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot open {protocol}:// locations: {error}") from None
+        raise UserError(f"Cannot open {url.partition('://')[0]}:// locations: {error}") from None
 
 
 @contextmanager
 def _store(url: str) -> Iterator[Any]:
     """The URL's file system. Its errors become FileNotFoundError, UserError or TransientError."""
-    filesystem = _filesystem(url.partition("://")[0])
+    filesystem = _filesystem(url)
     with aws_errors(url):
         try:
             yield filesystem
@@ -197,7 +197,7 @@ def copy(source: str, target: str, *, keep_time: bool = False) -> None:
                 shutil.copyfile(source, draft)
                 if keep_time:
                     os.utime(draft, ns=(Path(source).stat().st_atime_ns, Path(source).stat().st_mtime_ns))
-    elif is_url(source) and source.partition("://")[0] != target.partition("://")[0]:
+    elif is_url(source) and _filesystem(source) != _filesystem(target):
         write(target, read(source))
     else:
         with _store(target) as store:

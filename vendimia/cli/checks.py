@@ -120,5 +120,5 @@ def _batch(settings: Batch) -> str:
         queues = client.describe_job_queues(jobQueues=[settings.queue])["jobQueues"]
     if not queues or (queues[0]["state"], queues[0]["status"]) != ("ENABLED", "VALID"):
         raise UserError(f"the queue '{settings.queue}' is missing, disabled or invalid: see docs/aws.md.")
-    next(storage.walk(settings.staging), None)
+    storage.listing(storage.join(settings.staging, "doctor"))
     return f"the queue '{settings.queue}' is ready"

@@ -93,7 +93,7 @@ def schedule(
 
 
 def doctor(context: Context) -> None:
-    """Check Java, GPU, disk, remotes and credentials, and say how to mend each."""
+    """Check Java, GPU, disk, remotes and credentials, and say how to fix each."""
     from vendimia.cli.checks import examine
 
     findings = list(examine(context.obj))

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from vendimia.caching import mark_used
 from vendimia.parallel import chunks
 
 
@@ -22,7 +23,7 @@ class ArrayCache:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as database:
             database.execute("CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, value BLOB)")
-            os.utime(self.path)  # in use: see `prune`
+            mark_used(self.path)
             return {key for (key,) in database.execute("SELECT key FROM arrays")}
 
     def add(self, entries: Iterable[tuple[str, NDArray]]) -> None:

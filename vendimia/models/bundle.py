@@ -3,6 +3,7 @@
 import fnmatch
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,9 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 
 from vendimia import storage
-from vendimia.caching import cache_path
+from vendimia.caching import cache_path, mark_used
 from vendimia.config.schema import Settings
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, write_json
@@ -82,13 +82,9 @@ class Bundle:
 
     @cached_property
     def tensors(self) -> dict[str, NDArray]:
-        locations = [self.files[name] for name in fnmatch.filter(self.files, PATTERN)]
-        try:
-            centres = Centres.read(map(storage.read, locations))
-        except (SafetensorError, KeyError, ValueError):
-            centres = None
-        if not centres or centres.sha256 != self.card.sha256[CENTRES]:
-            raise _damaged(f"One of the model's {PATTERN} files ({', '.join(locations)})")
+        parts = [self.read(name) for name in fnmatch.filter(self.files, PATTERN)]
+        if not parts or (centres := Centres.read(parts)).sha256 != self.card.sha256[CENTRES]:
+            raise UserError(f"The model lacks some of its {PATTERN} files, or has another model's.")
         return {**_FORMAT_1_TENSORS, **safetensors.numpy.load(self.read(HEAD)), CENTRES: centres.values}
 
     @property
@@ -102,33 +98,34 @@ class Bundle:
 
     def read(self, name: str) -> bytes:
         data = storage.read(self._location(name))
-        if hashlib.sha256(data).hexdigest() != self.card.sha256[name]:
-            raise _damaged(self.files[name])
+        expected = self.card.sha256.get(name) or name.removeprefix("centres-").removesuffix(".safetensors")
+        if not hashlib.sha256(data).hexdigest().startswith(expected):
+            raise UserError(
+                f"{self.files[name]} is damaged: restore it or, if the DVC remote has it, delete it to fetch it again."
+            )
         return data
 
     def trained_on(self, hashes: Iterable[str]) -> NDArray[np.bool_]:
         return np.isin(short_hashes(hashes), self.tensors["trained"])
 
-    def migrated(self, cache: Path) -> "Bundle":
+    def migrated(self, cache: Path | None) -> "Bundle":
         """In today's format. Format 1 has no graphs, so they are made from its weights and kept in the cache."""
         if self.card.format == FORMAT:
             return self
         self.read(WEIGHTS)
+        cache = cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
         # Folded as release 0.1.0 folded them, since ONNX Runtime's folding rounds differently.
         made = graph_files(self.card.backbone, Path(self.files[WEIGHTS]), self.tuned, cache, fold=True)
         hashes = self.card.sha256 | {name: file_hash(path) for name, path in made.items()}
         card = self.card.model_dump() | {"format": FORMAT, "sha256": hashes}
         write_json(path := cache_path(f"graphs/{digest(card)}.json", cache), card)
+        mark_used(path)
         return Bundle({**self.files, **{name: str(each) for name, each in made.items()}, CARD: str(path)})
 
     def _location(self, name: str) -> str:
         if name not in self.files:
             raise UserError(f"The model has no {name}: name the whole folder of a bundle.")
         return self.files[name]
-
-
-def _damaged(subject: str) -> UserError:
-    return UserError(f"{subject} is damaged: delete it, so that it is fetched again.")
 
 
 def write_bundle(

@@ -39,7 +39,6 @@ class Classifier:
         self, folder: str | os.PathLike[str] | Bundle, cache: Path | None = None, version: str | None = None
     ) -> None:
         """Load a bundle whole. Only one of format 1 needs a `cache`, for its graphs."""
-        cache = cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
         self.bundle = (folder if isinstance(folder, Bundle) else Bundle.at(Path(folder))).migrated(cache)
         self.version = version  # in the registry; a bare folder has none
         self.engine = Engine(self.bundle.card.backbone, self.bundle.read)

@@ -1,17 +1,15 @@
 """A backbone's ONNX graphs, made on first use. Later uses need no PyTorch."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from numpy.typing import NDArray
 
 from vendimia import storage
 from vendimia.cache_keys import key_of
-from vendimia.caching import cache_path
+from vendimia.caching import cache_path, mark_used
 from vendimia.files import digest, file_hash
 from vendimia.models.engine import TAIL, TRUNK, WEIGHTS
 from vendimia.models.spec import BackboneSpec
@@ -36,6 +34,5 @@ def graph_files(
             for name, data in graphs.export_backbone(spec, weights, tuned, missing, fold=fold):
                 storage.write(str(files[name]), data)
     for path in files.values():
-        with suppress(OSError):  # the cache may be read-only
-            os.utime(path)  # in use: see `prune`
+        mark_used(path)
     return files

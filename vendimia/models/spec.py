@@ -1,6 +1,7 @@
 """The description of a backbone and of the way a picture reaches it."""
 
 from collections.abc import Callable
+from typing import Literal
 
 from PIL import Image
 
@@ -14,7 +15,7 @@ class BackboneSpec(Settings):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     filters: list[Filter] = []
-    fit: str = "pad"
+    fit: Literal["pad", "crop"] = "pad"
     # Bundles of format 1 do not store these two, so the defaults must never change.
     bound: int = 448 * 448  # the largest area of a decoded picture
     max_aspect: float = 2.0  # `pad` squeezes a longer picture

@@ -1,6 +1,5 @@
 """Count the work that one picture costs a backbone."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from vendimia.cache_keys import key_of
+from vendimia.caching import mark_used
 from vendimia.files import digest, read_json, write_json
 from vendimia.models import networks
 from vendimia.models.spec import BackboneSpec
@@ -22,7 +22,7 @@ def measure(spec: BackboneSpec, cache: Path) -> Cost:
     path = cache / "graphs" / f"{key}.json"
     if not path.exists():
         write_json(path, asdict(_count(spec)))
-    os.utime(path)  # in use: see `prune`
+    mark_used(path)
     return Cost(**read_json(path))
 
 

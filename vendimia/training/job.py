@@ -1,6 +1,5 @@
 """Train one candidate to the end: network, head, calibration, bundle and scores."""
 
-import os
 import platform
 import time
 from dataclasses import asdict, astuple, replace
@@ -14,6 +13,7 @@ from pydantic import TypeAdapter
 
 import vendimia
 from vendimia.cache_keys import key_of, version_of
+from vendimia.caching import mark_used
 from vendimia.config.schema import Candidate, Unsure
 from vendimia.data.records import TRAIN, VAL
 from vendimia.evaluation.calibration import mark_unsure, thresholds_for
@@ -90,7 +90,7 @@ def trial(job: Job, scratch: Path) -> Trial:
             seconds=round(time.monotonic() - started, 1),
         )
         write_json(cached, asdict(result))
-    os.utime(cached)  # in use: see `prune`
+    mark_used(cached)
     return TypeAdapter(Trial).validate_json(cached.read_bytes())
 
 

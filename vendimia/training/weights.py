@@ -1,6 +1,5 @@
 """A candidate's starting weights: downloaded, read from a file, or random when it asks for that."""
 
-import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from torch import nn
 
 from vendimia import progress
 from vendimia.cache_keys import key_of
+from vendimia.caching import mark_used
 from vendimia.config.schema import Candidate, Filter
 from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
 from vendimia.files import atomic, digest, file_hash
@@ -55,7 +55,7 @@ def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -
             _load_pretrained(backbone, spec, file)
         with atomic(path) as draft:
             draft.write_bytes(networks.serialise(backbone.state_dict()))
-    os.utime(path)  # in use: see `prune`
+    mark_used(path)
     return path
 
 

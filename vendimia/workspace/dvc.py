@@ -120,10 +120,10 @@ def _cache_path(workspace: Workspace, md5: str) -> Path:
     own = ConfigParser(interpolation=None, strict=False)
     own.read([workspace.root / ".dvc/config", workspace.root / ".dvc/config.local"], encoding="utf-8")
     usual, name = workspace.root / ".dvc" / own.get("cache", "dir", fallback="cache"), _object_name(md5)
-    for folder in (usual, workspace.cache):
+    for folder in (usual, workspace.cache / "fetched"):
         if (folder / name).exists():  # which saves importing DVC
             return folder / name
-    return cache_path(name, Path(_config(workspace)["cache"].get("dir", usual)), workspace.cache)
+    return cache_path(name, Path(_config(workspace)["cache"].get("dir", usual)), workspace.cache / "fetched")
 
 
 def _object_name(md5: str) -> str:
