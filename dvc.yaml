@@ -26,6 +26,20 @@ stages:
         - inputs.json: [code.prepare]
       outs:
         - data/${item.dataset}/shards: {persist: true}
+  group:
+    foreach:
+      grape: {dataset: grape}
+      logos: {dataset: logos}
+    do:
+      cmd: vendimia stage group ${item.dataset}
+      deps:
+        - data/${item.dataset}/files.parquet
+        - data/${item.dataset}/shards
+      params:
+        - datasets.${item.dataset}.split
+        - inputs.json: [code.group, 'group_network.${item.dataset}']
+      outs:
+        - data/${item.dataset}/links.parquet
   split:
     foreach:
       grape: {dataset: grape}
@@ -35,6 +49,7 @@ stages:
       deps:
         - data/${item.dataset}/files.parquet
         - data/${item.dataset}/shards
+        - data/${item.dataset}/links.parquet
       params:
         - seed
         - datasets.${item.dataset}.split
@@ -116,6 +131,7 @@ stages:
         - runs/${item.dataset}/standings.json
       params:
         - datasets.${item.dataset}.unsure
+        - datasets.${item.dataset}.choice
         - inputs.json: [code.select]
       outs:
         - models/${item.dataset}

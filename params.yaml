@@ -15,11 +15,12 @@ datasets:
     group_pattern:
     rename: {}
     filters: []
-    split: {train: 0.7, val: 0.2, test: 0.1, by: group, near_copies: true}
+    split: {train: 0.7, val: 0.2, test: 0.1, by: group, near_copies: true, network: true}
     balance: {oversample: true, minority_below: 0.67, max_repeats: 10}
     unsure: {min_confidence: 0.8, max_error: 0.02, min_support: 0.65, outliers: 0.005}
     gate: {recall_tolerance: 0.05, new_class_recall: 0.5}
     gpu_speed:
+    choice:
   logos:
     source: kaggle:volkandl/car-brand-logos
     preset: default
@@ -29,11 +30,12 @@ datasets:
     group_pattern:
     rename: {}
     filters: []
-    split: {train: 0.7, val: 0.2, test: 0.1, by: group, near_copies: true}
+    split: {train: 0.7, val: 0.2, test: 0.1, by: group, near_copies: true, network: true}
     balance: {oversample: true, minority_below: 0.67, max_repeats: 10}
     unsure: {min_confidence: 0.8, max_error: 0.02, min_support: 0.65, outliers: 0.005}
     gate: {recall_tolerance: 0.05, new_class_recall: 0.5}
     gpu_speed:
+    choice:
 
 # A data set trains the candidates of its preset, or those in its `only`.
 # Any timm model, or torchvision:NAME, is one more line, such as

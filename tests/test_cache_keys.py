@@ -14,6 +14,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
+from tests.scenes import scene
 from vendimia import cache_keys
 from vendimia.config.schema import Candidate, Filter
 from vendimia.data.records import Example
@@ -21,6 +22,8 @@ from vendimia.data.shards import Pictures, shard_of
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.augment import augmentation
 from vendimia.images.decode import decode
+from vendimia.images.keypoints import keypoints
+from vendimia.images.matching import match
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import Engine
 from vendimia.models.graph_cache import graph_files
@@ -37,13 +40,14 @@ BACKBONES = [
     Candidate(architecture="test_vit", pretrained=False, size=64, pooling="both"),
 ]
 KNOWN = {
-    ("shards", 1): [104.35, -83.664, 103.67, -8.9619, 175.51, -62.159, 176.72, 39.474],
+    ("shards", 2): [104.35, -83.664, 103.67, -8.9619, 175.51, -62.159, 176.72, 39.474],
     ("squares", 1): [107.35, -41.536, 107.3, 6.5364],
     ("views", 1): [150.23, 100.71],
     ("weights", 1): [0.033079, 0.010419],
     ("features", 2): [0.068329, -0.040692, 0.1082, -0.31632, 0.73942, 0.50484],
+    ("links", 1): [1, -1],
     ("costs", 1): [0.0056033, 0.0, 0.0, 28672.0, 0.0, 23584.0],
-    ("models", 1): [0.27264, 0.88804, 0.74065, 0.9597, 0.0, 0.03055, 0.73569, 0.74065, 0.9597, 0.0],
+    ("models", 2): [0.27264, 0.87772, 0.56413, 0.90167, 0.0, 0.03055, 0.73569, 0.74065, 0.9597, 0.0],
 }
 
 
@@ -99,6 +103,12 @@ def features(folder):
     return numbers
 
 
+def links(folder):
+    first, second = (scene(seed) for seed in (0, 1))
+    found = [match(keypoints(first), keypoints(each)) for each in (first.rotate(20), second)]
+    return [each.points > 18 if each else -1 for each in found]
+
+
 def costs(folder):
     return list(astuple(measure(spec_of(CNN), folder)))
 
@@ -135,4 +145,4 @@ def test_a_new_number_outdates_what_is_made_from_it_and_nothing_else(monkeypatch
     before = {kind: cache_keys.version_of(kind) for kind in cache_keys.CACHED}
     monkeypatch.setitem(cache_keys.CACHED, "squares", replace(cache_keys.CACHED["squares"], number=0))
     changed = {kind for kind, version in before.items() if cache_keys.version_of(kind) != version}
-    assert changed == {"squares", "features", "costs", "models"}
+    assert changed == {"squares", "features", "links", "costs", "models"}

@@ -19,13 +19,14 @@ class Cached:
 
 _NETWORKS = ("torch", "torchvision", "timm")
 CACHED = {
-    "shards": Cached(1, libraries=("pillow", "pillow-heif")),  # decoded pictures and their fingerprints
+    "shards": Cached(2, libraries=("pillow", "pillow-heif")),  # decoded pictures and their fingerprints
     "squares": Cached(1, ("shards",)),  # pictures fitted to a network's input
     "views": Cached(1, libraries=("albumentations", "opencv-python-headless")),  # augmented squares
     "weights": Cached(1, libraries=_NETWORKS),  # starting weights
     "features": Cached(2, ("squares",), (*_NETWORKS, "onnxruntime", "opencv-python-headless")),  # and ONNX graphs
+    "links": Cached(1, ("shards", "features"), ("opencv-python-headless",)),  # evidence that pictures belong together
     "costs": Cached(1, ("features",)),  # a backbone's operation counts
-    "models": Cached(1, ("features", "views", "weights", "costs"), ("numpy", "scipy", "scikit-learn")),
+    "models": Cached(2, ("features", "views", "weights", "costs"), ("numpy", "scipy", "scikit-learn")),
 }
 
 

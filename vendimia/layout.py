@@ -55,11 +55,13 @@ class DatasetPaths:
         self.originals = data / "originals"
         self.files = data / "files.parquet"
         self.shards = data / "shards"
+        self.links = data / "links.parquet"
         self.placed = data / "placed.parquet"
         self.manifest = data / "manifest.parquet"
         self.examples = data / "examples.parquet"
         self.ledger = root / "ledgers" / f"{name}.csv"
         self.feedback = root / "feedback" / name
+        self.saved_sets = root / "feedback" / f"{name}.sets"
         self.runs = root / "runs" / name
         self.estimates = self.runs / "race" / "estimates.json"
         self.standings = self.runs / "standings.json"
@@ -71,7 +73,15 @@ class DatasetPaths:
         self.confusion = root / "plots" / name / "confusion.csv"
         self.report = root / "reports" / name / "index.html"
         # Folders whose content is the pipeline's to replace or delete.
-        self.outputs = (data, self.runs, self.model, self.curves.parent, self.feedback, root / ".vendimia")
+        self.outputs = (
+            data,
+            self.runs,
+            self.model,
+            self.curves.parent,
+            self.feedback,
+            self.saved_sets,
+            root / ".vendimia",
+        )
 
     def order(self, candidate: str) -> Path:
         return self.orders / f"{candidate}.json"

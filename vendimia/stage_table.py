@@ -60,11 +60,22 @@ PREPARE = Stage(
     writes=lambda paths: [Output(paths.shards, persist=True)],
     caches=["shards"],
 )
+GROUP = Stage(
+    name="group",
+    function="grouping:group",
+    place=Place.DRIVER,
+    reads=lambda paths: [paths.files, paths.shards],
+    settings=_own("split"),
+    inputs=[f"group_network.{DATASET}"],
+    writes=lambda paths: [Output(paths.links)],
+    caches=["links"],
+)
 SPLIT = Stage(
     name="split",
     function="data:split",
     place=Place.DRIVER,
-    reads=lambda paths: [paths.files, paths.shards],
+    reads=lambda paths: [paths.files, paths.shards, paths.links],
+    version=2,
     settings=["seed", *_own("split")],
     writes=lambda paths: [Output(paths.placed), Output(paths.ledger, persist=True, in_git=True)],
 )
@@ -74,6 +85,7 @@ OVERSAMPLE = Stage(
     place=Place.DRIVER,
     reads=lambda paths: [paths.placed],
     settings=_own("balance"),
+    version=2,
     writes=lambda paths: [Output(paths.manifest), Output(paths.examples)],
 )
 RACE = Stage(
@@ -102,7 +114,7 @@ SELECT = Stage(
     function="selection:select",
     place=Place.WORKER,
     reads=lambda paths: [paths.candidates, paths.standings],
-    settings=_own("unsure"),
+    settings=_own("unsure", "choice"),
     writes=lambda paths: [
         Output(paths.model),
         Output(paths.curves.parent, in_git=True),
@@ -111,13 +123,14 @@ SELECT = Stage(
 )
 
 # These two make up dvc.yaml, in the order in which they run. Spark stops between them.
-DATA = (INGEST, PREPARE, SPLIT, OVERSAMPLE)
+DATA = (INGEST, PREPARE, GROUP, SPLIT, OVERSAMPLE)
 MODELS = (RACE, TRAIN, SELECT)
 
 # Steps that DVC does not record.
 CHECK = Stage(name="check", function="training:check", place=Place.WORKER)
+GRAPH = Stage(name="graph", function="training:grouping_graph", place=Place.WORKER)
 LOAD = Stage(name="load", function="training:load", place=Place.WORKER, per_candidate=True)
 TRIAL = Stage(name="trial", function="training:trial", place=Place.WORKER, per_candidate=True)
 REPORT = Stage(name="report", function="reporting:report", place=Place.WORKER)
 
-BY_NAME = {stage.name: stage for stage in (*DATA, *MODELS, CHECK, LOAD, TRIAL, REPORT)}
+BY_NAME = {stage.name: stage for stage in (*DATA, *MODELS, CHECK, GRAPH, LOAD, TRIAL, REPORT)}

@@ -6,17 +6,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from vendimia.data.duplicates import close_pairs
+from vendimia.data.neighbours import close_hashes
 from vendimia.data.synthetic import draw_leaf
 from vendimia.images.fingerprint import difference_hash, look_alike, thumbnail
 
 
+def close_pairs(dhashes):
+    return sorted({tuple(pair) for pairs in close_hashes(dhashes) for pair in pairs.tolist()})
+
+
 @given(st.integers(0, 10**6), st.sampled_from([0.02, 0.5]))
-def test_the_bucketed_search_finds_what_comparing_all_pairs_does(seed, density):
+def test_the_bucketed_search_finds_nearly_all_pairs_and_no_others(seed, density):
     rng = np.random.default_rng(seed)
     bits = (rng.random((6, 256)) < density).repeat(8, axis=0) ^ (rng.random((48, 256)) < 0.024)
     pairs = [(i, j) for i, j in itertools.combinations(range(48), 2) if (bits[i] ^ bits[j]).sum() <= 12]
-    assert sorted(close_pairs([np.packbits(row).tobytes() for row in bits])) == pairs
+    found = close_pairs([np.packbits(row).tobytes() for row in bits])
+    assert set(found) <= set(pairs)
+    assert len(found) >= 0.9 * len(pairs)
 
 
 def test_a_smaller_recompressed_copy_is_found():

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vendimia.config.schema import Split
+from vendimia.config.schema import Balance, Split
+from vendimia.data import balance
 from vendimia.data.ledger import read_ledger, write_ledger
+from vendimia.data.links import NEAR_COPY, Link
 from vendimia.data.records import Fingerprint, SourceFile
-from vendimia.data.split import check_splits, place
+from vendimia.data.split import check_splits, describe_moves, place
 from vendimia.errors import UserError
 
 PRINTS = {}
@@ -25,8 +27,13 @@ def picture(number, label="a", looks_like=None, **fields):
     return SourceFile(**{"file": f"{number}.jpg", "hash": content, "label": label, **fields})
 
 
-def run(files, ledger=(), **settings):
-    rows, entries = place(files, PRINTS, ledger, Split(**settings), 0)
+def run(files, ledger=(), weak=(), **settings):
+    """`weak` pairs files that weak evidence links."""
+    looks, links = {}, [Link(a.hash, b.hash, "frame numbers", "", firm=False) for a, b in weak]
+    if settings.get("by") != "photo":
+        pairs = ((file.hash, looks.setdefault(PRINTS[file.hash].dhash, file.hash)) for file in files)
+        links += [Link(a, b, NEAR_COPY, "", firm=True) for a, b in pairs if a != b]
+    rows, entries = place(files, PRINTS, links, ledger, Split(**settings), 0)
     return rows, [*ledger, *entries]
 
 
@@ -77,13 +84,122 @@ def test_identical_pictures_count_once_or_not_at_all():
     assert rows[1].split == rows[0].split == "train"
 
 
-def test_a_picture_that_joins_two_splits_costs_the_training_side():
-    rows, ledger = run([picture(n, group=f"g{n}") for n in range(20)])
+def test_a_group_that_comes_to_straddle_drawn_splits_trains_whole():
+    rows, ledger = run([picture(n, group=f"g{n}") for n in range(100)])
     train, test = (next(n for n, row in enumerate(rows) if row.split == split) for split in ("train", "test"))
-    files = [*(picture(n, group=f"g{n}") for n in range(20)), picture(99, looks_like=train, group=f"g{test}")]
-    after, _ = run(files, ledger)
+    files = [*(picture(n, group=f"g{n}") for n in range(100)), picture(999, looks_like=train, group=f"g{test}")]
+    after, longer = run(files, ledger)
+    assert [row.split for row in after] == [*("train" if n == test else r.split for n, r in enumerate(rows)), "train"]
+    assert {row.status for row in after} == {"ok"}
+    assert describe_moves(ledger, longer[len(ledger) :])[0].startswith("1 held-out pictures now train")
+
+
+@pytest.mark.parametrize("found", ["declared", "by weak evidence"])
+def test_groups_that_appear_late_cost_no_picture_and_are_drawn_anew(found):
+    files = [picture(n, "ab"[n // 400]) for n in range(800)]
+    _, ledger = run(files)
+    weak = [(files[n], files[n + 1]) for n in range(800) if n % 4 < 3 and found != "declared"]
+    files = [replace(file, group="" if weak else f"leaf {n // 4}") for n, file in enumerate(files)]
+    rows, longer = run(files, ledger, weak)
+    assert sizes(rows) == {
+        (label, split): n for label in "ab" for split, n in (("train", 280), ("val", 80), ("test", 40))
+    }
+    assert all(len({row.split for row in rows[n : n + 4]}) == 1 for n in range(0, 800, 4))
+    assert "drawn anew" in describe_moves(ledger, longer[len(ledger) :])[1]
+    assert run(files, longer, weak) == (rows, longer)
+
+
+def test_a_few_weak_links_across_splits_move_nothing_and_leave_nothing_out():
+    files = [picture(n, split="test" if n < 30 else "train") for n in range(200)]
+    rows, ledger = run(files)
+    train, val = ([file for file, row in zip(files, rows, strict=True) if row.split == s] for s in ("train", "val"))
+    new = picture(999, split="train")
+    after, _ = run([*files, new], ledger, [(files[0], train[0]), (val[0], new), (new, train[1]), (train[2], train[3])])
+    assert [(row.split, row.status) for row in after] == [*((row.split, "ok") for row in rows), ("val", "ok")]
+    assert len({row.group for row in after}) == 199
+
+
+def test_weak_links_that_expose_a_users_test_split_count_in_every_run():
+    files = [picture(n, split="test" if n < 20 else "train") for n in range(400)]
+    weak, ledger = [(files[n], files[100 + n]) for n in range(5)], []
+    for count in (399, 400):
+        rows, ledger = run(files[:count], ledger, weak)
+        assert [n for n, row in enumerate(rows) if row.status != "ok"] == list(range(100, 105))
+
+
+def test_a_late_group_draws_no_other_class_anew():
+    files = [picture(n, "ab"[n % 2]) for n in range(200)]
+    rows, ledger = run(files)
+    train, test = (next(n for n, r in enumerate(rows) if (r.label, r.split) == ("a", s)) for s in ("train", "test"))
+    left = [n for n, row in enumerate(rows) if (row.label, row.split) != ("b", "val")]
+    after, _ = run([replace(files[n], group="late" * (n in (train, test))) for n in left], ledger)
+    assert [n for n, row in zip(left, after, strict=True) if row.split != rows[n].split] == [test]
+
+
+def test_confirming_a_guess_leaves_its_held_out_group_where_it_is():
+    files = [picture(n) for n in range(20)]
+    rows, ledger = run(files)
+    guess = picture(50, looks_like=[row.split for row in rows].index("test"), labelled_by="model", split="train")
+    _, ledger = run([*files, guess], ledger)
+    after, _ = run([*files, replace(guess, labelled_by="person", split="")], ledger)
     assert [row.split for row in after] == [*(row.split for row in rows), "test"]
-    assert [n for n, row in enumerate(after) if row.status != "ok"] == [train]
+
+
+def test_classes_are_balanced_by_weight_when_their_groups_differ_in_size(monkeypatch):
+    monkeypatch.setattr(
+        balance, "_spread", lambda spark, rows, raised: {r.hash: raised[r.label] // len(rows) for r in rows}
+    )
+    bursts = [picture(n, group=f"g{n // 5}", split="train") for n in range(100)]
+    singles = [picture(100 + n, "b", group=str(n), split="train") for n in range(10)]
+    assert {(row.label, row.repeats) for row in balance.oversample(bursts + singles, Balance(), list)} == {
+        ("a", 1),
+        ("b", 10),
+    }
+
+
+def test_a_burst_counts_as_one_picture():
+    rows, _ = run([picture(n, looks_like=min(n, 20)) for n in range(2020)])
+    assert Counter(row.split for row in rows[:20]) == pytest.approx({"train": 14, "val": 4, "test": 2}, abs=1)
+    assert {row.split for row in rows[20:]} == {"train"}
+
+
+def test_corrections_train_unless_they_belong_to_a_held_out_group():
+    source = [picture(n, split="test" if n < 3 else "train") for n in range(20)]
+    rows, ledger = run(source)
+    val = next(n for n, row in enumerate(rows) if row.split == "val")
+    corrections = [
+        picture(100 + n, looks_like=look, labelled_by="person") for n, look in enumerate([0, val, *range(50, 70)])
+    ]
+    after, _ = run(source + corrections, ledger)
+    assert [row.split for row in after[:20]] == [row.split for row in rows]
+    assert after[20].status == "leak: near-copy of a test picture"
+    assert [row.split for row in after[21:]] == ["val", *["train"] * 20]
+
+
+def test_corrections_that_an_earlier_release_held_out_go_to_training():
+    _, ledger = run([picture(n) for n in range(20)])
+    rows, _ = run([picture(n, labelled_by="person") for n in range(20)], ledger)
+    assert {row.split for row in rows} == {"train"}
+
+
+def test_a_saved_picture_and_a_training_picture_exclude_each_other_and_the_first_stays():
+    source = [picture(n, split="train") for n in range(30)]
+    rows, ledger = run(source)
+    trained = next(n for n, row in enumerate(rows) if row.split == "train")
+    saved = [
+        picture(100 + n, label, look, labelled_by="saved", split="set:x")
+        for n, (label, look) in enumerate([("a", trained), ("a", 77), ("z", 78)])
+    ]
+    files = [*source, *saved, picture(200, looks_like=77, labelled_by="person")]
+    after, longer = run(files, ledger)
+    assert after[:30] == rows
+    assert [row.status for row in after[30:]] == [
+        "in a saved set, but has a copy in training",
+        "ok",
+        "in a saved set, but of no known class",
+        "leak: copy of a saved set's picture",
+    ]
+    assert (after[31].split, longer) == ("set:x", ledger)
 
 
 def test_resaved_pictures_follow_the_ones_they_replace():
@@ -135,8 +251,8 @@ FILES = st.lists(
 
 
 @given(FILES, st.randoms(use_true_random=False))
-def test_nothing_straddles_and_nothing_moves_as_pictures_come_go_and_are_renamed(files, random):
-    ledger, first_seen = [], {}
+def test_nothing_straddles_and_only_late_groups_move_as_pictures_come_go_and_are_renamed(files, random):
+    ledger, last = [], {}
     for turn in range(4):
         present = [
             replace(file, file=f"{turn}-{random.random()}-{file.file}") for file in files if random.random() < 0.7
@@ -144,9 +260,13 @@ def test_nothing_straddles_and_nothing_moves_as_pictures_come_go_and_are_renamed
         rows, longer = run(present, ledger)
         assert longer[: len(ledger)] == ledger
         assert [row.file for row in rows] == [file.file for file in present]
-        ledger, splits = longer, defaultdict(set)
+        ledger, splits, before = longer, defaultdict(set), defaultdict(set)
         for file, row in zip(present, rows, strict=True):
-            assert first_seen.setdefault(row.hash, row.split) == row.split
+            before[row.group].update([last[row.hash]] if row.hash in last else ["new"] * bool(file.split))
+        if all(len(found) <= 1 for found in before.values()):
+            assert all(last.get(row.hash, row.split) == row.split for row in rows)
+        last |= {row.hash: row.split for row in rows}
+        for file, row in zip(present, rows, strict=True):
             if row.status == "ok":
                 splits[PRINTS[row.hash].dhash].add(row.split)
                 splits[file.group or row.hash].add(row.split)

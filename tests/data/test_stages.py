@@ -100,6 +100,7 @@ def test_renaming_retrains_nothing_and_new_pictures_only_add_shards(workspace, s
         file.rename(file.with_name(f"renamed-{file.name[::-1]}"))
     assert run_here(workspace, source=str(source), name="leaves") == [
         "ingest@leaves",
+        "group@leaves",
         "split@leaves",
         "oversample@leaves",
     ]

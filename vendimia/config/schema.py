@@ -32,7 +32,7 @@ def seconds(duration: str) -> float:
     return sum(float(amount) * units[unit[0]] for amount, unit in re.findall(part, text))
 
 
-def _name(name: str) -> str:
+def check_name(name: str) -> str:
     # The strictest of the rules of GTO, DVC and AWS Batch, which all see these names.
     if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_-]{0,48}[A-Za-z0-9])?", name):
         raise ValueError(
@@ -60,7 +60,7 @@ def _as_list(value: Any) -> Any:
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Duration = Annotated[str, BeforeValidator(str), AfterValidator(_duration)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -105,6 +105,7 @@ class Split(Settings):
     test: Annotated[float, Field(gt=0, lt=1)] = 0.1
     by: Annotated[Literal["group", "photo"], AnyCase] = "group"
     near_copies: bool = True
+    network: bool = True
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
@@ -148,6 +149,7 @@ class Dataset(Settings):
     balance: Balance = Balance()
     unsure: Unsure = Unsure()
     gate: Gate = Gate()
+    choice: str | None = None
 
 
 Optimizer = Literal["sgd", "momentum", "nesterov", "rmsprop", "adagrad", "adadelta", "adam", "adamw", "nadam"]
@@ -275,6 +277,11 @@ class Params(Settings):
     def refinements(self, name: str) -> list[str]:
         """The entrants that are tried only if the racer that they refine leads."""
         return [key for key in self.entrants(name) if self.candidates[key].refines in self.racers(name)]
+
+    def groups_by_network(self, name: str) -> bool:
+        """Grouping downloads its network only for a data set whose candidates download theirs."""
+        entrants = (self.candidates[key] for key in self.entrants(name))
+        return self.datasets[name].split.network and any(e.starts_pretrained and not e.weights for e in entrants)
 
     def budget(self, name: str) -> str | None:
         """The data set's own budget, or else its preset's."""

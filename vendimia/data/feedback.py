@@ -29,6 +29,7 @@ class Label:
     name: str  # the picture's file name
     location: str  # where the picture is now
     batch: str = ""  # empty until it is stored
+    group: str = ""  # in a saved set, the one that its source declared
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +137,10 @@ def next_name(batches: Sequence[Batch], content: object) -> str:
 
 
 def write_batch(folder: Path, batch: Batch) -> None:
-    pictures = {k: {"label": each.label, "by": each.by, "name": each.name} for k, each in sorted(batch.labels.items())}
+    pictures = {
+        k: {"label": each.label, "by": each.by, "name": each.name, "group": each.group}
+        for k, each in sorted(batch.labels.items())
+    }
     with atomic(folder / batch.name) as draft:
         write_json(
             draft / INDEX, {"format": FORMAT, "origin": batch.origin, "undoes": batch.undoes, "pictures": pictures}

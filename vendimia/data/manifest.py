@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
-from vendimia.data.records import OK, SPLITS, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.records import OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.split import LEAK
 from vendimia.tables import write_csv
 
@@ -16,11 +16,19 @@ def write_manifest(stream: TextIO, rows: Sequence[SourceFile]) -> None:
 
 
 def summarise(rows: Sequence[SourceFile]) -> list[str]:
+    unscored = Counter(row.status for row in rows if row.labelled_by == SAVED and row.status != OK)
+    rows = [row for row in rows if row.labelled_by != SAVED]
     used = [row for row in rows if row.status == OK]
     sizes = Counter(row.split for row in used)
     labels = {row.label for row in used}
     shares = ", ".join(f"{sizes[split]:,} {split}" for split in SPLITS)
     sentences = [f"{len(used):,} of {len(rows):,} files are used, in {len(labels)} classes: {shares}."]
+
+    if shared := [size for size in Counter(row.group for row in used).values() if size > 1]:
+        sentences.append(
+            f"{sum(shared):,} of them are in {len(shared):,} groups of copies or of one subject, each within one "
+            f"split. The largest has {max(shared):,}."
+        )
 
     split_of = {row.file: row.split for row in used}
     for split in (TEST, VAL):
@@ -32,9 +40,12 @@ def summarise(rows: Sequence[SourceFile]) -> list[str]:
                 f"{exposed:,} of the {sizes[split]:,} {split} pictures have a near-copy or a group mate on the "
                 f"training side. Those copies are left out: {len(leaks):,} in all."
             )
-    others = Counter(row.status.split(":")[0] for row in rows if row.status != OK and not row.status.startswith(LEAK))
+    told = tuple(f" {split} picture" for split in (TEST, VAL))
+    others = Counter(row.status.split(":")[0] for row in rows if row.status != OK and not row.status.endswith(told))
     if others:
         sentences.append(f"Left out: {', '.join(f'{count:,} {why}' for why, count in others.most_common())}.")
+
+    sentences += [f"Not scored: {count:,} {why}." for why, count in unscored.items()]
 
     for split in (VAL, TEST):
         if absent := sorted(labels - {row.label for row in used if row.split == split}):

@@ -6,6 +6,8 @@ TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")
 OK = "ok"
 # Who gave a label. A person's correction outranks the source, which outranks the model.
 PERSON, SOURCE, MODEL = LABELLERS = ("person", "source", "model")
+SAVED = "saved"  # in place of a labeller, for a picture of a saved evaluation set
+SET = "set:"  # and such a picture's split is this and the set's name
 MIN_PER_CLASS = 3  # one for each split
 
 
@@ -34,6 +36,7 @@ class Example:
     group: str
     split: str
     repeats: int
+    labelled_by: str = SOURCE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +45,7 @@ class Fingerprint:
     problem: str = ""
     dhash: bytes = b""
     thumbnail: bytes = b""
+    # Release 0.1.0's shards lack these.
+    keypoints: bytes = b""
+    taken: float | None = None
+    camera: str | None = None

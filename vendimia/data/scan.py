@@ -8,9 +8,9 @@ from pathlib import Path
 
 from vendimia import storage
 from vendimia.config.schema import Dataset
-from vendimia.data import feedback
+from vendimia.data import feedback, saved_sets
 from vendimia.data.names import label_key, tidy, usual_spellings
-from vendimia.data.records import MIN_PER_CLASS, MODEL, OK, SOURCE, SourceFile
+from vendimia.data.records import MIN_PER_CLASS, MODEL, OK, SAVED, SOURCE, SourceFile
 from vendimia.data.sources import Found, list_source
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, read_json, write_json
@@ -40,8 +40,9 @@ def scan(workspace: Workspace, name: str, dataset: Dataset) -> Scan:
     scratch = workspace.state / "sources" / name
     found = list_source(dataset.source, workspace.root, scratch / "unpacked")
     _check_found(found, dataset.source)
+    paths = workspace.dataset(name)
+    found += feedback.listing(paths.feedback) + saved_sets.listing(paths.saved_sets)
     _name_groups(found, dataset.group_pattern)
-    found += feedback.listing(workspace.dataset(name).feedback)
     found.sort(key=lambda entry: (entry.row.file, entry.row.label))
     _identify(found, scratch)
     _name_classes([entry.row for entry in found], dataset.rename)
@@ -60,7 +61,7 @@ def check_not_shrunk(name: str, before: int, now: int) -> None:
 def check_classes(rows: Sequence[SourceFile]) -> None:
     pictures = defaultdict(set)
     for row in rows:
-        if row.status == OK and row.labelled_by != MODEL:
+        if row.status == OK and row.labelled_by not in (MODEL, SAVED):
             pictures[row.label].add(row.hash or row.etag)
     if len(pictures) < 2:
         have = f"only the class '{next(iter(pictures))}'" if pictures else "no usable picture"
@@ -95,12 +96,19 @@ def _name_groups(found: list[Found], pattern: str | None) -> None:
         entry.row.group = spellings[label_key(entry.row.group)]
     if pattern is None:
         return
-    matches = [(entry.row, re.search(pattern, entry.row.file)) for entry in found]
-    if not any(match for _, match in matches):
+    named = [(entry.row, group_by_pattern(pattern, entry.row)) for entry in found]
+    if not any(group for _, group in named):
         raise UserError(f"group_pattern '{pattern}' matches no file, such as {found[0].row.file}.")
-    for row, match in matches:
-        if match and not row.group:
-            row.group = "/".join(filter(None, match.groups())) or match[0]
+    for row, group in named:
+        row.group = row.group or group
+
+
+def group_by_pattern(pattern: str, row: SourceFile) -> str:
+    """A correction's path is not the user's, so it is tried as its bare name, and as that in its class's folder."""
+    name = Path(row.file).name
+    paths = {SOURCE: [row.file], SAVED: row.file.split("/", 2)[2:]}.get(row.labelled_by, [name, f"{row.label}/{name}"])
+    match = next(filter(None, (re.search(pattern, path) for path in paths)), None)
+    return "/".join(filter(None, match.groups())) or match[0] if match else ""
 
 
 def _name_classes(rows: list[SourceFile], rename: dict[str, str]) -> None:

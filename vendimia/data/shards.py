@@ -3,42 +3,45 @@
 import functools
 import io
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
 from vendimia.data.records import Fingerprint
+from vendimia.images.capture import capture_of
 from vendimia.images.decode import Unreadable, decode, storable
 from vendimia.images.fingerprint import difference_hash, thumbnail
 
 # Training reads in random order, and Parquet reads a row group at a time.
 ROWS_PER_GROUP = 8
 SCHEMA = pa.schema(
-    {"hash": pa.string(), "problem": pa.string(), "dhash": pa.binary(), "thumbnail": pa.binary(), "image": pa.binary()}
+    dict.fromkeys(("hash", "problem", "camera"), pa.string())
+    | dict.fromkeys(("dhash", "thumbnail", "keypoints", "image"), pa.binary())
+    | {"taken": pa.float64()}
 )
 
 
 def shard_of(pack: bytes) -> bytes:
     """Decode, validate, resize and fingerprint every file of a pack."""
     with zipfile.ZipFile(io.BytesIO(pack)) as archive:
-        return _serialised([_row(content, archive.read(content)) for content in archive.namelist()])
+        return serialised([shard_row(content, archive.read(content)) for content in archive.namelist()])
 
 
 def subset_of(shard: Path, contents: Sequence[str]) -> bytes:
     """The very shard that `shard_of` would make of these pictures."""
     rows = {row["hash"]: row for row in _open(shard).read(use_threads=False).to_pylist()}
-    return _serialised([rows[content] for content in contents])
+    return serialised([rows[content] for content in contents])
 
 
 def shard_contents(shard: Path) -> list[str]:
     return list(_open(shard).read(["hash"], use_threads=False)["hash"].to_pylist())
 
 
-def _serialised(rows: list[dict[str, str | bytes]]) -> bytes:
+def serialised(rows: list[dict[str, Any]]) -> bytes:
     buffer = io.BytesIO()
     pq.write_table(
         pa.Table.from_pylist(rows, SCHEMA),
@@ -51,22 +54,38 @@ def _serialised(rows: list[dict[str, str | bytes]]) -> bytes:
     return buffer.getvalue()
 
 
-def _row(content: str, data: bytes) -> dict[str, str | bytes]:
+def shard_row(content: str, data: bytes) -> dict[str, Any]:
+    from vendimia.images.keypoints import keypoints  # OpenCV is slow to import
+
     try:
         image = decode(data)
     except Unreadable as reason:
-        return {"hash": content, "problem": str(reason), "dhash": b"", "thumbnail": b"", "image": b""}
-    prints = {"dhash": difference_hash(image), "thumbnail": thumbnail(image)}
-    return {"hash": content, "problem": "", **prints, "image": storable(data, image)}
+        return vars(Fingerprint(hash=content, problem=str(reason))) | {"image": b""}
+    capture = capture_of(data)
+    prints = Fingerprint(
+        hash=content,
+        dhash=difference_hash(image),
+        thumbnail=thumbnail(image),
+        keypoints=keypoints(image),
+        taken=capture.time if capture else None,
+        camera=capture.camera if capture else None,
+    )
+    return vars(prints) | {"image": storable(data, image)}
+
+
+def images_in(shard: bytes, contents: Sequence[str]) -> Iterator[Image.Image]:
+    columns = pq.ParquetFile(pa.BufferReader(shard)).read(["hash", "image"], use_threads=False).to_pydict()
+    stored = dict(zip(columns["hash"], columns["image"], strict=True))
+    return (decode(stored[content]) for content in contents)
 
 
 def _open(shard: Path) -> pq.ParquetFile:
     return pq.ParquetFile(pa.OSFile(str(shard)))
 
 
-def read_fingerprints(folder: Path) -> dict[str, Fingerprint]:
-    columns = ["hash", "problem", "dhash", "thumbnail"]
-    tables = (_open(shard).read(columns, use_threads=False) for shard in sorted(folder.glob("*.parquet")))
+def read_fingerprints(shards: Iterable[Path], *, keypoints: bool = False) -> dict[str, Fingerprint]:
+    columns = [name for name in SCHEMA.names if name != "image" and (keypoints or name != "keypoints")]
+    tables = (_open(shard).read(columns, use_threads=False) for shard in shards)
     return {row["hash"]: Fingerprint(**row) for table in tables for row in table.to_pylist()}
 
 
@@ -74,11 +93,14 @@ class Pictures:
     """Random access to the shards by content hash, from any thread or forked process."""
 
     def __init__(self, shards: Iterable[Path]) -> None:
-        self._places = {content: (shard, row) for shard in shards for row, content in enumerate(shard_contents(shard))}
+        self.shards = sorted(shards)
+        self._places = {
+            content: (shard, row) for shard in self.shards for row, content in enumerate(shard_contents(shard))
+        }
 
     @classmethod
     def at(cls, folder: Path) -> Self:
-        return cls(sorted(folder.glob("*.parquet")))
+        return cls(folder.glob("*.parquet"))
 
     def shard(self, content: str) -> str:
         return self._places[content][0].name

@@ -2,18 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from vendimia.config.schema import Split
-from vendimia.data.duplicates import Groups, close_pairs
+from vendimia.data.assignment import Group, Member, allowed_splits, assign, most_held_out
+from vendimia.data.groups import Components, find_groups
 from vendimia.data.ledger import Entry
+from vendimia.data.links import EDITED_COPY, NEAR_COPY, Link
+from vendimia.data.neighbours import close_hashes
 from vendimia.data.records import (
     LABELLERS,
     MIN_PER_CLASS,
     MODEL,
     OK,
+    PERSON,
+    SAVED,
     SOURCE,
     SPLITS,
+    TEST,
     TRAIN,
     VAL,
     Fingerprint,
@@ -21,24 +27,17 @@ from vendimia.data.records import (
 )
 from vendimia.errors import UserError
 from vendimia.files import digest
-from vendimia.images.fingerprint import look_alike
 
 LEAK = "leak"
 
 
-@dataclass
-class _Picture:
-    """One content hash, with the file that stands for it."""
-
-    row: SourceFile
-    declared: str
-    declared_groups: set[str]
-    split: str = ""
-    near_copies: list["_Picture"] = field(default_factory=list)
-
-
 def place(
-    files: Sequence[SourceFile], prints: Mapping[str, Fingerprint], ledger: Sequence[Entry], settings: Split, seed: int
+    files: Sequence[SourceFile],
+    prints: Mapping[str, Fingerprint],
+    links: Sequence[Link],
+    ledger: Sequence[Entry],
+    settings: Split,
+    seed: int,
 ) -> tuple[list[SourceFile], list[Entry]]:
     """The files with their group, split and status, and the entries to add to the ledger."""
     by_group = settings.by == "group"
@@ -46,43 +45,76 @@ def place(
     for row in rows:
         if row.status == OK and prints[row.hash].problem:
             row.status = f"unreadable: {prints[row.hash].problem}"
-        if not by_group and row.labelled_by != MODEL:
+        if not by_group and row.labelled_by not in (MODEL, SAVED):
             row.split = row.group = ""
-    pictures = _without_small_classes(_one_per_hash(rows))
-    groups = _grouped(pictures, prints, near_copies=by_group and settings.near_copies)
+    declared = _declared_pairs(rows)
+    saved = [row for row in rows if row.status == OK and row.labelled_by == SAVED]
+    members = _without_small_classes(_one_per_hash([row for row in rows if row.labelled_by != SAVED]))
 
     known = {entry.hash: entry for entry in ledger if entry.by == settings.by}
-    for content, picture in pictures.items():
-        entry = known.get(content)
-        # Only the user moves a picture, by declaring another split than before.
-        if entry and (picture.declared in ("", entry.declared) or picture.row.labelled_by == MODEL):
-            picture.split = entry.split
-    new = [picture for picture in pictures.values() if not picture.split]
-    departed = [entry for content, entry in known.items() if content not in pictures] if by_group else []
-    _assign(groups, _predecessors(new, departed, prints, settings.near_copies), settings, seed)
+    for content, member in members.items():
+        # The user moves a picture by declaring another split than before.
+        if (entry := known.get(content)) and (member.declared in ("", entry.declared) or member.is_guess):
+            member.split = entry.split
+    users = {content for content, member in members.items() if member.declared in (VAL, TEST)}
+    roots = find_groups(links, declared, allowed_splits(list(members.values())), users)
+    training = {roots[content] for content, member in members.items() if member.split == TRAIN}
+    reserved = {roots[row.hash]: row for row in saved if roots[row.hash] not in training}
+    groups: dict[str, Group] = defaultdict(list)
+    for content, member in members.items():
+        if (root := roots[content]) in reserved and content not in known:  # whichever of the two came first stays
+            member.row.status, member.row.twin = f"{LEAK}: copy of a saved set's picture", reserved[root].file
+        else:
+            groups[root].append(member)
+    placed = [member for group in groups.values() for member in group]
+    departed = [entry for content, entry in known.items() if content not in members] if by_group else []
+    predecessors = _predecessors([each for each in placed if not each.split], departed, prints, settings.near_copies)
+    assign(list(groups.values()), predecessors, settings, seed)
 
-    for members in groups:
-        _write_group(members)
+    copies = Components((link.first, link.second) for link in links if link.kind in (NEAR_COPY, EDITED_COPY))
+    for group in groups.values():
+        _write_group(group, copies)
     for row in rows:
-        if row.status != OK and row.hash in pictures:
-            row.group = pictures[row.hash].row.group
-            row.split = row.split if row.status.startswith(LEAK) else pictures[row.hash].split
+        if row.status != OK and row.hash in members and row.labelled_by != SAVED:
+            row.split = row.split if row.status.startswith(LEAK) else members[row.hash].split
+        if mates := groups.get(roots[row.hash]):
+            row.group = mates[0].row.group
+    _write_saved(saved, groups, roots, members)
     entries = [
         Entry(
-            hash=picture.row.hash,
-            split=picture.split,
+            hash=member.row.hash,
+            split=member.split,
             by=settings.by,
-            declared=picture.declared,
-            group=" ".join(sorted(map(digest, picture.declared_groups))),
-            dhash=prints[picture.row.hash].dhash.hex(),
+            declared=member.declared,
+            group=" ".join(sorted(map(digest, member.declared_groups))),
+            dhash=prints[member.row.hash].dhash.hex(),
         )
-        for picture in new
+        for member in placed
+        if member.row.status == OK or not member.is_guess  # or a person's later label would find it "in training"
+        if not (entry := known.get(member.row.hash))
+        or member.split != entry.split
+        or (member.declared not in ("", entry.declared) and not member.is_guess)
     ]
     return rows, entries
 
 
+def describe_moves(ledger: Sequence[Entry], entries: Sequence[Entry]) -> list[str]:
+    """A sentence for each way in which Vendimia moved pictures that had a split."""
+    before = {(entry.hash, entry.by): entry for entry in ledger}
+    moved = Counter(
+        entry.split == TRAIN
+        for entry in entries
+        if (old := before.get((entry.hash, entry.by))) and entry.declared in ("", old.declared)
+    )
+    sentences = {
+        True: "held-out pictures now train, as they are corrections or their groups turned out to straddle splits.",
+        False: "pictures changed split in whole groups, drawn anew because too little stayed held out.",
+    }
+    return [f"{moved[key]:,} {sentence}" for key, sentence in sentences.items() if moved[key]]
+
+
 def check_splits(rows: Sequence[SourceFile]) -> None:
-    used = Counter((row.label, row.split) for row in rows if row.status == OK)
+    used = Counter((row.label, row.split) for row in rows if row.status == OK and row.split in SPLITS)
     advice = "add more different pictures; if they all look alike by nature, set split.near_copies to false"
     for label in sorted({label for label, _ in used}):
         if not used[label, TRAIN]:
@@ -92,12 +124,12 @@ def check_splits(rows: Sequence[SourceFile]) -> None:
             raise UserError(f"Too few independent groups of pictures are left to fill the {split} split: {advice}.")
 
 
-def _held_out(splits: Sequence[str]) -> str:
-    """Where splits meet, test wins over validation, and validation over training."""
-    return max(filter(None, splits), key=SPLITS.index, default="")
+def _declared_pairs(rows: Sequence[SourceFile]) -> list[tuple[str, str]]:
+    first: dict[str, str] = {}
+    return [(row.hash, first.setdefault(row.group, row.hash)) for row in rows if row.group and row.status == OK]
 
 
-def _one_per_hash(rows: list[SourceFile]) -> dict[str, _Picture]:
+def _one_per_hash(rows: list[SourceFile]) -> dict[str, Member]:
     copies = defaultdict(list)
     for row in rows:
         if row.status == OK:
@@ -111,7 +143,7 @@ def _one_per_hash(rows: list[SourceFile]) -> dict[str, _Picture]:
                 row.twin = next(other.file for other in deciding if other.label != row.label)
                 row.status = "conflicting labels"
             continue
-        declared = _held_out([row.split for row in same if row.labelled_by in (SOURCE, authority)])
+        declared = most_held_out([row.split for row in same if row.labelled_by in (SOURCE, authority)])
         kept = next((row for row in deciding if row.split == declared), deciding[0])
         for row in same:
             if row is not kept:
@@ -122,11 +154,12 @@ def _one_per_hash(rows: list[SourceFile]) -> dict[str, _Picture]:
                     row.status = f"{LEAK}: copy of a {declared} picture"
                 else:
                     row.status = "duplicate"
-        pictures[content] = _Picture(kept, declared, {row.group for row in same} - {""})
+        is_correction = authority == PERSON and all(row.labelled_by != SOURCE for row in same)
+        pictures[content] = Member(kept, declared, {row.group for row in same} - {""}, is_correction)
     return pictures
 
 
-def _without_small_classes(pictures: dict[str, _Picture]) -> dict[str, _Picture]:
+def _without_small_classes(pictures: dict[str, Member]) -> dict[str, Member]:
     """A class that only feedback knows is left out until it has enough pictures. Its labels stay stored."""
     rows = [picture.row for picture in pictures.values()]
     sizes = Counter(row.label for row in rows if row.labelled_by != MODEL)
@@ -137,94 +170,47 @@ def _without_small_classes(pictures: dict[str, _Picture]) -> dict[str, _Picture]
     return {content: picture for content, picture in pictures.items() if picture.row.status == OK}
 
 
-def _grouped(
-    pictures: dict[str, _Picture], prints: Mapping[str, Fingerprint], *, near_copies: bool
-) -> list[list[_Picture]]:
-    groups = Groups()
-    first_of: dict[str, str] = {}
-    for content, picture in pictures.items():
-        for name in picture.declared_groups:
-            groups.join(content, first_of.setdefault(name, content))
-    hashes = list(pictures) if near_copies else []
-    for i, j in close_pairs([prints[content].dhash for content in hashes]):
-        a, b = pictures[hashes[i]], pictures[hashes[j]]
-        # In a burst of a thousand alike frames, most pairs add nothing.
-        settled = a.declared == b.declared and groups.of(hashes[i]) == groups.of(hashes[j])
-        thumbnails = prints[hashes[i]].thumbnail, prints[hashes[j]].thumbnail
-        # Where the labels differ, a small difference is likely to be the very subject.
-        if not settled and look_alike(*thumbnails, closely=a.row.label != b.row.label):
-            groups.join(hashes[i], hashes[j])
-            a.near_copies.append(b)
-            b.near_copies.append(a)
-    members = defaultdict(list)
-    for content, picture in pictures.items():
-        members[groups.of(content)].append(picture)
-    return list(members.values())
-
-
 def _predecessors(
-    new: list[_Picture], departed: list[Entry], prints: Mapping[str, Fingerprint], near_copies: bool
+    new: list[Member], departed: list[Entry], prints: Mapping[str, Fingerprint], near_copies: bool
 ) -> dict[str, str]:
     """The split of a removed picture that a new one resembles: a champion may have trained on it."""
     by_group = {name: entry.split for entry in departed for name in entry.group.split()}
     splits = {p.row.hash: by_group[key] for p in new for key in map(digest, p.declared_groups) if key in by_group}
     if departed and near_copies:
         dhashes = [prints[picture.row.hash].dhash for picture in new] + [bytes.fromhex(e.dhash) for e in departed]
-        for i, j in close_pairs(dhashes):
+        for i, j in sorted({(min(pair), max(pair)) for pairs in close_hashes(dhashes) for pair in pairs.tolist()}):
             if i < len(new) <= j:
                 splits.setdefault(new[i].row.hash, departed[j - len(new)].split)
     return splits
 
 
-def _assign(groups: list[list[_Picture]], predecessors: dict[str, str], settings: Split, seed: int) -> None:
-    """Give new pictures a split: the user's, else their group's, else the one that their class lacks most."""
-    everyone = [picture for members in groups for picture in members]
-    # Training pictures are carved into a split only if the user has not supplied that split.
-    carvable = [split for split in SPLITS if split == TRAIN or all(p.declared != split for p in everyone)]
-
-    def choices(picture: _Picture) -> Sequence[str]:
-        if picture.row.labelled_by == MODEL:
-            return [TRAIN]
-        return carvable if picture.declared == TRAIN else [picture.declared] if picture.declared else SPLITS
-
-    def put(members: list[_Picture], split: str) -> None:
-        for picture in members:
-            picture.split = picture.split or (split if split in choices(picture) else choices(picture)[0])
-
-    free = []
-    for members in groups:
-        fixed = [p.split or (choices(p)[0] if len(choices(p)) == 1 else "") for p in members]
-        inherited = [predecessors[p.row.hash] for p in members if p.row.hash in predecessors]
-        if split := _held_out(fixed) or min(inherited, key=SPLITS.index, default=""):
-            put(members, split)
-        else:
-            free.append(members)
-
-    counted = [picture for picture in everyone if picture.row.labelled_by != MODEL]
-    totals = Counter(picture.row.label for picture in counted)
-    filled = Counter((picture.row.label, picture.split) for picture in counted)
-    for members in sorted(free, key=lambda members: (-len(members), digest(seed, members[0].row.hash))):
-        labels = [picture.row.label for picture in members]
-        fullness = {
-            split: sum(filled[label, split] / totals[label] for label in labels) / getattr(settings, split)
-            for split in min(map(choices, members), key=len)
-        }
-        split = min(fullness, key=fullness.__getitem__)
-        put(members, split)
-        filled.update((label, split) for label in labels)
-
-
-def _write_group(members: list[_Picture]) -> None:
-    """Write a group into its rows, and leave out those on the training side of a leak."""
-    people = [picture for picture in members if picture.row.labelled_by != MODEL]
-    split = _held_out([picture.split for picture in people]) or TRAIN
-    name = min((name for p in members for name in p.declared_groups), default=members[0].row.hash[:12])
-    for picture in members:
-        row = picture.row
-        row.group, row.split = name, picture.split
-        if row.labelled_by == MODEL and picture.split != TRAIN:
+def _write_group(group: Group, copies: Components) -> None:
+    """Write a group into its rows. It straddles only a user's own split, and then the training side is left out."""
+    split = most_held_out([member.split for member in group if not member.is_guess]) or TRAIN
+    name = min((name for member in group for name in member.declared_groups), default=group[0].row.hash[:12])
+    kept = {copies[each.row.hash]: each for each in reversed(group) if each.split == split}
+    for member in group:
+        row = member.row
+        row.group, row.split = name, member.split
+        if member.is_guess and member.split != TRAIN:
             row.status = "model-labelled, but held out before"
-        elif picture.split != split:
-            twin = next((other for other in picture.near_copies if other.split == split), None)
+        elif member.split != split:
+            twin = kept.get(copies[row.hash])
             row.status = f"{LEAK}: {'near-copy of' if twin else 'same group as'} a {split} picture"
-            row.twin = (twin or next(other for other in members if other.split == split)).row.file
+            row.twin = (twin or next(iter(kept.values()))).row.file
+
+
+def _write_saved(
+    saved: Sequence[SourceFile], groups: Mapping[str, Group], roots: Components, members: Mapping[str, Member]
+) -> None:
+    """A saved set's picture is scored unless its group trains, or its class is not one of today's."""
+    classes = {member.row.label for member in members.values() if member.row.status == OK}
+    for row in saved:
+        mates = [member.row for member in groups.get(roots[row.hash], [])]
+        if row.hash in members and members[row.hash].row.labelled_by == PERSON:
+            row.label = members[row.hash].row.label
+        row.group = row.group or roots[row.hash][:12]
+        if twin := next((mate for mate in mates if mate.split == TRAIN and mate.status == OK), None):
+            row.status, row.twin = "in a saved set, but has a copy in training", twin.file
+        elif row.label not in classes:
+            row.status = "in a saved set, but of no known class"

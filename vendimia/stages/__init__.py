@@ -34,6 +34,7 @@ class Context:
     params: Params
     name: str
     parallel: FanOut | None = None
+    in_worker: Callable[[Stage], Any] | None = None
     # A job on another machine is handed its starting weights, and keeps its checkpoints on S3.
     weights: Path | None = None
     checkpoints: str | None = None
@@ -45,6 +46,10 @@ class Context:
     @property
     def paths(self) -> DatasetPaths:
         return self.workspace.dataset(self.name)
+
+    def call(self, step: Stage) -> Any:
+        """In a worker in a flow, and in this process under `dvc repro`."""
+        return self.in_worker(step) if self.in_worker else _function(step)(self)
 
     def fan_out(self, step: Stage, keys: Iterable[str]) -> tuple[dict[str, Any], dict[str, str]]:
         """Side by side in a flow. Under `dvc repro` one after another, and the first failure stops the stage."""

@@ -4,14 +4,16 @@ from functools import partial
 
 from vendimia import progress
 from vendimia.data import balance, spark
+from vendimia.data.groups import describe_ignored
 from vendimia.data.ingest import ingest as copy_originals
 from vendimia.data.ledger import read_ledger, write_ledger
+from vendimia.data.links import Link
 from vendimia.data.manifest import summarise
 from vendimia.data.prepare import prepare as write_shards
 from vendimia.data.records import SourceFile
 from vendimia.data.scan import check_classes, check_not_shrunk, scan
 from vendimia.data.shards import read_fingerprints
-from vendimia.data.split import check_splits, place
+from vendimia.data.split import check_splits, describe_moves, place
 from vendimia.files import read_json
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_rows
@@ -34,12 +36,15 @@ def prepare(context: Context) -> None:
 def split(context: Context) -> None:
     paths = context.paths
     ledger = read_ledger(paths.ledger)
-    files, prints = read_rows(paths.files, SourceFile), read_fingerprints(paths.shards)
-    rows, entries = place(files, prints, ledger, context.dataset.split, context.params.seed)
+    files, prints = read_rows(paths.files, SourceFile), read_fingerprints(paths.shards.glob("*.parquet"))
+    links = read_rows(paths.links, Link)
+    rows, entries = place(files, prints, links, ledger, context.dataset.split, context.params.seed)
     check_splits(rows)
     check_classes(rows)
     write_ledger(paths.ledger, ledger + entries)
     write_rows(paths.placed, rows)
+    for sentence in describe_moves(ledger, entries) + describe_ignored(links, rows):
+        progress.say(f"{context.name}: {sentence}")
 
 
 def oversample(context: Context) -> None:

@@ -16,7 +16,7 @@ from vendimia.tables import read_rows
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
 from vendimia.training.recipes import Job
-from vendimia.training.weights import spec_of, starting_weights
+from vendimia.training.weights import grouping_network, spec_of, starting_weights
 
 
 def check(context: Context) -> None:
@@ -26,6 +26,11 @@ def check(context: Context) -> None:
             spec_of(context.params.candidates[key])
         except UserError as error:
             raise UserError(f"params.yaml: candidates.{key}: {error}") from None
+
+
+def grouping_graph(context: Context) -> dict[str, Any]:
+    """The spec and the files of the network whose features help to find groups."""
+    return grouping_network(context.workspace)
 
 
 def load(context: Context, key: str) -> dict[str, Any]:
