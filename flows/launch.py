@@ -53,10 +53,13 @@ def sort(workspace: Workspace, model: str, source: str, destination: str, *, mov
 
 
 def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
-    """Promote a version, or roll back if it is None. Pulls first and pushes after. Returns the champion's version."""
-    with exclusive(workspace):
+    """Promote a version or a candidate, or roll back for None, between a pull and a push. Returns the champion."""
+    with exclusive(workspace), contextlib.closing(Runner(workspace)) as runner:
         sync.pull(workspace)
         registry = store.open_registry(workspace, name)
+        if version and not registry.is_reference(version):
+            version = routine.register_candidate(workspace, name, version)
+            registry = Registry(workspace, name)
         chosen = registry.previous() if version is None else registry.find(version)
         sync.check_not_deleted(workspace, registry.tag_of(chosen))
         store.bundle(workspace, name, chosen)
@@ -64,6 +67,5 @@ def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
             registry.rollback()
         elif chosen != registry.champion:
             registry.promote(chosen)
-        with contextlib.closing(Runner(workspace)) as runner:
-            routine.publish(runner, [name] if workspace.dataset(name).report.exists() else [])
+        routine.publish(runner, [name] if workspace.dataset(name).report.exists() else [])
         return Registry(workspace, name).find().version

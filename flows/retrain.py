@@ -22,7 +22,7 @@ def pipeline(runner: Runner, work: Work) -> None:
         steps.call(f"check@{name}", routine.check, runner, name, work.stale[name])
     for name in work.due:
         with work.recording_failure(name):
-            runner.update(DATA, name)  # ingest, prepare, split, oversample
+            runner.update(DATA, name)  # ingest, prepare, group, split, oversample
     spark.stop()
     for name in work.succeeded(work.due):
         with work.recording_failure(name):

@@ -1,17 +1,20 @@
 """What a run does before and after its stages. A run with nothing stale does only this, without Prefect."""
 
 from collections.abc import Iterable
+from contextlib import closing
 
 from vendimia import progress
-from vendimia.config.params import Changes
+from vendimia.config.params import Changes, known_dataset, load_params
 from vendimia.data import spark
 from vendimia.errors import TransientError, UserError
-from vendimia.files import remove
+from vendimia.evaluation.gate import Verdict
+from vendimia.files import read_json, remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
-from vendimia.stage_table import CHECK, PREPARE, REPORT
+from vendimia.stage_table import CHECK, INGEST, PREPARE, REPORT, SELECT
 from vendimia.tasks.runner import Runner
-from vendimia.workspace import labels, promotion, setup, state, sync
+from vendimia.workspace import labels, pipeline, promotion, setup, state, sync
+from vendimia.workspace.git import Git
 
 
 def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, list[str]]:
@@ -38,6 +41,35 @@ def check(runner: Runner, name: str, stale: Iterable[str]) -> None:
 def register(runner: Runner, name: str) -> None:
     if not promotion.registered(runner.workspace, name):
         promotion.register(runner.workspace, name, promotion.gate(runner.workspace, runner.params, name))
+
+
+def register_candidate(workspace: Workspace, name: str, key: str) -> str:
+    """Select one of the last run's finalists, and return its version. The choice lapses when that one is retrained."""
+    from vendimia.stages.selection import choice_of
+
+    paths = workspace.dataset(known_dataset(load_params(workspace.params).datasets, name))
+    metrics = read_json(paths.metrics) if paths.metrics.exists() else {"candidates": {}}
+    finalists = sorted(each for each, line in metrics["candidates"].items() if "reason" not in line)
+    if key not in finalists:
+        listed = ", ".join(finalists)
+        raise UserError(f"'{key}' is neither a version nor a candidate that the last run trained in full ({listed}).")
+    # The source may have changed since the run, and that waits for the next one.
+    if (
+        read_json(workspace.inputs)["code"] != pipeline.code_versions()
+        or Git(workspace.root).changed(["params.yaml"])
+        or any(not target.startswith(INGEST.name) for target in state.restore_outputs(workspace, [name])[name])
+    ):
+        raise UserError(
+            f"The candidates of '{name}' are older than the settings or this release: `vendimia run` first."
+        )
+    setup.configure(workspace, Changes(name=name, values={"choice": choice_of(paths, key)}), look=False)
+    with closing(Runner(workspace)) as runner:
+        runner.update([SELECT], name)
+    selected = promotion.registered(workspace, name) or promotion.register(
+        workspace, name, Verdict(False, "a person chose it")
+    )
+    setup.commit(workspace, f"Choose {key} for {name}")
+    return selected.version
 
 
 def conclude(runner: Runner, name: str) -> None:

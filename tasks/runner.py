@@ -57,7 +57,8 @@ class Runner:
     def run(self, stage: Stage, name: str, *candidate: str) -> Any:
         """Run a stage whether or not it is stale."""
         if stage.place is Place.DRIVER:
-            return run_stage(self.workspace, stage.name, name, *candidate, parallel=partial(self._fan_out, name))
+            calls = {"parallel": partial(self._fan_out, name), "in_worker": lambda step: self.run(step, name)}
+            return run_stage(self.workspace, stage.name, name, *candidate, **calls)
         if stage.place is Place.WORKER_OR_BATCH and self._batch:
             [key] = candidate
             if read_json(self.workspace.dataset(name).order(key))["train"]:

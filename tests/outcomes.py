@@ -15,3 +15,12 @@ def outcomes(wrong=(), count=1000, per_group=1, confidence=1.0):
         )
         for n in range(count)
     ]
+
+
+def answers(labels, guesses, **fields):
+    return [
+        Outcome(
+            **{"hash": str(n), "group": str(n), "split": "val", "label": str(label), "predicted": str(guess), **fields}
+        )
+        for n, (label, guess) in enumerate(zip(labels, guesses, strict=True))
+    ]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,19 +7,11 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import f1_score
 
-from tests.outcomes import outcomes
-from vendimia.config.schema import Gate, Unsure
-from vendimia.evaluation.calibration import fit_temperature, fit_thresholds
-from vendimia.evaluation.gate import Answers, decide
-from vendimia.evaluation.metrics import accuracy_interval, calibration_error, macro_f1
+from tests.outcomes import answers, outcomes
+from vendimia.config.schema import Unsure
+from vendimia.evaluation.calibration import fit_temperature, thresholds_for
+from vendimia.evaluation.metrics import accuracy_interval, calibration_error, group_f1, lead, macro_f1
 from vendimia.evaluation.selection import choose_winner
-
-
-def gate(labels, old, new, old_classes="ab", new_classes="ab", **settings):
-    def answers(guesses, classes):
-        return Answers(list(classes), [{label: float(label == guess) for label in classes} for guess in guesses])
-
-    return decide(list(labels), answers(old, old_classes), answers(new, new_classes), Gate(**settings))
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("abcd")), min_size=1))
@@ -37,45 +31,69 @@ def test_calibration_error():
     assert calibration_error(outcomes(range(200), confidence=0.95)) == pytest.approx(0.15)
 
 
+def test_a_few_large_groups_give_a_wide_interval():
+    assert accuracy_interval(outcomes(range(0, 400, 10), 400, per_group=100))[0] < 0.5
+
+
 def test_the_temperature_undoes_overconfidence_and_few_pictures_prove_little():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(4000, 4))
     targets = np.array([rng.choice(4, p=row) for row in softmax(logits, axis=1)])
-    assert fit_temperature(3 * logits, targets) == pytest.approx(3, rel=0.07)
-    assert softmax(np.eye(2)[0] / fit_temperature(np.eye(2)[[0, 1] * 4], np.array([0, 1] * 4)))[0] == pytest.approx(
-        0.9, abs=1e-3
-    )
+    assert fit_temperature(3 * logits, targets, np.ones(4000)) == pytest.approx(3, rel=0.07)
+    temperature = fit_temperature(np.eye(2)[[0, 1] * 4], np.array([0, 1] * 4), np.ones(8))
+    assert softmax(np.eye(2)[0] / temperature)[0] == pytest.approx(0.9, abs=1e-3)
 
 
-def test_the_confidence_bar_rises_until_what_passes_is_right():
-    confidence, ones = np.linspace(0.5, 1, 501), np.ones(501)
-    assert fit_thresholds(confidence > 0.9, confidence, ones, ones, Unsure()).confidence == pytest.approx(
-        0.9, abs=0.006
-    )
-    assert fit_thresholds(confidence > 0, confidence, ones, ones, Unsure()).confidence == 0.8
+def sure(confidence, right, **fields):
+    rows = answers(np.ones(len(right), int), right.astype(int), support=1.0, similarity=1.0, **fields)
+    return [replace(row, confidence=value) for row, value in zip(rows, confidence, strict=True)]
+
+
+def test_the_confidence_bar_rises_until_what_passes_is_right_and_corrections_do_not_raise_it():
+    confidence = np.linspace(0.5, 1, 501)
+    assert thresholds_for(sure(confidence, confidence > 0.9), Unsure()).confidence == pytest.approx(0.9, abs=0.006)
+    hard = sure(confidence, confidence < 0, split="train", cross_validated=True, labelled_by="person")
+    assert thresholds_for(sure(confidence, confidence > 0) + hard, Unsure()).confidence == 0.8
+
+
+def test_the_error_among_sure_answers_holds_on_pictures_that_did_not_set_the_bar():
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(100):
+        confidence = 1 - 0.5 * rng.random(200) ** 4
+        bar = thresholds_for(sure(confidence, rng.random(200) < confidence), Unsure()).confidence
+        fresh = 1 - 0.5 * rng.random(5000) ** 4
+        errors.append(1 - fresh[fresh >= bar].mean())
+    assert np.mean(errors) <= Unsure().max_error
+
+
+def test_the_standard_error_counts_groups():
+    assert lead(outcomes(), outcomes(range(16))) == pytest.approx((0.016, 0.004), rel=0.1)
+    assert lead(outcomes(per_group=4), outcomes(range(16), per_group=4)) == pytest.approx((0.016, 0.008), rel=0.1)
+
+
+def test_a_burst_weighs_as_one_picture_in_decisions():
+    burst = [replace(each, group="burst", predicted="b") for each in answers("a" * 1000, "a" * 1000)]
+    assert group_f1(outcomes(count=100) + burst) == pytest.approx(0.99, abs=1e-3)
+
+
+COST = {"big": 10, "small": 1}
 
 
 def test_the_best_wins_unless_a_cheaper_one_ties():
-    cost = {"big": 10, "small": 1}
-    assert choose_winner({"big": outcomes(range(5)), "small": outcomes(range(100, 106))}, cost) == "small"
-    assert choose_winner({"big": outcomes(range(5)), "small": outcomes(range(20))}, cost) == "big"
+    tied = choose_winner({"big": outcomes(range(5)), "small": outcomes(range(100, 106))}, COST)
+    assert tied == ("small", "ties on validation, and is cheaper")
+    assert choose_winner({"big": outcomes(range(5)), "small": outcomes(range(20))}, COST) == ("big", "")
 
 
-@given(st.lists(st.tuples(*[st.sampled_from("ab")] * 3), min_size=1))
-def test_a_worse_challenger_never_passes(rows):
-    labels, old, new = zip(*rows, strict=True)
-    assert not gate(labels, old, new).promote or macro_f1(labels, new) >= macro_f1(labels, old) - 1e-9
-    assert gate(labels, old, old).promote
+@pytest.mark.parametrize("marks", [{"labelled_by": "person", "similarity": 0.9}, {"similarity": 0.2}])
+def test_twenty_pictures_of_a_new_kind_decide_a_tie_but_not_a_defeat(marks):
+    def candidate(wrong, right_in_field):
+        usual = [replace(each, similarity=0.9 + int(each.hash) % 9 / 200) for each in outcomes(range(wrong), 800)]
+        field = answers(
+            "a" * 20, "a" * right_in_field + "b" * (20 - right_in_field), split="train", cross_validated=True, **marks
+        )
+        return usual + [replace(each, group=f"f{each.group}", likelihood=float(each.is_right)) for each in field]
 
-
-def test_one_classs_recall_may_not_fall_though_the_total_rises():
-    labels, old, new = "a" * 20 + "b" * 20, "a" * 30 + "b" * 10, "a" * 17 + "b" * 23
-    assert gate(labels, old, new).reason == "its recall on 'a' fell from 100.0% to 85.0%"
-    assert gate(labels, old, new, recall_tolerance=0.2).promote
-
-
-def test_a_new_class_needs_a_recall_floor_and_a_vanished_one_a_person():
-    assert gate("aabbcc", "aabbaa", "aabbcc", new_classes="abc").promote
-    assert "new class 'c' is 0.0%" in gate("aabbcc", "aabbaa", "aabbaa", new_classes="abc").reason
-    assert "recall on 'a' fell" in gate("aabbcc", "aabbaa", "ccbbcc", new_classes="abc").reason
-    assert "does not know the class 'c'" in gate("aabb", "aabb", "aabb", old_classes="abc").reason
+    assert choose_winner({"big": candidate(4, 16), "small": candidate(2, 10)}, COST)[0] == "big"
+    assert choose_winner({"big": candidate(4, 10), "small": candidate(2, 10)}, COST)[0] == "small"
+    assert choose_winner({"big": candidate(40, 20), "small": candidate(2, 10)}, COST)[0] == "small"

@@ -115,6 +115,7 @@ def test_a_bundle_answers_the_same_after_the_code_that_made_it_changes(trained, 
         read_rows(tmp_path / "out/outcomes.parquet", Outcome),
         Pictures.at(trained.dataset("leaves").shards),
     )
+    scored = [each for each in scored if not each.cross_validated]
     features = [model.engine.run_trunk(model.engine.spec.pixels(pictures[each.hash])) for each in scored]
     assert [each.confidence for each in model.decide(features)] == pytest.approx([each.confidence for each in scored])
 

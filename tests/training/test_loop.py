@@ -93,7 +93,7 @@ def test_a_last_batch_of_one_picture_does_not_stop_training(trained, tmp_path):
     rows = sum(example.repeats for example in examples_of(trained) if example.split == "train")
     train(trained, tmp_path, **{**SCRATCH, "architecture": "resnet10t", "epochs": 1, "batch_size": rows - 1})
     assert [point["step"] for point in validations(tmp_path)] == [1]
-    assert steps_per_epoch(2842, 32) == 88
+    assert steps_per_epoch([Row("", 0)] * 2842, 32) == 88
 
 
 def test_each_repeat_and_epoch_is_augmented_afresh_and_validation_never(trained, tmp_path):
@@ -102,7 +102,15 @@ def test_each_repeat_and_epoch_is_augmented_afresh_and_validation_never(trained,
     rows = [Row(job.examples[0].hash, 0, n) for n in (0, 1)]
     assert len({view.tobytes() for epoch in (0, 1) for view in source.inputs(rows, epoch)}) == 4
     assert np.array_equal(source.inputs(rows, None)[1], job.spec.pixels(job.pictures[rows[0].hash]))
-    assert next(shuffled(range(20), 5, 0, 0))[0] != next(shuffled(range(20), 5, 0, 1))[0]
+    many = [Row(str(n), 0) for n in range(20)]
+    assert next(shuffled(many, 5, 0, 0))[0] != next(shuffled(many, 5, 0, 1))[0]
+
+
+def test_an_epoch_shows_one_frame_of_a_burst_and_every_other_picture():
+    rows = [Row(str(n), int(n >= 19), share=1 if n < 19 else 1 / 500) for n in range(519)]
+    epochs = [[row for batch, _ in shuffled(rows, 5, 0, epoch) for row in batch] for epoch in range(3)]
+    assert [(len(shown), sum(row.target for row in shown)) for shown in epochs] == [(20, 1)] * 3
+    assert len({row for shown in epochs for row in shown}) == 22
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)

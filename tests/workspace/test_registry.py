@@ -81,6 +81,37 @@ def test_the_gate_skips_pictures_that_the_champion_trained_on(workspace, leaves,
     assert f"on {fair} validation pictures" in Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
 
 
+def test_after_late_groups_the_champions_recipe_is_refitted(workspace):
+    run_here(workspace, *HOPELESS, r"group_pattern=(\w+/leaf-\d\d)\d(\d)", only="hopeless")
+    reason = Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
+    assert reason.startswith("it is worse than the recipe of v1.0.0, refitted on today's split")
+    assert {row["status"] for row in bench.rows(vendimia(workspace, "manifest", "leaves").stdout)} == {"ok"}
+
+
+def test_new_thresholds_do_not_undo_a_rollback(workspace):
+    run_here(workspace, "seed=1")
+    vendimia(workspace, "promote", "leaves", "v2")
+    vendimia(workspace, "rollback", "leaves")
+    run_here(workspace, "unsure.min_confidence=0.999")
+    assert stages_of(workspace) == [("v1.0.0", "prod"), ("v2.0.0", None), ("v3.0.0", None)]
+
+
+def test_a_person_promotes_a_finalist_and_the_choice_lasts_until_it_is_retrained(workspace):
+    run_here(workspace, *HOPELESS, only="tiny,hopeless")
+    assert "trained in full (hopeless, tiny)" in vendimia(workspace, "promote", "leaves", "other", ok=False).stderr
+    assert vendimia(workspace, "promote", "leaves", "hopeless").stdout == "leaves@v2.0.0 is the champion.\n"
+    assert (run_here(workspace), git(workspace, "status", "--porcelain")) == ([], "")
+    assert Registry(workspace, "leaves").champion.record["winner"] == "hopeless"
+    run_here(workspace, "seed=1")
+    assert Registry(workspace, "leaves").champion.record["winner"] == "tiny"
+
+
+def test_a_refusal_offers_a_finalist_that_would_pass(workspace, monkeypatch):
+    monkeypatch.setattr("vendimia.stages.selection.choose_winner", lambda *args: ("hopeless", ""))
+    run_here(workspace, *HOPELESS, only="tiny,hopeless")
+    assert "`vendimia promote leaves tiny`" in Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
+
+
 def test_a_champion_that_cannot_be_fetched_is_an_error(workspace, leaves, tmp_path):
     source = shutil.copytree(leaves, tmp_path / "source")
     draw_set(source, {"rot": 3}, first=100)

@@ -98,7 +98,7 @@ def test_the_loser_of_a_race_is_renumbered_gated_and_published(first, leaves, tm
     fresh = clone(tmp_path, "fresh")
     assert registry_of(fresh) == registry_of(second) == (theirs + ours[1:], 3)
     gates = [version.record["gate"]["reason"] for version in Registry(fresh, "leaves").versions]
-    assert "against v2.0.0's" in gates[2]
+    assert " v2.0.0: macro-F1" in gates[2]
     assert gates[3] == "it was rolled back"
     assert gto.api.show(str(fresh.root), "leaves#prod")[0]["version"] == "v3.0.0"
     assert [store.open_model(fresh, f"leaves@{n}").bundle.identity for n in (1, 2, 3, 4)] == theirs + ours[1:]
@@ -122,7 +122,7 @@ def test_a_renumbered_version_that_is_worse_is_held_even_if_the_gate_was_cut_sho
     run_here(first, "seed=1", only="tiny")
     sync.push(first)
     with monkeypatch.context() as patch:
-        patch.setattr(promotion, "_compare", lambda *args: sys.exit())
+        patch.setattr(promotion, "_judge", lambda *args: sys.exit())
         with pytest.raises(SystemExit):
             sync.push(second)
     assert registry_of(second) == ([*registry_of(first)[0], latest.identity], 3)

@@ -1,4 +1,4 @@
-"""Temperature scaling, and the thresholds for unsure pictures. Both are fitted on validation."""
+"""Temperature scaling, and the thresholds for unsure pictures. Both are fitted on pictures that `calibrates`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,56 +9,53 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from vendimia.config.schema import Unsure
-from vendimia.data.records import VAL
-from vendimia.evaluation.metrics import Outcome
+from vendimia.evaluation.metrics import Outcome, weights_of
 from vendimia.models.bundle import Thresholds
 
 
-def _loss(logits: NDArray, targets: NDArray, temperature: float) -> float:
+def _loss(logits: NDArray, targets: NDArray, weights: NDArray, temperature: float) -> float:
     """Cross-entropy of logits (N, K) with Platt's smoothed targets, which keep the temperature above zero."""
     log_probabilities = log_softmax(logits / temperature, axis=1)
     rows = np.arange(len(targets))
     right = log_probabilities[rows, targets]
     log_probabilities[rows, targets] = -np.inf
-    doubt = 1 / (len(targets) + 2)
-    return float(-np.mean((1 - doubt) * right + doubt * log_probabilities.max(axis=1)))
+    doubt = 1 / (weights.sum() + 2)
+    return float(-np.average((1 - doubt) * right + doubt * log_probabilities.max(axis=1), weights=weights))
 
 
-def fit_temperature(logits: NDArray, targets: NDArray) -> float:
-    best = minimize_scalar(lambda power: _loss(logits, targets, np.exp(power)), bounds=(-7, 7), method="bounded")
+def fit_temperature(logits: NDArray, targets: NDArray, weights: NDArray) -> float:
+    best = minimize_scalar(
+        lambda power: _loss(logits, targets, weights, np.exp(power)), bounds=(-7, 7), method="bounded"
+    )
     return float(f"{np.exp(best.x):.5g}")
 
 
-def calibrated_loss(logits: NDArray, targets: NDArray) -> float:
-    return _loss(logits, targets, fit_temperature(logits, targets))
-
-
-def fit_thresholds(
-    right: NDArray, confidence: NDArray, support: NDArray, similarity: NDArray, settings: Unsure
-) -> Thresholds:
-    """Each array has shape (N,)."""
-    min_support = settings.min_support * float(np.median(support))
-    min_similarity = float(np.quantile(similarity, settings.outliers, method="lower")) if settings.outliers else -1.0
-    familiar = (support >= min_support) & (similarity >= min_similarity)
-    # The lowest bar at which the pictures that pass it are wrong no more often than allowed.
-    bars = np.linspace(settings.min_confidence, max(0.99, settings.min_confidence), 40)
-    passing = (familiar & (confidence >= bar) for bar in bars)
-    good = (
-        bar for bar, kept in zip(bars, passing, strict=True) if (kept & ~right).sum() <= settings.max_error * kept.sum()
-    )
-    # Rounded down, so that no validation picture sits exactly on a threshold.
-    return Thresholds(
-        confidence=round(float(next(good, bars[-1])), 4),
-        support=round(min_support, 4),
-        similarity=round(min_similarity - 1e-4, 5),
-    )
+def calibrated_loss(logits: NDArray, targets: NDArray, weights: NDArray) -> float:
+    return _loss(logits, targets, weights, fit_temperature(logits, targets, weights))
 
 
 def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
-    """From the validation pictures among these."""
-    rows = [(o.label == o.predicted, o.confidence, o.support, o.similarity) for o in outcomes if o.split == VAL]
-    right, confidence, support, similarity = map(np.array, zip(*rows, strict=True))
-    return fit_thresholds(right, confidence, support, similarity, settings)
+    used = [outcome for outcome in outcomes if outcome.calibrates]
+    rows = [(each.is_right, each.confidence, each.support, each.similarity) for each in used]
+    (right, confidence, support, similarity), weights = map(np.array, zip(*rows, strict=True)), weights_of(used)
+    min_support = settings.min_support * float(np.quantile(support, 0.5, weights=weights, method="inverted_cdf"))
+    rare = np.quantile(similarity, settings.outliers, weights=weights, method="inverted_cdf")
+    min_similarity = float(rare) if settings.outliers else -1.0
+    familiar = (support >= min_support) & (similarity >= min_similarity)
+
+    def holds(bar: float) -> bool:
+        """Allows for one more mistake than was seen, as conformal risk control does (Angelopoulos et al., 2022)."""
+        passing = weights * (familiar & (confidence >= bar))
+        mistakes = passing[~right].sum()
+        return bool(not mistakes or mistakes + 1 <= settings.max_error * (passing.sum() + 1))
+
+    bars = np.linspace(settings.min_confidence, max(0.99, settings.min_confidence), 40)
+    # Rounded down, so that none of these pictures sits exactly on a threshold.
+    return Thresholds(
+        confidence=round(float(next(filter(holds, bars), bars[-1])), 4),
+        support=round(min_support, 4),
+        similarity=round(min_similarity - 1e-4, 5),
+    )
 
 
 def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:

@@ -1,46 +1,96 @@
-"""Score a challenger and the champion on the same pictures, for the gate."""
+"""Gather the gate's evidence: a champion's and a challenger's answers on pictures that are new to both."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from vendimia.config.schema import Dataset
-from vendimia.data.names import label_key, tidy
-from vendimia.data.records import VAL, Example
-from vendimia.data.shards import Pictures
-from vendimia.evaluation.gate import Answers, Verdict, decide
-from vendimia.features.extraction import Features
+from vendimia.data.records import PERSON, SET, TEST, TRAIN, VAL, Example, SourceFile
+from vendimia.evaluation.gate import MIN_SLICE, SLICE, Evidence, Outcomes, Pair, Verdict, by_label, decide
+from vendimia.evaluation.metrics import Outcome
+from vendimia.evaluation.scoring import Scorer, current_names
+from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
-from vendimia.parallel import chunks
+
+MIN_FAIR_SHARE = 0.5  # of the validation groups; with fewer that are new to the champion, its recipe is refitted
+MAX_NEW_PICTURES = 2000  # of the training pictures that the champion is asked about
 
 
-def compare(
-    champion: Classifier,
-    challenger: Classifier,
-    examples: Sequence[Example],
-    pictures: Pictures,
-    cache: Path,
-    dataset: Dataset,
-    title: str,
-) -> Verdict:
-    """`examples` and `pictures` are the challenger's. Validation groups that the champion trained on are left out."""
-    # The ledger sees to it that there are none, unless the user moved pictures, or two clones split them at once.
-    was_trained_on = champion.bundle.trained_on(example.hash for example in examples)
-    seen = {example.group for example, hit in zip(examples, was_trained_on, strict=True) if hit}
-    fair = [example for example in examples if example.split == VAL and example.group not in seen]
-    names = {label_key(label): label for label in challenger.classes}
-    renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in dataset.rename.items()}
-    before = _answers(champion, Features(champion.engine, pictures, cache, title), fair, renamed | names)
-    now = _answers(challenger, Features(challenger.engine, pictures, cache, title), fair, {})
-    return decide([example.label for example in fair], before, now, dataset.gate)
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """One champion against any challenger that was trained on `examples`."""
 
+    champion: Classifier
+    deficit: float
+    examples: Sequence[Example]
+    manifest: Sequence[SourceFile]
+    scorer: Scorer
+    cache: Path
+    dataset: Dataset
+    refit: Callable[[], Outcomes]  # the outcomes of the champion's recipe, trained on `examples`
 
-def _answers(model: Classifier, features: Features, examples: Sequence[Example], names: Mapping[str, str]) -> Answers:
-    """`names` gives today's name for each of the model's classes; several may have become one."""
-    today = {label: names.get(label_key(label), label) for label in model.classes}
-    rows = []
-    for chunk in chunks(features.of([(example.hash, 0) for example in examples], keep=model.bundle.is_frozen), 64):
-        for prediction in model.decide(chunk):
-            rows.append(dict.fromkeys(today.values(), 0.0))
-            for label, probability in prediction.probabilities.items():
-                rows[-1][today[label]] += probability
-    return Answers(sorted(set(today.values())), rows)
+    def verdict(self, challenger: Bundle, outcomes: Outcomes) -> Verdict:
+        classes, known = set(challenger.card.classes), set(self._names)
+        if vanished := sorted(known - classes):
+            listed = f"the class{'es' * (len(vanished) > 1)} {', '.join(map(repr, vanished))}"
+            return Verdict(False, f"it does not know {listed}; promote it by hand, or set 'rename'")
+        judged = {(o.hash, o.split): o for o in outcomes if o.may_decide or o.split.startswith(SET)}
+        title, restricted, answers = str(self.champion.version), None, self._answers
+        validation = answers
+        if self._needs_refit:
+            is_same = challenger.card.lineage["settings"] == self.champion.bundle.card.lineage["settings"]
+            validation = list(outcomes if is_same else self.refit())
+            title = f"the recipe of {title}, refitted on today's split"
+        elif classes != known:
+            shared = [each for each in self._fair if each.split == VAL]
+            restricted = self.scorer.outcomes(
+                Classifier(challenger, self.cache), shared, challenger.card.classes, known
+            )
+
+        def pair(rows: Iterable[Outcome]) -> Pair:
+            old = [each for each in rows if (each.hash, each.split) in judged]
+            return old, [judged[each.hash, each.split] for each in old]
+
+        novel = pair(filter(self._is_new_in_kind, answers))
+        slices = {SLICE: novel} if len({each.group for each in novel[0]}) >= MIN_SLICE else {}
+        for split in sorted({each.split for each in answers if each.split.startswith(SET)}):
+            slices[f"the saved set '{split.removeprefix(SET)}'"] = pair(each for each in answers if each.split == split)
+        evidence = Evidence(
+            validation=pair(each for each in validation if each.split == VAL),
+            restricted=restricted,
+            new_classes=by_label([each for each in outcomes if each.may_decide and each.label not in known]),
+            slices=slices,
+            deficit=self.deficit,
+            champion=title,
+        )
+        return decide(evidence, self.dataset.gate)
+
+    def _is_new_in_kind(self, answer: Outcome) -> bool:
+        is_unfamiliar = (answer.similarity or 0) < self.champion.bundle.card.thresholds.similarity
+        return answer.split in (TRAIN, VAL) and (answer.is_correction or is_unfamiliar)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return current_names(self.champion.classes, {each.label for each in self.examples}, self.dataset.rename)
+
+    @cached_property
+    def _fair(self) -> list[Example]:
+        """Of the champion's classes, in groups that it never trained on. The manifest has the files left out too."""
+        rows = [row for row in self.manifest if row.hash and row.group]
+        trained = self.champion.bundle.trained_on(row.hash for row in rows)
+        groups = {row.group for row, hit in zip(rows, trained, strict=True) if hit}
+        seen, known = {row.hash for row in rows if row.group in groups}, set(self._names)
+        return [each for each in self.examples if each.hash not in seen and each.label in known and each.split != TEST]
+
+    @cached_property
+    def _needs_refit(self) -> bool:
+        known = set(self._names)
+        every = {each.group for each in self.examples if each.split == VAL and each.label in known}
+        return len({each.group for each in self._fair if each.split == VAL}) < max(1, MIN_FAIR_SHARE * len(every))
+
+    @cached_property
+    def _answers(self) -> list[Outcome]:
+        new = sorted((each for each in self._fair if each.split == TRAIN), key=lambda each: each.labelled_by != PERSON)
+        held_out = [each for each in self._fair if each.split != TRAIN]
+        return self.scorer.outcomes(self.champion, held_out + new[:MAX_NEW_PICTURES], self._names)

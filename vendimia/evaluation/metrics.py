@@ -1,15 +1,18 @@
 """Scores, and their uncertainty."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vendimia.data.records import TEST, VAL
+from vendimia.data.balance import group_weights
+from vendimia.data.records import PERSON, SET, SOURCE, TEST, TRAIN, VAL
 
-RESAMPLES = 500
+PERMUTATIONS = 500
+OUTCOMES = "outcomes.parquet"  # in a trained candidate's folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,43 +28,95 @@ class Outcome:
     support: float | None = None  # None in the outcomes that release 0.1.0 stored
     similarity: float | None = None
     unsure: bool = False
+    labelled_by: str = SOURCE
+    # For a training picture: whether these are the answers of the head solved without its group.
+    cross_validated: bool = False
+    likelihood: float = 0.0  # the probability that it gave the label
     # The out-of-fold guess, and by how much its score beats the given label's.
     audit_label: str = ""
     suspicion: float = 0.0
 
+    @property
+    def is_right(self) -> bool:
+        return self.label == self.predicted
+
+    @property
+    def may_decide(self) -> bool:
+        """Whether it comes from a model that did not see the picture, and is neither for testing nor a saved set's."""
+        return self.split == VAL or (self.split == TRAIN and self.cross_validated)
+
+    @property
+    def is_correction(self) -> bool:
+        return self.split == TRAIN and self.labelled_by == PERSON
+
+    @property
+    def calibrates(self) -> bool:
+        """Corrections were picked for being hard, so they say nothing about rates."""
+        return self.may_decide and not self.is_correction
+
 
 def macro_f1(truth: ArrayLike, predicted: ArrayLike, weights: NDArray | None = None) -> float:
-    """Over the classes that occur in `truth`. Not scikit-learn's, which is too slow to resample."""
+    """Over the classes that occur in `truth`."""
     classes, indices = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
     true, guess = np.split(indices, 2)
     weights = np.ones(len(true)) if weights is None else weights
-    actual, claimed, hits = (
-        np.bincount(i, w, len(classes))
-        for i, w in ((true, weights), (guess, weights), (true, weights * (true == guess)))
-    )
-    return float(np.mean(2 * hits[actual > 0] / (actual + claimed)[actual > 0]))
+    counts = ((true, weights), (guess, weights), (true, weights * (true == guess)))
+    return float(_mean_f1(*(np.bincount(index, values, len(classes)) for index, values in counts)))
 
 
-def columns(outcomes: Sequence[Outcome]) -> tuple[NDArray, NDArray]:
-    """Labels and predictions as numbers, which are faster to resample than text."""
-    names = [outcome.label for outcome in outcomes] + [outcome.predicted for outcome in outcomes]
-    truth, predicted = np.split(np.unique(names, return_inverse=True)[1], 2)
-    return truth, predicted
+def _mean_f1(actual: NDArray, claimed: NDArray, hits: NDArray) -> NDArray:
+    """From each class's counts. `actual` has shape (K,), and the others (..., K)."""
+    present = actual > 0
+    return np.mean(2 * hits[..., present] / (actual + claimed)[..., present], axis=-1)
 
 
-def resampled(outcomes: Sequence[Outcome], statistic: Callable[[NDArray], float]) -> NDArray:
-    """Cluster bootstrap over groups. `statistic` takes weights of shape (N,); the result has shape (RESAMPLES,)."""
-    groups = np.unique([outcome.group for outcome in outcomes], return_inverse=True)[1]
-    count = groups.max() + 1
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    return np.array([statistic(draw[groups]) for draw in draws])
+def weights_of(outcomes: Sequence[Outcome]) -> NDArray:
+    return group_weights([outcome.group for outcome in outcomes])
+
+
+def group_f1(outcomes: Sequence[Outcome]) -> float:
+    """The macro-F1 that decisions use, in which a large group weighs no more than a usual one."""
+    return macro_f1([each.label for each in outcomes], [each.predicted for each in outcomes], weights_of(outcomes))
 
 
 def lead(first: Sequence[Outcome], second: Sequence[Outcome]) -> tuple[float, float]:
-    """How far the first's macro-F1 is above the second's on the same pictures, and that figure's standard error."""
-    a, b = columns(first), columns(second)
-    gaps = resampled(first, lambda weights: macro_f1(*a, weights) - macro_f1(*b, weights))
-    return macro_f1(*a) - macro_f1(*b), float(gaps.std())
+    """How far the first's `group_f1` is above the second's on the same pictures, and that gap's standard error.
+
+    The error is that of a paired permutation test, which swaps the two models' answers for whole groups.
+    """
+    names = [each.label for each in first] + [each.predicted for each in (*first, *second)]
+    classes, indices = np.unique(names, return_inverse=True)
+    (truth, ours, theirs), weights = np.split(indices, 3), weights_of(first)
+    actual, differ = np.bincount(truth, weights, len(classes)), np.flatnonzero(ours != theirs)
+    disputed, groups = np.unique([first[row].group for row in differ.tolist()], return_inverse=True)
+    swaps = np.random.default_rng(0).integers(0, 2, (PERMUTATIONS, len(disputed))).astype(float)
+    swaps[0] = 0
+
+    def swapped(own: NDArray, other: NDArray) -> NDArray:
+        counts = []
+        for is_hit in (False, True):
+            old, new = (weights * (guess == truth if is_hit else 1) for guess in (own, other))
+            change = np.zeros((len(disputed), len(classes)))
+            np.add.at(change, (groups, own[differ]), -old[differ])
+            np.add.at(change, (groups, other[differ]), new[differ])
+            counts.append(np.bincount(own, old, len(classes)) + swaps @ change)
+        return _mean_f1(actual, *counts)
+
+    gaps = swapped(ours, theirs) - swapped(theirs, ours)
+    return float(gaps[0]), float(np.sqrt(np.mean(gaps[1:] ** 2)))
+
+
+def wins_and_losses(first: Sequence[Outcome], second: Sequence[Outcome]) -> tuple[int, int]:
+    """The groups in which the first gets more pictures right than the second, and fewer."""
+    net: Counter[str] = Counter()
+    for ours, theirs in zip(first, second, strict=True):
+        net[ours.group] += ours.is_right - theirs.is_right
+    return len(+net), len(-net)
+
+
+def accuracy(outcomes: Sequence[Outcome]) -> float:
+    """By group, as `group_f1` is."""
+    return float(np.average([each.is_right for each in outcomes], weights=weights_of(outcomes)))
 
 
 def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
@@ -69,11 +124,14 @@ def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
 
     A plain bootstrap interval would shrink to a point on a test split without mistakes.
     """
-    right = np.array([outcome.label == outcome.predicted for outcome in outcomes])
+    right = np.array([outcome.is_right for outcome in outcomes])
     groups = np.unique([outcome.group for outcome in outcomes], return_inverse=True)[1]
     share, sizes = float(right.mean()), np.bincount(groups)
     variance = ((np.bincount(groups, right) - share * sizes) ** 2).sum() / len(right) ** 2
-    effective = min(len(right), share * (1 - share) / variance) if variance > 1e-12 else len(sizes)
+    # A few large groups that happen to be right say little about the variance, so their number limits it too.
+    equal_groups = len(right) ** 2 / (sizes**2).sum()
+    estimated = share * (1 - share) / variance if variance > 1e-12 else 0
+    effective = min(len(right), estimated) if estimated and equal_groups >= 30 else equal_groups
     pull = 1.96**2 / effective
     margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return float((share + pull / 2 - margin) / (1 + pull)), min(1.0, float((share + pull / 2 + margin) / (1 + pull)))
@@ -82,7 +140,7 @@ def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
 def calibration_error(outcomes: Sequence[Outcome], bins: int = 10) -> float:
     """Expected calibration error, over bins of equal width."""
     confidence = np.array([outcome.confidence for outcome in outcomes])
-    right = np.array([outcome.label == outcome.predicted for outcome in outcomes])
+    right = np.array([outcome.is_right for outcome in outcomes])
     gaps = np.bincount(np.minimum(confidence * bins, bins - 1).astype(int), right - confidence)
     return float(np.abs(gaps).sum() / len(outcomes))
 
@@ -94,6 +152,7 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     classes = sorted(set(truth))
     precision, recall, f1, _ = precision_recall_fscore_support(truth, predicted, labels=classes, zero_division=0)
     low, high = accuracy_interval(outcomes)
+    wrong = [not outcome.is_right for outcome in outcomes if not outcome.unsure]
     return {
         "accuracy": float(np.mean(np.array(truth) == np.array(predicted))),
         "accuracy_low": low,
@@ -101,7 +160,9 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "macro_f1": float(f1.mean()),
         "calibration_error": calibration_error(outcomes),
         "unsure": float(np.mean([outcome.unsure for outcome in outcomes])),
+        "error_when_ok": float(np.mean(wrong)) if wrong else None,
         "pictures": len(outcomes),
+        "groups": len({outcome.group for outcome in outcomes}),
         "recall": dict(zip(classes, recall.tolist(), strict=True)),
         "precision": dict(zip(classes, precision.tolist(), strict=True)),
         "f1": dict(zip(classes, f1.tolist(), strict=True)),
@@ -109,4 +170,10 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def held_out_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    return {split: scores([outcome for outcome in outcomes if outcome.split == split]) for split in (VAL, TEST)}
+    """On validation and test, and under `sets` on each saved evaluation set."""
+
+    def on(split: str) -> dict[str, Any]:
+        return scores([outcome for outcome in outcomes if outcome.split == split])
+
+    saved = sorted({outcome.split for outcome in outcomes if outcome.split.startswith(SET)})
+    return {VAL: on(VAL), TEST: on(TEST), "sets": {split.removeprefix(SET): on(split) for split in saved}}

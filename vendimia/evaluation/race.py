@@ -1,7 +1,8 @@
 """The race: try each candidate on a small sample, drop the clear losers, and refine the leader."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from vendimia.data.records import TEST, TRAIN, VAL, Example
-from vendimia.evaluation.metrics import Outcome, columns, lead, macro_f1
+from vendimia.evaluation.metrics import Outcome, group_f1, lead
 
 # For each split: pictures in all, and at least so many of each class. Test pictures only
 # give a dropped candidate its line on the leaderboard.
@@ -34,7 +35,7 @@ class Trial:
 
     @property
     def is_flawless(self) -> bool:
-        return all(outcome.label == outcome.predicted for outcome in self.outcomes)
+        return all(outcome.is_right for outcome in self.outcomes)
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,12 @@ def read_standings(path: Path) -> dict[str, Standing]:
 
 
 def sample(examples: Sequence[Example]) -> list[Example]:
-    """A class-balanced sample, taken in hash order so that new pictures hardly change it."""
+    """A class-balanced sample of as many groups as it can hold, in hash order so that new pictures hardly change it."""
     classes = len({example.label for example in examples})
+    ordered = sorted((example for example in examples if example.split in SAMPLE), key=lambda example: example.hash)
+    counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
     taken: dict[tuple[str, str], list[Example]] = defaultdict(list)
-    for example in sorted(examples, key=lambda example: example.hash):
+    for example in sorted(ordered, key=lambda example: next(counters[example.group])):
         total, floor = SAMPLE[example.split]
         if len(taken[example.split, example.label]) < max(floor, total // classes):
             taken[example.split, example.label].append(replace(example, repeats=1))
@@ -69,7 +72,7 @@ def sample(examples: Sequence[Example]) -> list[Example]:
 
 
 def is_worth_racing(examples: Sequence[Example]) -> bool:
-    return 2 * len(sample(examples)) <= len(examples)
+    return 2 * len(sample(examples)) <= sum(example.split in SAMPLE for example in examples)
 
 
 def judge(trials: Mapping[str, Trial]) -> tuple[list[str], dict[str, str]]:
@@ -77,7 +80,7 @@ def judge(trials: Mapping[str, Trial]) -> tuple[list[str], dict[str, str]]:
     if not trials:
         return [], {}
     ranking = sorted(trials, key=lambda name: (trials[name].loss, name))
-    best = max(ranking, key=lambda name: macro_f1(*columns(trials[name].outcomes)))
+    best = max(ranking, key=lambda name: group_f1(trials[name].outcomes))
     dropped = {}
     for name in ranking:
         gap, error = lead(trials[best].outcomes, trials[name].outcomes)

@@ -1,20 +1,55 @@
-"""Choose the winner, on validation alone."""
+"""Choose the winner. Test pictures and saved sets have no say."""
 
 from collections.abc import Mapping, Sequence
 
-from vendimia.evaluation.metrics import Outcome, columns, lead, macro_f1
+import numpy as np
 
-# Validation cannot tell two candidates apart within one standard error, but never beyond this gap.
-MAX_TIE = 0.003
+from vendimia.data.records import VAL
+from vendimia.evaluation.gate import MIN_SLICE, SLICE, SLICE_TIE, TIE, Outcomes
+from vendimia.evaluation.metrics import accuracy, group_f1, lead, weights_of
+
+OUTLIER = 3  # robust standard deviations, of the log distance to the nearest training picture
 
 
-def choose_winner(validation: Mapping[str, Sequence[Outcome]], gflops: Mapping[str, float]) -> str:
-    """The best macro-F1; among those that tie with it, the cheapest to serve."""
-    score = {name: macro_f1(*columns(outcomes)) for name, outcomes in validation.items()}
+def choose_winner(outcomes: Mapping[str, Outcomes], gflops: Mapping[str, float]) -> tuple[str, str]:
+    """The winner, and why if its macro-F1 is not the best. Every candidate's outcomes are in the same order.
+
+    Its margins are the gate's, so the gate would pass the winner against the best.
+    """
+    validation = {name: [each for each in rows if each.split == VAL] for name, rows in outcomes.items()}
+    score = {name: group_f1(rows) for name, rows in validation.items()}
     best = max(sorted(score), key=score.__getitem__)
+    behind = {name: lead(validation[best], validation[name]) for name in score}
+    by_cost = sorted(score, key=lambda name: (gflops[name], -score[name], name))
+    cheapest = winner = next(name for name in by_cost if behind[name][0] <= min(behind[name][1], TIE))
 
-    def ties(name: str) -> bool:
-        gap, error = lead(validation[best], validation[name])
-        return gap <= min(error, MAX_TIE)
+    novel = new_in_kind(list(outcomes.values()))
+    for name in by_cost:
+        if behind[name][0] <= SLICE_TIE and _wins(outcomes[name], outcomes[winner], novel):
+            winner = name
+    if winner != cheapest:
+        return winner, f"ties on validation, and is better on {SLICE}"
+    return winner, "" if score[winner] == score[best] else "ties on validation, and is cheaper"
 
-    return min(filter(ties, score), key=lambda name: (gflops[name], -score[name], name))
+
+def new_in_kind(candidates: Sequence[Outcomes]) -> list[int]:
+    """The rows of corrections, and of pictures that are far from all other groups in some candidate's features."""
+    rows = {row for row, each in enumerate(candidates[0]) if each.is_correction}
+    for outcomes in candidates:
+        known = [row for row, each in enumerate(outcomes) if each.may_decide and each.similarity is not None]
+        if known:
+            distances = np.log(np.maximum(1 - np.array([outcomes[row].similarity for row in known]), 1e-6))
+            middle, high = np.quantile(distances, [0.5, 0.84])
+            rows.update(np.array(known)[distances > middle + OUTLIER * (high - middle)].tolist())
+    return sorted(rows)
+
+
+def _wins(ours: Outcomes, theirs: Outcomes, novel: Sequence[int]) -> bool:
+    """By a standard error in the probability given to the labels, which few pictures show better than accuracy."""
+    pairs = [(ours[row], theirs[row]) for row in novel if ours[row].may_decide and theirs[row].may_decide]
+    if len({first.group for first, _ in pairs}) < MIN_SLICE:
+        return False
+    first, second = zip(*pairs, strict=True)
+    groups = np.unique([each.group for each in first], return_inverse=True)[1]
+    gaps = np.bincount(groups, weights_of(first) * [a.likelihood - b.likelihood for a, b in pairs])
+    return accuracy(first) > accuracy(second) and bool(gaps.sum() > np.sqrt((gaps**2).sum()))

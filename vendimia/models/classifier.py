@@ -69,14 +69,17 @@ class Classifier:
                 else:
                     yield readable.pop(0)
 
+    def scores(self, features: list[NDArray]) -> tuple[NDArray, NDArray, NDArray]:
+        """Probabilities (N, K), support (N,) and similarity (N,)."""
+        with _limiting_blas, self._blas.limit(limits=1):  # idle BLAS threads spin, on the cores that the backbone needs
+            logits, supports, similarities = self._head(np.array(features, np.float64))
+        return softmax(logits / self.bundle.card.temperature), supports, similarities
+
     def decide(self, features: list[NDArray]) -> list[Prediction]:
         if not features:
             return []
-        card = self.bundle.card
-        with _limiting_blas, self._blas.limit(limits=1):  # idle BLAS threads spin, on the cores that the backbone needs
-            logits, supports, similarities = self._head(np.array(features, np.float64))
-        predictions = []
-        for row, support, similarity in zip(softmax(logits / card.temperature), supports, similarities, strict=True):
+        card, predictions = self.bundle.card, []
+        for row, support, similarity in zip(*self.scores(features), strict=True):
             unfamiliar = card.thresholds.doubts(1.0, support, similarity)
             unsure = card.thresholds.doubts(row.max(), support, similarity)
             reason = "unlike the training pictures of any class" if unfamiliar else "hesitates between classes"

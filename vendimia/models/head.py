@@ -57,9 +57,9 @@ class Kernel:
     def scores(self, embeddings: Array) -> Array:
         return self.basis(embeddings) @ self.tensors["kernel.weights"]
 
-    def similarity(self, embeddings: Array) -> Array:
-        """The cosine to the nearest landmark, (N,)."""
-        return self.xp.amax(unit(embeddings) @ self._plain_centres, 1)
+    def cosines(self, embeddings: Array) -> Array:
+        """To each landmark, (N, M)."""
+        return unit(embeddings) @ self._plain_centres
 
 
 class Head:
@@ -69,11 +69,11 @@ class Head:
         self._kernel, self._xp = Kernel(self._tensors, xp), xp
 
     def __call__(self, features: Array) -> tuple[Array, Array, Array]:
-        """Logits (N, K), support (N,), which is the kernel's best score, and similarity (N,)."""
+        """Logits (N, K); support (N,), the kernel's best score; and similarity (N,), the nearest landmark's cosine."""
         embeddings = embedding(features, self._tensors["kernel.centres"].shape[1])
         scores = self._kernel.scores(embeddings)
         logits = scores
         if (first := self._tensors.get("dense.0.weight")) is not None:
             # A solved head saw only the embeddings; a trained one, all the features.
             logits = dense_logits(self._tensors, embeddings if first.shape[1] == embeddings.shape[1] else features)
-        return logits, self._xp.amax(scores, 1), self._kernel.similarity(embeddings)
+        return logits, self._xp.amax(scores, 1), self._xp.amax(self._kernel.cosines(embeddings), 1)

@@ -9,11 +9,12 @@ from typing import Any
 
 from vendimia.data.records import TEST, TRAIN, VAL
 from vendimia.evaluation.calibration import mark_unsure, thresholds_for
-from vendimia.evaluation.metrics import Outcome, held_out_scores
+from vendimia.evaluation.metrics import OUTCOMES, Outcome, held_out_scores, scores
 from vendimia.evaluation.race import read_standings
-from vendimia.evaluation.selection import choose_winner
+from vendimia.evaluation.selection import choose_winner, new_in_kind
 from vendimia.files import atomic, read_json, write_json, write_text
-from vendimia.models.bundle import CARD
+from vendimia.layout import DatasetPaths
+from vendimia.models.bundle import CARD, Bundle
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_csv
 
@@ -28,16 +29,21 @@ def select(context: Context) -> None:
     results = {
         key: read_json(paths.candidate(key) / "result.json") for key, each in standings.items() if not each.reason
     }
-    stored = {key: read_rows(paths.candidate(key) / "outcomes.parquet", Outcome) for key in results}
+    stored = {key: read_rows(paths.candidate(key) / OUTCOMES, Outcome) for key in results}
     thresholds = {key: thresholds_for(rows, context.dataset.unsure) for key, rows in stored.items()}
     outcomes = {key: mark_unsure(rows, thresholds[key]) for key, rows in stored.items()}
-    validation = {key: [outcome for outcome in rows if outcome.split == VAL] for key, rows in outcomes.items()}
-    winner = choose_winner(validation, {key: result["gflops"] for key, result in results.items()})
+    winner, why = choose_winner(outcomes, {key: result["gflops"] for key, result in results.items()})
+    if chosen := next((key for key in results if choice_of(paths, key) == context.dataset.choice), None):
+        winner, why = chosen, "chosen by a person"
     with atomic(paths.model) as draft:
         shutil.copytree(paths.candidate(winner) / "bundle", draft)
         write_json(draft / CARD, read_json(draft / CARD) | {"thresholds": thresholds[winner].model_dump()})
 
     lines = {key: held_out_scores(outcomes[key]) | {k: results[key][k] for k in SERVING} for key in results}
+    novel = new_in_kind(list(outcomes.values()))
+    for key, rows in outcomes.items():
+        judged = [rows[row] for row in novel if rows[row].may_decide]
+        lines[key]["new_in_kind"] = scores(judged) if judged else None
     lines = dict(sorted(lines.items(), key=lambda item: -item[1][VAL]["macro_f1"]))
     for key, each in standings.items():
         if each.reason and (trial := each.trial):  # its scores are those of its trial, on a sample
@@ -53,8 +59,8 @@ def select(context: Context) -> None:
         {
             "format": METRICS_FORMAT,
             "winner": winner,
-            VAL: lines[winner][VAL],
-            TEST: lines[winner][TEST],
+            "why": why,
+            **{key: lines[winner][key] for key in (VAL, TEST, "sets", "new_in_kind")},
             "candidates": lines,
             "skipped": {key: each.reason for key, each in standings.items() if key not in lines},
         },
@@ -62,6 +68,11 @@ def select(context: Context) -> None:
     _write_plot(paths.curves, CURVE_COLUMNS, _curve_rows(results[winner]))
     tested = (outcome for outcome in outcomes[winner] if outcome.split == TEST)
     _write_plot(paths.confusion, ("actual", "predicted"), ((o.label, o.predicted) for o in tested))
+
+
+def choice_of(paths: DatasetPaths, key: str) -> str:
+    """The value of the setting `choice` that selects this candidate, for as long as it is not retrained."""
+    return f"{key}@{Bundle.at(paths.candidate(key) / 'bundle').identity}"
 
 
 def _curve_rows(result: dict[str, Any]) -> list[tuple[object, ...]]:

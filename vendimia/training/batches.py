@@ -28,6 +28,7 @@ class Row:
     hash: str
     target: int
     repeat: int = 0
+    share: float = 1.0  # the chance that an epoch shows it
 
 
 # The rows of one batch, and the epoch; None stands for validation, which is never augmented.
@@ -82,12 +83,14 @@ class CachedBatches(Batches):
         return list(self.cached.read([(row.hash, view(row)) for row in rows]))
 
 
-def steps_per_epoch(rows: int, batch_size: int) -> int:
+def steps_per_epoch(rows: Sequence[Row], batch_size: int) -> int:
     """The last partial batch is dropped, as batch norm cannot learn from one picture."""
-    return max(1, rows // batch_size)
+    return max(1, int(sum(row.share for row in rows) + 1e-6) // batch_size)
 
 
 def shuffled(rows: Sequence[Row], batch_size: int, seed: int, epoch: int) -> Iterator[Request]:
     order = np.random.default_rng([seed, epoch]).permutation(len(rows))
-    for step in range(steps_per_epoch(len(rows), batch_size)):
+    # Systematic sampling, which draws as many rows in every epoch.
+    order = order[np.diff(np.floor(np.cumsum([rows[index].share for index in order]) + 1e-6), prepend=0) > 0]
+    for step in range(steps_per_epoch(rows, batch_size)):
         yield [rows[index] for index in order[step * batch_size : (step + 1) * batch_size]], epoch

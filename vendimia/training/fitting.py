@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from vendimia.data.records import TRAIN, VAL
+from vendimia.data.balance import group_weights
+from vendimia.data.records import MODEL, TRAIN, VAL
 from vendimia.errors import UserError
 from vendimia.evaluation.calibration import fit_temperature
 from vendimia.evaluation.metrics import Outcome
@@ -32,13 +33,7 @@ class Fit:
     logits: NDArray  # (N, K)
     support: NDArray  # (N,)
     similarity: NDArray  # (N,)
-
-
-@dataclass(frozen=True)
-class Calibrated:
-    temperature: float
-    outcomes: list[Outcome]
-    losses: NDArray  # cross-entropy, shape (N,)
+    cross_validated: NDArray  # the training pictures whose outputs leave their group out, (N,)
 
 
 def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -> Fit:
@@ -51,59 +46,72 @@ def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -
     splits = np.array([example.split for example in job.examples])
     targets = np.searchsorted(job.classes, [example.label for example in job.examples])
     embeddings, logits = _read_examples(job, features, held_out, dense)
-    points = Points(embeddings, targets, np.array([job.repeats(example) for example in job.examples], float))
-    training, validation, views = points[splits == TRAIN], points[splits == VAL], job.views(range(1), TRAIN)
+    groups = np.unique([example.group for example in job.examples], return_inverse=True)[1]
+    repeats, shares = np.array([job.repeats(example) for example in job.examples], float), np.ones(len(splits))
+    for split in set(splits):
+        shares[splits == split] = group_weights(groups[splits == split])
+    points, trains = Points(embeddings, targets, repeats, groups, shares), np.flatnonzero(splits == TRAIN)
+    training, validation, views = points[trains], points[splits == VAL], job.views(range(1), TRAIN)
     if candidate.is_solved and candidate.views:
         augmented = job.views(range(1, candidate.views + 1), TRAIN)
         training, views = _with_views(training, _read(features.of(augmented), {})[0]), views + augmented
 
-    ridge = candidate.regularisation if candidate.head_kind == "kernel" else None
-    solved = solvers.fit_kernel(training, validation, classes, ridge)
-    if candidate.is_solved and candidate.head_kind == "linear":
+    is_kernel = candidate.head_kind == "kernel"
+    kernel = solvers.fit_kernel(training, validation, classes, candidate.regularisation if is_kernel else None)
+    solved = kernel.tensors
+    if candidate.is_solved and not is_kernel:
         solved |= solvers.fit_linear(training, validation, classes, candidate.regularisation)
+
+    # Leaving a group out of the kernel says nothing about layers that were trained on it, or about a guessed label.
+    left_out = np.zeros(len(splits), bool)
+    left_out[trains] = np.isfinite(kernel.similarity[: len(trains)]) & (candidate.is_solved and is_kernel)
+    left_out &= [example.labelled_by != MODEL for example in job.examples]
+    scores, support, similarity = np.empty((len(splits), classes)), np.empty(len(splits)), np.empty(len(splits))
+    rows = np.flatnonzero(left_out[trains])
+    scores[left_out], similarity[left_out] = kernel.scores[rows], kernel.similarity[rows]
+    support[left_out] = scores[left_out].max(1)
     head = Head(solved)
-    results = [head(part.embeddings.astype(np.float64)) for part in points.chunks()]
-    scores, support, similarity = map(np.concatenate, zip(*results, strict=True))
+    for chunk in chunks(np.flatnonzero(~left_out), 1024):
+        scores[chunk], support[chunk], similarity[chunk] = head(embeddings[chunk].astype(np.float64))
     return Fit(
         tensors=solved | dense,
-        centres=[views[row] for row in solvers.centre_rows(training.targets)],
+        centres=[views[row] for row in kernel.rows],
         points=points,
         logits=logits if dense else scores,
         support=support,
         similarity=similarity,
+        cross_validated=left_out,
     )
 
 
-def calibrate(job: Job, fit: Fit) -> Calibrated:
-    """Temperature scaling on validation (Guo et al., 2017). The outcomes are not yet marked unsure."""
-    targets, val = fit.points.targets, np.array([example.split == VAL for example in job.examples])
-    temperature = fit_temperature(fit.logits[val], targets[val])
-    probabilities = softmax(fit.logits / temperature)
+def calibrate(job: Job, fit: Fit) -> tuple[float, list[Outcome]]:
+    """Temperature scaling (Guo et al., 2017). Returns the temperature, and outcomes that are not yet marked unsure."""
     outcomes = [
         Outcome(
             hash=example.hash,
             group=example.group,
             split=example.split,
             label=example.label,
-            predicted=job.classes[row.argmax()],
-            confidence=float(row.max()),
-            support=float(support),
-            similarity=float(similarity),
+            labelled_by=example.labelled_by,
+            predicted=job.classes[fit.logits[row].argmax()],
+            support=float(fit.support[row]),
+            similarity=float(fit.similarity[row]),
+            cross_validated=bool(fit.cross_validated[row]),
         )
-        for example, row, support, similarity in zip(
-            job.examples, probabilities, fit.support, fit.similarity, strict=True
-        )
+        for row, example in enumerate(job.examples)
     ]
-    return Calibrated(temperature, outcomes, -np.log(probabilities[np.arange(len(targets)), targets] + 1e-12))
+    used, targets = np.array([outcome.calibrates for outcome in outcomes]), fit.points.targets
+    temperature = fit_temperature(fit.logits[used], targets[used], fit.points.shares[used])
+    rows = zip(outcomes, softmax(fit.logits / temperature), targets, strict=True)
+    return temperature, [replace(each, confidence=float(p.max()), likelihood=float(p[true])) for each, p, true in rows]
 
 
 def audit(job: Job, fit: Fit, outcomes: Sequence[Outcome]) -> list[Outcome]:
     """Add each picture's out-of-fold guess, and how strongly that contradicts its label."""
-    points = replace(fit.points, weights=np.ones(len(outcomes)))
-    scores = solvers.out_of_fold(points, [outcome.group for outcome in outcomes], len(job.classes))
+    scores = solvers.out_of_fold(replace(fit.points, repeats=np.ones(len(outcomes))), len(job.classes))
     return [
         replace(outcome, audit_label=job.classes[row.argmax()], suspicion=round(float(row.max() - row[target]), 3))
-        for outcome, row, target in zip(outcomes, scores, points.targets, strict=True)
+        for outcome, row, target in zip(outcomes, scores, fit.points.targets, strict=True)
     ]
 
 
@@ -137,5 +145,5 @@ def _read(features: Iterable[NDArray], dense: dict[str, NDArray]) -> tuple[NDArr
 
 def _with_views(plain: Points, augmented: NDArray) -> Points:
     copies = 1 + len(augmented) // len(plain.targets)
-    embeddings = np.concatenate([plain.embeddings, augmented])
-    return Points(embeddings, np.tile(plain.targets, copies), np.tile(plain.weights, copies) / copies)
+    tiled = plain[np.tile(np.arange(len(plain.targets)), copies)]
+    return replace(tiled, embeddings=np.concatenate([plain.embeddings, augmented]), shares=tiled.shares / copies)

@@ -1,10 +1,12 @@
 """Train one candidate to the end: network, head, calibration, bundle and scores."""
 
+import math
 import platform
 import time
 from dataclasses import asdict, astuple, replace
 from importlib.metadata import version
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from vendimia.caching import mark_used
 from vendimia.config.schema import Candidate, Unsure
 from vendimia.data.records import TRAIN, VAL
 from vendimia.evaluation.calibration import mark_unsure, thresholds_for
-from vendimia.evaluation.metrics import held_out_scores
+from vendimia.evaluation.metrics import OUTCOMES, Outcome, held_out_scores
 from vendimia.evaluation.race import Trial
 from vendimia.features.extraction import Features
 from vendimia.files import atomic, digest, file_hash, remove, write_json
@@ -29,7 +31,7 @@ from vendimia.training import device as devices
 from vendimia.training import fitting
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.cost import measure
-from vendimia.training.fitting import Calibrated, Fit
+from vendimia.training.fitting import Fit
 from vendimia.training.loop import Point
 from vendimia.training.recipes import Job, Trained, train_network
 
@@ -50,19 +52,19 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
         if isinstance(features.engine, devices.TorchEngine):
             served = job.features(trained.backbone, on_cpu=True)
         fit = fitting.fit_head(job, trained.dense, features, served)
-        calibrated = fitting.calibrate(job, fit)
-        thresholds = thresholds_for(calibrated.outcomes, Unsure())
-        outcomes = fitting.audit(job, fit, mark_unsure(calibrated.outcomes, thresholds))
+        temperature, outcomes = fitting.calibrate(job, fit)
+        thresholds = thresholds_for(outcomes, Unsure())
+        outcomes = fitting.audit(job, fit, mark_unsure(outcomes, thresholds))
 
-        card = {"temperature": calibrated.temperature, "thresholds": thresholds, "lineage": lineage}
+        card = {"temperature": temperature, "thresholds": thresholds, "lineage": lineage}
         _write_bundle(draft / "bundle", job, trained, fit, card)
         result = {
             "seconds": round(time.monotonic() - started, 1),
             **_serving(job, draft / "bundle", served),
-            "curves": trained.curves or [_only_point(calibrated, split) for split in (TRAIN, VAL)],
+            "curves": trained.curves or [_only_point(outcomes, split) for split in (TRAIN, VAL)],
         }
         remove(draft / "weights")
-        write_rows(draft / "outcomes.parquet", outcomes)
+        write_rows(draft / OUTCOMES, outcomes)
         write_json(draft / "result.json", result)
 
 
@@ -78,13 +80,10 @@ def trial(job: Job, scratch: Path) -> Trial:
     lineage = _lineage(job)
     cached = job.cache / "trials" / f"{digest(_key(lineage), lineage['machine'], key_of('models'))}.json"
     if not cached.exists():
-        trained = train_network(job, Checkpoint(f"{scratch}/{_key(lineage)}.pt"), scratch / "weights")
-        features = job.features(trained.backbone)
-        calibrated = fitting.calibrate(job, fitting.fit_head(job, trained.dense, features, features))
-        outcomes = mark_unsure(calibrated.outcomes, thresholds_for(calibrated.outcomes, Unsure()))
+        outcomes = outcomes_of(job, scratch)
         result = Trial(
             outcomes=[outcome for outcome in outcomes if outcome.split == VAL],
-            loss=round(_only_point(calibrated, VAL)["loss"], 6),
+            loss=round(_only_point(outcomes, VAL)["loss"], 6),
             gflops=measure(job.spec, job.cache).serving_gflops,
             scores=held_out_scores(outcomes),
             seconds=round(time.monotonic() - started, 1),
@@ -94,15 +93,22 @@ def trial(job: Job, scratch: Path) -> Trial:
     return TypeAdapter(Trial).validate_json(cached.read_bytes())
 
 
+def outcomes_of(job: Job, scratch: Path) -> list[Outcome]:
+    """Train for the scores alone, and keep no bundle."""
+    trained = train_network(job, Checkpoint(f"{scratch}/{_key(_lineage(job))}.pt"), scratch / "weights")
+    features = job.features(trained.backbone)
+    _, outcomes = fitting.calibrate(job, fitting.fit_head(job, trained.dense, features, features))
+    return mark_unsure(outcomes, thresholds_for(outcomes, Unsure()))
+
+
 def _key(lineage: dict[str, Any]) -> str:
     return digest([lineage[part] for part in ("data_hash", "settings", "code", "base_weights")])
 
 
-def _only_point(calibrated: Calibrated, split: str) -> Point:
+def _only_point(outcomes: list[Outcome], split: str) -> Point:
     """The whole learning curve of a head that is solved and not trained."""
-    rows = [outcome.split == split for outcome in calibrated.outcomes]
-    right = np.array([outcome.predicted == outcome.label for outcome in calibrated.outcomes])
-    loss, accuracy = float(calibrated.losses[rows].mean()), float(right[rows].mean())
+    rows = [outcome for outcome in outcomes if outcome.split == split]
+    loss, accuracy = fmean(-math.log(each.likelihood + 1e-12) for each in rows), fmean(each.is_right for each in rows)
     return {"split": split, "epoch": 0, "step": 0, "loss": loss, "accuracy": accuracy}
 
 

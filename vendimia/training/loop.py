@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -86,7 +87,7 @@ class Loop:
         torch.manual_seed(self.seed * 100_003 + epoch)
         frozen = epoch < self.candidate.frozen_epochs
         self._set_modes(frozen=frozen)
-        steps = steps_per_epoch(len(rows), self.candidate.batch_size)
+        steps = steps_per_epoch(rows, self.candidate.batch_size)
         losses = [point["loss"] for point in self._validations()[self.candidate.frozen_epochs :]]
         batches = self._load(shuffled(rows, self.candidate.batch_size, self.seed, epoch))
         title = f"{self.title} epoch {epoch + 1}/{self.candidate.epochs}"
@@ -146,7 +147,7 @@ class Loop:
         return {
             "loss": _finite(cross_entropy(logits, targets)).item(),
             "accuracy": (logits.argmax(1) == targets).double().mean().item(),
-            "macro_f1": macro_f1(targets.numpy(), logits.argmax(1).numpy()),
+            "macro_f1": macro_f1(targets.numpy(), logits.argmax(1).numpy(), np.array([row.share for row in rows])),
         }
 
     @cached_property

@@ -12,6 +12,7 @@ from torch import nn
 
 from vendimia import storage
 from vendimia.config.schema import Candidate, Filter
+from vendimia.data.balance import group_weights
 from vendimia.data.records import TRAIN, VAL, Example
 from vendimia.data.shards import Pictures
 from vendimia.features.extraction import Features, View
@@ -120,4 +121,5 @@ def _head(candidate: Candidate, width: int, classes: int) -> nn.Sequential:
 def _rows(job: Job, split: str) -> list[Row]:
     examples = [example for example in job.examples if example.split == split]
     targets = np.searchsorted(job.classes, [example.label for example in examples]).tolist()
-    return [Row(e.hash, target, n) for e, target in zip(examples, targets, strict=True) for n in range(job.repeats(e))]
+    rows = zip(examples, targets, group_weights([example.group for example in examples]).tolist(), strict=True)
+    return [Row(each.hash, target, n, share) for each, target, share in rows for n in range(job.repeats(each))]

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,7 +17,9 @@ from vendimia.errors import TransientError, UserError, causes, describe, is_disk
 from vendimia.files import atomic, digest, file_hash
 from vendimia.images.decode import BOUND
 from vendimia.images.preprocess import MAX_ASPECT
+from vendimia.layout import Workspace
 from vendimia.models import architectures, networks
+from vendimia.models.graph_cache import graph_files
 from vendimia.models.spec import BackboneSpec
 
 TIMEOUT_SECONDS = 30
@@ -57,6 +60,18 @@ def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -
             draft.write_bytes(networks.serialise(backbone.state_dict()))
     mark_used(path)
     return path
+
+
+def grouping_network(workspace: Workspace) -> dict[str, Any]:
+    """The presets' `mobilenet`, so that its features are computed once for grouping and for training."""
+    candidate = Candidate(architecture="mobilenetv3_large_100.ra_in1k", pooling="stages")
+    try:
+        weights = starting_weights(candidate, 0, workspace.root, workspace.cache)
+    except TransientError as error:
+        cause = str(error).rpartition(": check")[0]
+        raise TransientError(f"{cause}: check the network, or group without them by split.network=false.") from None
+    files = graph_files(spec := spec_of(candidate), weights, {}, workspace.cache)
+    return {"spec": spec.model_dump(), "files": {name: str(path) for name, path in files.items()}}
 
 
 def _built(spec: BackboneSpec) -> nn.Module:

@@ -49,7 +49,8 @@ def batches(workspace: Workspace, name: str) -> list[Batch]:
 def track(workspace: Workspace, name: str) -> None:
     """`dvc add` each batch that is new, was left untracked by a kill, or is missing from DVC's cache."""
     _migrate_ignore_files(workspace)
-    for batch in feedback.batch_folders(workspace.dataset(name).feedback):
+    paths = workspace.dataset(name)
+    for batch in (*feedback.batch_folders(paths.feedback), *feedback.batch_folders(paths.saved_sets)):
         pointer = batch.with_suffix(".dvc")
         recorded = re.search(rb"md5: (\w+\.dir)", pointer.read_bytes() if pointer.exists() else b"")
         if not recorded:
@@ -76,6 +77,12 @@ def add(workspace: Workspace, name: str, batch: Batch) -> None:
     feedback.write_batch(workspace.dataset(name).feedback, batch)
     track(workspace, name)
     setup.commit(workspace, f"Undo feedback {batch.undoes} of {name}" if batch.undoes else f"Add feedback to {name}")
+
+
+def save_set(workspace: Workspace, name: str, batch: Batch) -> None:
+    feedback.write_batch(workspace.dataset(name).saved_sets, batch)
+    track(workspace, name)
+    setup.commit(workspace, f"Save the evaluation set {batch.origin} of {name}")
 
 
 def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:

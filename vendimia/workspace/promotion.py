@@ -1,13 +1,17 @@
 """Gate the selected model against the champion, and register it."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from vendimia import progress
 from vendimia.config.params import load_params
 from vendimia.config.schema import Dataset, Params
-from vendimia.data.records import TEST, VAL, Example
+from vendimia.data.balance import examples_of
+from vendimia.data.records import TEST, VAL, SourceFile
 from vendimia.evaluation.gate import Verdict
-from vendimia.files import read_json
+from vendimia.evaluation.metrics import OUTCOMES, Outcome
+from vendimia.files import digest, read_json
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.tables import read_rows
@@ -21,39 +25,70 @@ def registered(workspace: Workspace, name: str) -> Version | None:
 
 
 def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
-    """Score the selected model and the champion now, on today's validation pictures."""
-    paths = workspace.dataset(name)
-    return _compare(
-        workspace, name, params.datasets[name], Bundle.at(paths.model), paths.examples, paths.shards.glob("*.parquet")
-    )
+    """Compare the selected model with the champion. A refusal names a finalist that would pass, if any would."""
+    paths, registry = workspace.dataset(name), Registry(workspace, name)
+    model, metrics = Bundle.at(paths.model), read_json(paths.metrics)
+    twins = [each for each in registry.versions if each.record.get("weights") == digest(model.card.sha256)]
+    undone = (each for each in twins if registry.was_champion(each) and each not in registry.history)
+    if registry.champion not in twins and (twin := next(undone, None)):
+        return Verdict(False, f"only its thresholds differ from {twin.version}, which was rolled back")
+    judge = _judge(workspace, name, params.datasets[name], paths.manifest, paths.shards.glob("*.parquet"))
+    verdict = judge(model, paths.candidate(metrics["winner"]) / OUTCOMES)
+    others = [key for key, line in metrics["candidates"].items() if "reason" not in line and key != metrics["winner"]]
+    for key in () if verdict.promote else others:
+        if judge(Bundle.at(paths.candidate(key) / "bundle"), paths.candidate(key) / OUTCOMES).promote:
+            return Verdict(
+                False, f"{verdict.reason} (`vendimia promote {name} {key}` takes a finalist that would pass)"
+            )
+    return verdict
 
 
 def gate_again(workspace: Workspace, name: str, version: Version) -> Verdict:
     """Put an unpublished version through the gate against today's champion, on its own validation pictures."""
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     dataset = load_params(workspace.params).datasets.get(name) or Dataset(source="-")
-    examples = store.versioned(workspace, name, version, paths.examples)
+    manifest = store.versioned(workspace, name, version, paths.manifest)
     shards = store.versioned_folder(workspace, name, version, paths.shards).values()
-    verdict = _compare(workspace, name, dataset, store.bundle(workspace, name, version), examples, shards)
+    outcomes = store.versioned_folder(workspace, name, version, paths.candidate(version.record["winner"]))[OUTCOMES]
+    verdict = _judge(workspace, name, dataset, manifest, shards)(store.bundle(workspace, name, version), outcomes)
     version = registry.amend(version, version.record | {"gate": vars(verdict)})
     if verdict.promote:
         registry.promote(version)
     return verdict
 
 
-def _compare(
-    workspace: Workspace, name: str, dataset: Dataset, model: Bundle, table: Path, shards: Iterable[Path]
-) -> Verdict:
+def _judge(
+    workspace: Workspace, name: str, dataset: Dataset, manifest: Path, shards: Iterable[Path]
+) -> Callable[[Bundle, Path], Verdict]:
+    """A function from a challenger, and the file of its outcomes, to the verdict."""
     champion = Registry(workspace, name).champion
     if champion is None:
-        return Verdict(True, "it is the first model")
+        return lambda *challenger: Verdict(True, "it is the first model")
     from vendimia.data.shards import Pictures  # these are too slow to import for a run with nothing to do
-    from vendimia.evaluation.comparison import compare
-    from vendimia.models.classifier import Classifier
+    from vendimia.evaluation.comparison import Comparison
+    from vendimia.evaluation.scoring import Scorer
 
-    old, new = (Classifier(each, workspace.cache) for each in (store.bundle(workspace, name, champion), model))
-    verdict = compare(old, new, read_rows(table, Example), Pictures(shards), workspace.cache, dataset, f"{name} gate")
-    return Verdict(verdict.promote, verdict.reason.replace("the champion's", f"{champion.version}'s"))
+    model, rows = store.open_model(workspace, f"{name}@{champion.version}"), read_rows(manifest, SourceFile)
+    examples, pictures = examples_of(rows), Pictures(shards)
+
+    @functools.cache
+    def refitted() -> list[Outcome]:
+        from vendimia.training.refit import refit
+
+        progress.say(f"{champion.version} trained on most of today's validation groups, so its recipe is refitted.")
+        return refit(workspace, name, model.bundle, examples, pictures)
+
+    comparison = Comparison(
+        champion=model,
+        deficit=champion.record.get("gate", {}).get("deficit", 0),
+        examples=examples,
+        manifest=rows,
+        scorer=Scorer(pictures, workspace.cache, f"{name} gate"),
+        cache=workspace.cache,
+        dataset=dataset,
+        refit=refitted,
+    )
+    return lambda challenger, outcomes: comparison.verdict(challenger, read_rows(outcomes, Outcome))
 
 
 def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:
@@ -64,9 +99,10 @@ def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:
     version = registry.register(
         {
             "identity": bundle.identity,
+            "weights": digest(bundle.card.sha256),
             "winner": metrics["winner"],
             "classes": bundle.card.classes,
-            "metrics": {split: metrics[split] for split in (VAL, TEST)},
+            "metrics": {split: metrics[split] for split in (VAL, TEST, "sets")},
             "lineage": bundle.card.lineage,
             "gate": vars(verdict),
         }

@@ -24,7 +24,7 @@ class _Row:
 def prune(workspace: Workspace) -> None:
     """Drop what has lain unused for a while, so that a year of runs does not fill the disk, and removed pictures."""
     names = list(load_params(workspace.params).datasets)
-    kinds = ("graphs", "features", "squares", "trials", "weights")
+    kinds = ("graphs", "features", "matches", "squares", "trials", "weights")
     cached = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
     for path in (*cached, *workspace.cache.glob("fetched/files/md5/*/*")):
         if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400:

@@ -101,6 +101,11 @@ class Registry:
     def holding(self, identity: str) -> Version | None:
         return next((each for each in self.versions if each.identity == identity), None)
 
+    @staticmethod
+    def is_reference(word: str) -> bool:
+        """Whether it has the form of what `find` takes."""
+        return bool(re.fullmatch(rf"v?[\d.]*|{PROD}|latest", word.strip().lower()))
+
     def find(self, wanted: str = "") -> Version:
         """A version as `v2.0.0`, `v2` or `2`; or `prod` or nothing, for the champion; or `latest`."""
         if not self.versions:

@@ -1,0 +1,53 @@
+"""Run a registered model on labelled pictures."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from vendimia.data.names import label_key, tidy
+from vendimia.data.records import Example
+from vendimia.data.shards import Pictures
+from vendimia.evaluation.metrics import Outcome
+from vendimia.features.extraction import Features
+from vendimia.models.classifier import Classifier
+from vendimia.parallel import chunks
+
+
+def current_names(classes: Sequence[str], today: Collection[str], rename: Mapping[str, str]) -> list[str]:
+    """What each of an earlier model's classes is called today. Several may have become one."""
+    names = {label_key(label): label for label in today}
+    renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in rename.items()}
+    return [(renamed | names).get(label_key(label), label) for label in classes]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    pictures: Pictures
+    cache: Path | None  # for frozen backbones' features; None keeps nothing
+    title: str
+
+    def outcomes(
+        self, model: Classifier, examples: Sequence[Example], names: Sequence[str], among: Collection[str] = ()
+    ) -> list[Outcome]:
+        """`names` stands for the model's classes. With `among`, it may answer only with those."""
+        classes = sorted(set(among or names))
+        merging = np.array([[name == label for label in classes] for name in names], float)
+        features = Features(model.engine, self.pictures, self.cache or Path(), self.title)
+        found = features.of([(each.hash, 0) for each in examples], keep=bool(self.cache) and model.bundle.is_frozen)
+        rows = (row for chunk in chunks(found, 64) for row in zip(*model.scores(chunk), strict=True))
+        return [
+            Outcome(
+                hash=each.hash,
+                group=each.group,
+                split=each.split,
+                label=each.label,
+                labelled_by=each.labelled_by,
+                predicted=classes[(probabilities @ merging).argmax()],
+                confidence=float(probabilities.max()),
+                similarity=float(similarity),
+                unsure=bool(model.bundle.card.thresholds.doubts(probabilities.max(), support, similarity)),
+            )
+            for each, (probabilities, support, similarity) in zip(examples, rows, strict=True)
+        ]
