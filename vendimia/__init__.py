@@ -10,10 +10,11 @@ from vendimia.errors import UserError
 
 if TYPE_CHECKING:
     from vendimia.models.classifier import Classifier
+    from vendimia.report.evaluating import Evaluation
     from vendimia.report.results import RunResult
 
 __version__ = "0.2.0"
-__all__ = ["UserError", "load", "run"]
+__all__ = ["UserError", "evaluate", "load", "run"]
 
 # The libraries read these when they are imported, and child processes inherit them.
 os.environ.update(
@@ -33,6 +34,16 @@ def load(name: str, workspace: str | os.PathLike[str] = ".") -> Classifier:
     from vendimia.workspace.store import open_model
 
     return open_model(Workspace.at(workspace), name)
+
+
+def evaluate(
+    name: str, source: str | os.PathLike[str], workspace: str | os.PathLike[str] = ".", *, save_as: str | None = None
+) -> Evaluation:
+    """Do what `vendimia evaluate` does, for a data set's champion or for `name@version`."""
+    from vendimia.layout import Workspace
+    from vendimia.report import evaluating
+
+    return evaluating.evaluate(Workspace.at(workspace), name, os.fspath(source), save_as)
 
 
 def run(

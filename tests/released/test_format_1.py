@@ -68,7 +68,7 @@ def test_the_manuals_snippet_still_runs_the_export(stored, tmp_path, monkeypatch
 
 def test_it_runs_on_with_its_splits_labels_and_sorted_folder(stored, tmp_path, prefect_api, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", prefect_api)
-    splits = {row["hash"]: row["split"] for row in manifest(stored, "leaves@v2")}
+    splits = {row["hash"]: row["split"] for row in manifest(stored, "leaves@v2") if "labelled/" not in row["file"]}
     [filed] = (tmp_path / "sorted").glob("*/IMG_2.jpg")
     filed.rename(tmp_path / "sorted/healthy/IMG_2.jpg")
     assert "1 labelled by a person" in bench.vendimia(stored, "feedback", "leaves", tmp_path / "sorted").stdout
@@ -80,6 +80,7 @@ def test_it_runs_on_with_its_splits_labels_and_sorted_folder(stored, tmp_path, p
     assert splits.items() < {row["hash"]: row["split"] for row in rows}.items()
     given = LABELS | {"IMG_2.jpg": "healthy"}
     assert {Path(row["file"]).name: row["label"] for row in rows if "person-labelled" in row["file"]} == given
+    assert {row["split"] for row in rows if row["hash"] not in splits and "labelled/" in row["file"]} == {"train"}
     for version in ANSWERS:
         check_answers(stored, version)
 

@@ -35,7 +35,7 @@ def test_the_page_is_whole_self_contained_and_shows_names_as_text(leaves, tmp_pa
     assert "<b>" not in page
     assert "<img src=x>" not in page
     assert {address[:5] for address in re.findall(r'src="([^"]*)"', page)} == {"data:"}
-    assert page.index("The live model is <strong>v1.0.0") < page.index("Leaderboard")
+    assert page.index("knows 3 classes: &lt;b&gt;") < page.index("Leaderboard")
     for part in ("Training curve", "Leaking pairs", "1 × leak: copy of a test picture", "Test accuracy by version"):
         assert part in page
     assert re.search(r"Labelled <strong>mildew</strong>, taken for\s*<strong class=\"wrong\">&lt;b&gt;", page)
@@ -43,7 +43,7 @@ def test_the_page_is_whole_self_contained_and_shows_names_as_text(leaves, tmp_pa
 
 
 def test_the_shortcut_check_warns_only_when_borders_tell_the_class(trained):
-    examples, prints = examples_of(trained), read_fingerprints(trained.dataset("leaves").shards)
+    examples, prints = examples_of(trained), read_fingerprints(trained.dataset("leaves").shards.iterdir())
     assert not border_check(examples, prints).is_strong
     tinted = {e.hash: replace(prints[e.hash], thumbnail=bytes([40 * len(e.label) % 256]) * 1728) for e in examples}
     assert border_check(examples, tinted).is_strong

@@ -310,9 +310,11 @@ def test_what_other_sorts_put_in_the_folder_is_no_decision(workspace, sort, tmp_
 
 def test_sort_goes_on_when_a_batch_cannot_be_fetched(workspace, sort):
     move(out := sort("sorted"), "=blue.png", "healthy")
+    cached = set(workspace.root.glob(".dvc/cache/files/md5/*/*"))
     learn(workspace, out)
-    for folder in (*feedback.batch_folders(workspace.dataset("leaves").feedback), workspace.root / ".dvc/cache"):
-        shutil.rmtree(folder)
+    shutil.rmtree(*feedback.batch_folders(workspace.dataset("leaves").feedback))
+    for path in set(workspace.root.glob(".dvc/cache/files/md5/*/*")) - cached:
+        path.unlink()
     assert (sort("other") / "_unsure/=blue.png").exists()
 
 

@@ -11,13 +11,14 @@ from typing import Annotated
 import typer
 
 import vendimia
-from vendimia.cli import labels, pictures, pipeline, registry
+from vendimia.cli import labels, pictures, pipeline, registry, scores
 from vendimia.errors import TransientError, UserError, describe, is_disk_full
 from vendimia.layout import Workspace
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(pipeline.demo, pipeline.run, registry.manifest, registry.models, registry.promote, registry.rollback),
+    *(scores.evaluate, scores.diff),
     *(pictures.predict, pictures.sort, labels.feedback, registry.export, pictures.filter_),
     *(pipeline.schedule, pipeline.doctor, pipeline.sync, pipeline.stage),
 ):

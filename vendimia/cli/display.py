@@ -1,10 +1,13 @@
 """Progress on standard error, tables on standard output. Users' text is never read as markup."""
 
+import json
 import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, is_dataclass
+from typing import Any
 
 from vendimia import progress
 
@@ -43,6 +46,13 @@ def showing_progress() -> Iterator[None]:
 
     with progress.listening(show), bars if console.is_terminal else nullcontext():
         yield
+
+
+def print_json(value: object) -> None:
+    def plain(each: Any) -> object:
+        return asdict(each) if is_dataclass(each) and not isinstance(each, type) else str(each)
+
+    print(json.dumps(value, indent=2, ensure_ascii=False, default=plain))
 
 
 def print_table(rows: Sequence[Mapping[str, str]], caption: str | None = None) -> None:

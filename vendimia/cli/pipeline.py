@@ -1,15 +1,13 @@
 """Commands that run the pipeline."""
 
-import json
 import os
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from vendimia.cli.display import print_table, showing_progress
+from vendimia.cli.display import print_json, print_table, showing_progress
 from vendimia.errors import UserError
 from vendimia.layout import Workspace
 
@@ -66,13 +64,13 @@ def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = Fals
     with showing_progress():
         results = launch.run(workspace, changes, accept_shrink=accept_shrink)
     if as_json:
-        plain = {name: asdict(result) for name, result in results.items()}
-        print(json.dumps(plain, indent=2, ensure_ascii=False, default=str))
+        print_json(results)
         return
     for name, result in results.items():
         if result.changed:
             rows = leaderboard(read_json(workspace.dataset(name).metrics))
             print_table(rows, "* on a sample" if any("*" in row["Val macro-F1"] for row in rows) else None)
+            print(*result.headline, sep="\n")
         print(f"{name}: {'' if result.changed else 'nothing changed. '}{result.verdict}")
         print(f"Report: {result.report}")
 

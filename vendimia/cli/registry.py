@@ -1,6 +1,5 @@
 """Commands about registered versions."""
 
-import json
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -34,7 +33,7 @@ def models(
     as_json: Annotated[bool, Option("--json", help="With full metrics and lineage.")] = False,
 ) -> None:
     """List a data set's versions. The champion's stage is prod."""
-    from vendimia.cli.display import print_table
+    from vendimia.cli.display import print_json, print_table
     from vendimia.workspace.registry import PROD
     from vendimia.workspace.store import open_registry
 
@@ -51,7 +50,7 @@ def models(
         for each in registry.versions
     ]
     if as_json:
-        print(json.dumps(versions, indent=2, ensure_ascii=False))
+        print_json(versions)
     elif versions:
         print_table([_line(version) for version in versions])
     else:
@@ -72,8 +71,8 @@ def _line(version: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def promote(context: Context, name: str, version: str) -> None:
-    """Make a version the champion, whatever the gate said."""
+def promote(context: Context, name: str, version: Annotated[str, Argument(metavar="VERSION|CANDIDATE")]) -> None:
+    """Make a version, or a candidate that the last run trained in full, the champion, whatever the gate said."""
     _move_champion(context.obj, name, version)
 
 

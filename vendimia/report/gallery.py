@@ -9,7 +9,8 @@ from itertools import chain, zip_longest
 
 from PIL import Image
 
-from vendimia.data.records import OK, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.links import Link
+from vendimia.data.records import OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.shards import Pictures
 from vendimia.data.split import LEAK
 from vendimia.evaluation.metrics import Outcome
@@ -18,6 +19,7 @@ from vendimia.images.preprocess import pad
 from vendimia.models.bundle import Bundle
 from vendimia.report.heat import Explainer, overlay
 
+GROUPS, GROUP_PICTURES = 8, 6
 SAMPLES, MISTAKES, PAIRS, SUSPECTS, AUGMENTED = 9, 8, 24, 100, 4
 
 
@@ -26,6 +28,13 @@ class Card:
     images: list[str]
     file: SourceFile
     outcome: Outcome | None = None
+
+
+@dataclass(frozen=True)
+class GroupCard:
+    images: list[str]
+    files: list[SourceFile]
+    evidence: list[str]  # a few of its links
 
 
 def inline(image: Image.Image, side: int = 176) -> str:
@@ -44,8 +53,9 @@ class Gallery:
     def __init__(
         self, pictures: Pictures, manifest: Sequence[SourceFile], outcomes: Sequence[Outcome], bundle: Bundle
     ) -> None:
-        self._pictures, self._manifest, self._outcomes, self._bundle = pictures, manifest, outcomes, bundle
-        self._used = {row.hash: row for row in manifest if row.status == OK}
+        self._pictures, self._manifest, self._bundle = pictures, manifest, bundle
+        self._outcomes = [outcome for outcome in outcomes if outcome.split in SPLITS]
+        self._used = {row.hash: row for row in manifest if row.status == OK and row.labelled_by != SAVED}
 
     def _card(self, outcome: Outcome, side: int = 176) -> Card:
         return Card([inline(self._pictures[outcome.hash], side)], self._used[outcome.hash], outcome)
@@ -72,6 +82,29 @@ class Gallery:
 
     def suspects(self) -> list[Card]:
         return [self._card(outcome, 128) for outcome in suspects(self._outcomes)]
+
+    def groups(self, links: Sequence[Link]) -> dict[str, tuple[int, list[GroupCard]]]:
+        """For each kind of evidence, how many groups it helped to make, and some of them, the largest first."""
+        members = defaultdict(list)
+        for row in self._used.values():
+            members[row.group].append(row)
+        by_kind: dict[str, dict[str, list[Link]]] = defaultdict(lambda: defaultdict(list))
+        for link in links:
+            first, second = self._used.get(link.first), self._used.get(link.second)
+            if first and second and first.group == second.group:
+                by_kind[link.kind][first.group].append(link)
+
+        def card(group: str, inside: list[Link]) -> GroupCard:
+            linked = dict.fromkeys(key for link in inside for key in (link.first, link.second))
+            images = [inline(self._pictures[key], 96) for key in list(linked)[:GROUP_PICTURES]]
+            return GroupCard(images, members[group], [link.detail for link in inside[:3]])
+
+        shown = {}
+        for kind, groups in sorted(by_kind.items()):
+            largest, *others = sorted(groups, key=lambda group: -len(members[group]))
+            chosen = [largest, *others[:: max(1, len(others) // (GROUPS - 1))]][:GROUPS]
+            shown[kind] = len(groups), [card(group, groups[group]) for group in chosen]
+        return shown
 
     def leaks(self) -> list[Card]:
         hashes = {row.file: row.hash for row in self._manifest}

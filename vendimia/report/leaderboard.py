@@ -11,11 +11,10 @@ def duration(seconds: float) -> str:
 
 
 def leaderboard(metrics: dict[str, Any]) -> list[dict[str, str]]:
-    best = max(line["val"]["macro_f1"] for line in metrics["candidates"].values() if "reason" not in line)
     rows = []
     for key, line in metrics["candidates"].items():
         if key == metrics["winner"]:
-            verdict = "winner" if line["val"]["macro_f1"] == best else "winner: ties on validation, and is cheaper"
+            verdict = f"winner: {metrics['why']}" if metrics.get("why") else "winner"
         else:
             verdict = f"dropped: {line['reason']}" if "reason" in line else "beaten"
         sampled = "*" if "reason" in line else ""

@@ -8,17 +8,20 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vendimia.config.schema import Params
+from vendimia.data.groups import describe_ignored
+from vendimia.data.links import Link
 from vendimia.data.manifest import summarise
-from vendimia.data.records import OK, TEST, TRAIN, Example, SourceFile
+from vendimia.data.records import OK, SPLITS, TEST, TRAIN, Example, SourceFile
 from vendimia.data.shards import Pictures, read_fingerprints
 from vendimia.evaluation.calibration import mark_unsure
-from vendimia.evaluation.metrics import Outcome
+from vendimia.evaluation.metrics import OUTCOMES, Outcome
 from vendimia.evaluation.shortcut import border_check
 from vendimia.files import read_json
 from vendimia.layout import DatasetPaths, Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.report import freshness, plots
 from vendimia.report.gallery import Gallery
+from vendimia.report.headline import headline, is_too_few
 from vendimia.report.leaderboard import leaderboard, outcome
 from vendimia.tables import read_rows
 from vendimia.workspace.registry import Registry
@@ -41,6 +44,7 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     metrics, bundle = read_json(paths.metrics), Bundle.at(paths.model)
     manifest = read_rows(paths.manifest, SourceFile)
+    links = read_rows(paths.links, Link) if paths.links.exists() else []  # release 0.1.0 stored none
     winner = metrics["winner"]
     latest = registry.holding(bundle.identity)
     scored = [version for version in registry.versions if version.record]
@@ -55,6 +59,12 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
         name=name,
         stamp=freshness.stamp(workspace, name),
         champion=registry.champion,
+        headline=headline(latest, metrics) if latest else [],
+        test=metrics[TEST],
+        is_too_few=is_too_few(metrics[TEST]),
+        slices=_slices(metrics, trained),
+        links=links,
+        ignored=describe_ignored(links, manifest),
         latest=latest,
         verdict=outcome(registry, latest) if latest else "The selected model has not been through the gate yet.",
         by_photo=params.datasets[name].split.by == "photo",
@@ -75,7 +85,7 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
         counts=_class_counts(manifest),
         left_out=_left_out(manifest),
         files_per_reason=FILES_PER_REASON,
-        shortcut=border_check(read_rows(paths.examples, Example), read_fingerprints(paths.shards)),
+        shortcut=border_check(read_rows(paths.examples, Example), read_fingerprints(paths.shards.glob("*.parquet"))),
         versions=scored,
         history=scored
         and plots.history(
@@ -84,8 +94,20 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
     )
 
 
+def _slices(metrics: dict[str, Any], trained: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Each finalist's scores on the pictures that are new in kind, and on each saved set."""
+    tables: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key in trained:
+        line = metrics["candidates"][key]
+        if line.get("new_in_kind"):
+            tables["New in kind"][key] = line["new_in_kind"]
+        for name, scores in line.get("sets", {}).items():
+            tables[f"The saved set '{name}'"][key] = scores
+    return dict(tables)
+
+
 def _outcomes(paths: DatasetPaths, key: str) -> list[Outcome]:
-    return read_rows(paths.candidate(key) / "outcomes.parquet", Outcome)
+    return read_rows(paths.candidate(key) / OUTCOMES, Outcome)
 
 
 def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any]) -> Detail:
@@ -104,7 +126,7 @@ def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any]) -> Detail:
 def _class_counts(manifest: Sequence[SourceFile]) -> dict[str, Counter[str]]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for row in manifest:
-        if row.status == OK:
+        if row.status == OK and row.split in SPLITS:
             counts[row.label].update({row.split: 1, "repeated": row.repeats * (row.split == TRAIN)})
     return dict(sorted(counts.items()))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from vendimia.data.records import TEST, VAL
 from vendimia.files import read_json
 from vendimia.layout import Workspace
+from vendimia.report.headline import headline
 from vendimia.report.leaderboard import outcome
 from vendimia.workspace import promotion
 from vendimia.workspace.registry import Registry
@@ -21,7 +22,9 @@ class Scores:
     macro_f1: float
     calibration_error: float
     unsure: float
+    error_when_ok: float | None
     pictures: int
+    groups: int
     recall: dict[str, float]
     precision: dict[str, float]
     f1: dict[str, float]
@@ -38,6 +41,8 @@ class RunResult:
     verdict: str
     val: Scores
     test: Scores
+    sets: dict[str, Scores]  # on each saved evaluation set
+    headline: list[str]
     report: Path
 
 
@@ -54,5 +59,7 @@ def result_of(workspace: Workspace, name: str, *, changed: bool) -> RunResult:
         verdict=outcome(registry, selected),
         val=Scores(**metrics[VAL]),
         test=Scores(**metrics[TEST]),
+        sets={key: Scores(**scores) for key, scores in metrics["sets"].items()},
+        headline=headline(selected, metrics),
         report=workspace.dataset(name).report,
     )
