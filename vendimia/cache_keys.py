@@ -19,7 +19,7 @@ class Cached:
 
 _NETWORKS = ("torch", "torchvision", "timm")
 CACHED = {
-    "shards": Cached(2, libraries=("pillow", "pillow-heif")),  # decoded pictures and their fingerprints
+    "shards": Cached(3, libraries=("pillow", "pillow-heif")),  # decoded pictures and their fingerprints
     "squares": Cached(1, ("shards",)),  # pictures fitted to a network's input
     "views": Cached(1, libraries=("albumentations", "opencv-python-headless")),  # augmented squares
     "weights": Cached(1, libraries=_NETWORKS),  # starting weights

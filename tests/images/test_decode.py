@@ -1,3 +1,4 @@
+import contextlib
 import io
 import struct
 import time
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from vendimia.data.synthetic import draw_leaf
-from vendimia.images.decode import BOUND, Unreadable, decode, storable
+from vendimia.images.decode import BOUND, Unreadable, decode, read, restored, storable
 from vendimia.images.preprocess import pad
+from vendimia.images.rendering import LATEST
 
 
 def encoded(image, kind="PNG", **options):
@@ -61,6 +63,7 @@ def test_a_logo_on_transparency_stays_visible(inks, mode):
         (Image.new("1", (9, 9), 1), "PNG", (255, 255, 255)),
         (Image.fromarray(np.full((9, 9), 32896, np.uint16)), "PNG", (128, 128, 128)),
         (Image.fromarray(np.full((9, 9), 16448, np.uint16)), "TIFF", (64, 64, 64)),
+        (Image.fromarray(np.full((9, 9), 2048, np.uint16)), "TIFF", (128, 128, 128)),
         (Image.fromarray(np.full((9, 9), 0.5, np.float32)), "TIFF", (128, 128, 128)),
     ],
 )
@@ -90,6 +93,24 @@ def test_a_bad_file_gives_its_reason_and_no_picture(data, reason):
         decode(data)
 
 
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("size", [(96, 96), (1500, 1000)])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options, size):
+    data = encoded(draw_leaf("rot", 1).resize(size), "JPEG", **options)
+    assert decode(data[:-2]) == decode(data[:-1]) == decode(data)
+    for cut in (len(data) // 2, data.rfind(b"\xff\xd1") if "restart_marker_rows" in options else len(data) // 4):
+        with pytest.raises(Unreadable, match="truncated"):
+            decode(data[:cut])
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_no_other_cut_of_a_jpeg_passes_with_other_pixels(progressive):
+    data = encoded(draw_leaf("rot", 1, 48), "JPEG", progressive=progressive)
+    for cut in range(len(data)):
+        with contextlib.suppress(Unreadable):
+            assert decode(data[:cut]) == decode(data)
+
+
 @pytest.mark.parametrize("side", [16_000, 100_000])
 def test_too_many_pixels_are_refused_before_decoding(side):
     header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
@@ -105,7 +126,7 @@ def test_a_shard_holds_exactly_what_predict_decodes(width, height, kind):
     data = encoded(draw_leaf("rot", 2).resize((width, height)), kind, compress_level=1)
     image = decode(data)
     assert image.width * image.height <= BOUND
-    assert np.array_equal(decode(storable(data, image)), image)
+    assert np.array_equal(LATEST(restored(storable(data, read(data)))), image)
 
 
 @given(

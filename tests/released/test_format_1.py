@@ -59,7 +59,7 @@ def test_the_manuals_snippet_still_runs_the_export(stored, tmp_path, monkeypatch
     Path("leaves-v2.onnx").rename("grape.onnx")
     snippet = {}
     manual = (bench.ROOT / "docs/predicting.md").read_text()
-    exec(re.search(r"```python\n(import json.*?)```", manual, re.S)[1], snippet)
+    exec(re.search(r"```python\n(import io.*?)```", manual, re.S)[1], snippet)
     for name, before in ANSWERS["leaves@v2.0.0"].items():
         if before["label"]:
             expected = before["label"], pytest.approx(before["confidence"], abs=2e-3), before["status"] == "unsure"

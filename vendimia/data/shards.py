@@ -4,6 +4,7 @@ import functools
 import io
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,15 +14,19 @@ from PIL import Image
 
 from vendimia.data.records import Fingerprint
 from vendimia.images.capture import capture_of
-from vendimia.images.decode import Unreadable, decode, storable
+from vendimia.images.decode import Unreadable, read, restored, storable
 from vendimia.images.fingerprint import difference_hash, thumbnail
+from vendimia.images.levels import extent_of, kind_of, levels_for
+from vendimia.images.rendering import LATEST, Rendering
 
 # Training reads in random order, and Parquet reads a row group at a time.
 ROWS_PER_GROUP = 8
+_DEPTH = {"kind": pa.string(), "low": pa.float64(), "high": pa.float64()}  # null for an 8-bit picture
 SCHEMA = pa.schema(
     dict.fromkeys(("hash", "problem", "camera"), pa.string())
     | dict.fromkeys(("dhash", "thumbnail", "keypoints", "image"), pa.binary())
     | {"taken": pa.float64()}
+    | _DEPTH
 )
 
 
@@ -58,7 +63,7 @@ def shard_row(content: str, data: bytes) -> dict[str, Any]:
     from vendimia.images.keypoints import keypoints  # OpenCV is slow to import
 
     try:
-        image = decode(data)
+        image = LATEST(raw := read(data))
     except Unreadable as reason:
         return vars(Fingerprint(hash=content, problem=str(reason))) | {"image": b""}
     capture = capture_of(data)
@@ -70,13 +75,14 @@ def shard_row(content: str, data: bytes) -> dict[str, Any]:
         taken=capture.time if capture else None,
         camera=capture.camera if capture else None,
     )
-    return vars(prints) | {"image": storable(data, image)}
+    depth = {} if isinstance(raw, Image.Image) else dict(zip(_DEPTH, (kind_of(raw), *extent_of(raw)), strict=True))
+    return vars(prints) | depth | {"image": storable(data, raw)}
 
 
-def images_in(shard: bytes, contents: Sequence[str]) -> Iterator[Image.Image]:
+def images_in(shard: bytes, contents: Sequence[str], rendering: Rendering) -> Iterator[Image.Image]:
     columns = pq.ParquetFile(pa.BufferReader(shard)).read(["hash", "image"], use_threads=False).to_pydict()
     stored = dict(zip(columns["hash"], columns["image"], strict=True))
-    return (decode(stored[content]) for content in contents)
+    return (rendering(restored(stored[content])) for content in contents)
 
 
 def _open(shard: Path) -> pq.ParquetFile:
@@ -84,7 +90,7 @@ def _open(shard: Path) -> pq.ParquetFile:
 
 
 def read_fingerprints(shards: Iterable[Path], *, keypoints: bool = False) -> dict[str, Fingerprint]:
-    columns = [name for name in SCHEMA.names if name != "image" and (keypoints or name != "keypoints")]
+    columns = [field.name for field in fields(Fingerprint) if keypoints or field.name != "keypoints"]
     tables = (_open(shard).read(columns, use_threads=False) for shard in shards)
     return {row["hash"]: Fingerprint(**row) for table in tables for row in table.to_pylist()}
 
@@ -105,12 +111,22 @@ class Pictures:
     def shard(self, content: str) -> str:
         return self._places[content][0].name
 
+    @functools.cached_property
+    def rendering(self) -> Rendering:
+        """For a model that is trained on these pictures."""
+        rows = (row for shard in self.shards for row in _open(shard).read(list(_DEPTH), use_threads=False).to_pylist())
+        return Rendering(levels=levels_for((row["kind"], (row["low"], row["high"])) for row in rows if row.get("kind")))
+
     def __getitem__(self, content: str) -> Image.Image:
+        return self.rendered(content, self.rendering)
+
+    def rendered(self, content: str, rendering: Rendering) -> Image.Image:
         shard, row = self._places[content]
         group, offset = divmod(row, ROWS_PER_GROUP)
         with pa.OSFile(str(shard)) as stream:
             reader = pq.ParquetFile(stream, metadata=_metadata(shard), pre_buffer=False)
-            return decode(reader.read_row_group(group, ["image"], use_threads=False)["image"][offset].as_py())
+            stored = reader.read_row_group(group, ["image"], use_threads=False)["image"][offset].as_py()
+        return rendering(restored(stored))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -60,4 +60,5 @@ class Features:
 
     def _pixels(self, view: View) -> Pixels:
         content, number = view
-        return self.engine.spec.pixels(self.pictures[content], augmentation(self._seed, *view) if number else None)
+        image = self.pictures.rendered(content, self.engine.spec.rendering)
+        return self.engine.spec.pixels(image, augmentation(self._seed, *view) if number else None)

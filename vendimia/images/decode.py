@@ -3,14 +3,18 @@
 import io
 import math
 import warnings
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TILELENGTH, TILEWIDTH, TiffImageFile
 
+from vendimia.images import deep_colour, jpeg
+from vendimia.images.levels import to_eight_bits_by_type
+from vendimia.images.rendering import LATEST, PROFILE, Raw, Rendering, to_srgb
 from vendimia.parallel import Quota
 
 MAX_PIXELS = 250_000_000  # which only a picture that decodes at a reduced size can reach
@@ -39,8 +43,13 @@ class Unreadable(Exception):
     """The message is the reason, fit to follow 'unreadable: '."""
 
 
-def decode(data: bytes, bound: int = BOUND) -> Image.Image:
-    """An upright RGB picture of at most `bound` pixels, whatever the file's name says."""
+def decode(data: bytes, bound: int = BOUND, rendering: Rendering = LATEST) -> Image.Image:
+    """An upright sRGB picture of at most `bound` pixels, whatever the file's name says."""
+    return rendering(read(data, bound, rendering.version))
+
+
+def read(data: bytes, bound: int = BOUND, version: int = LATEST.version) -> Raw:
+    """The part of `decode` that is the same for every data set."""
     if not data:
         raise Unreadable("empty file")
     if len(data) > MAX_BYTES:
@@ -48,47 +57,66 @@ def decode(data: bytes, bound: int = BOUND) -> Image.Image:
     if data.startswith(b"GIF8"):  # Pillow may fill a canvas of the size in the header as it opens one
         _percent(int.from_bytes(data[6:8], "little") * int.from_bytes(data[8:10], "little"), MAX_DECODED)
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        pixels = image.width * image.height
-        if pixels > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        is_large_jpeg = isinstance(image, JpegImageFile) and pixels > BOUND
-        buffered = _percent(pixels, MAX_MULTI_SCAN_JPEG) if is_large_jpeg and _is_multi_scan(data) else 0
-        image.draft(None, _within(bound, image.size))  # JPEG decodes faster at a reduced size
-        with _room_for(image, buffered), closing(image):
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image, bound)
+        return _opened(data, bound, version)
     except UnidentifiedImageError:
         raise Unreadable("not a picture in a known format") from None
     except Image.DecompressionBombError:
         raise Unreadable(f"more than {MAX_PIXELS // 10**6} megapixels") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
-        raise Unreadable(f"damaged or truncated ({str(error).strip()})") from None
+        reason = f"damaged or truncated ({str(error).strip()})"
+    if data.startswith(jpeg.START) and "file is truncated" in reason and (whole := _unterminated(data, bound, version)):
+        return whole
+    raise Unreadable(reason)
 
 
-def normalise(image: Image.Image, bound: int = BOUND) -> Image.Image:
+def normalise(image: Image.Image, bound: int = BOUND, rendering: Rendering = LATEST) -> Image.Image:
     """Like `decode`, for a caller's PIL image, which is left as it is."""
     with _room_for(image) if image.format else nullcontext():  # one without a format is in memory already
-        return _to_rgb(ImageOps.exif_transpose(image), bound)
+        return rendering(_bounded(ImageOps.exif_transpose(image), bound, rendering.version))
 
 
-def _is_multi_scan(jpeg: bytes) -> bool:
-    """Whether libjpeg will buffer the whole picture's coefficients, however small a size it decodes at."""
-    # Unlike `Image.open`, which rewinds a camera's multi-picture file, this stops just past the first scan's header.
-    image = JpegImageFile(stream := io.BytesIO(jpeg))
-    has_every_channel = jpeg.startswith(b"\xff\xda", stream.tell() - 8 - 2 * image.layers)  # by that header's length
-    return "progressive" in image.info or not has_every_channel
+def _opened(data: bytes, bound: int, version: int) -> Raw:
+    if version > 1 and (size := deep_colour.size_of(data)):
+        with _holding(max(size), _percent(math.prod(size), MAX_DECODED)):
+            return _bounded_samples(deep_colour.samples(data), bound)
+    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    pixels = image.width * image.height
+    if pixels > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    is_large_jpeg = isinstance(image, JpegImageFile) and pixels > BOUND
+    buffered = _percent(pixels, MAX_MULTI_SCAN_JPEG) if is_large_jpeg and jpeg.is_multi_scan(data) else 0
+    image.draft(None, _within(bound, image.size))  # JPEG decodes faster at a reduced size
+    with _room_for(image, buffered), closing(image):
+        ImageOps.exif_transpose(image, in_place=True)
+        return _bounded(image, bound, version)
+
+
+def _unterminated(data: bytes, bound: int, version: int) -> Image.Image | None:
+    """A JPEG that lacks only its end marker: whatever bytes follow it, the picture is the same."""
+    with suppress(OSError, SyntaxError, ValueError):
+        if not jpeg.has_every_scan(data):
+            return None
+        # With the marker, libjpeg fills in missing rows. A progressive picture has none to show without it.
+        data, marker = data.removesuffix(jpeg.END[:1]), jpeg.END if jpeg.is_multi_scan(data) else b""
+        first, second = (_opened(data + filler * 32 + marker, bound, version) for filler in (b"\x00", b"\xaa"))
+        if isinstance(first, Image.Image) and first == second:
+            return first
+    return None
 
 
 def _room_for(image: Image.Image, buffered: int = 0) -> AbstractContextManager[None]:
     """Refuse a picture that is too large to decode, or wait until other threads leave memory for it."""
-    if max(image.size) > MAX_SIDE:
-        raise Unreadable(f"more than {MAX_SIDE:,} pixels long")
     pixels = image.width * image.height
     if isinstance(image, TiffImageFile):  # a tile is decoded whole, even one that is larger than the picture
         tile = [image.tag_v2.get(side) for side in (TILEWIDTH, TILELENGTH)]
         pixels = max(pixels, math.prod(side for side in tile if isinstance(side, int)))
     percent = max(buffered, _percent(pixels, MAX_DECODED_BY_FORMAT.get(image.format or "", MAX_DECODED)))
+    return _holding(max(image.size), percent)
+
+
+def _holding(side: int, percent: int) -> AbstractContextManager[None]:
+    if side > MAX_SIDE:
+        raise Unreadable(f"more than {MAX_SIDE:,} pixels long")
     # Training's pictures are all under 1%, so its forked loaders never touch the quota's locks.
     return _memory.holding(percent) if percent else nullcontext()
 
@@ -100,11 +128,14 @@ def _percent(pixels: int, megapixels: int) -> int:
     return pixels // (megapixels * 10**4)
 
 
-def _to_rgb(image: Image.Image, bound: int) -> Image.Image:
+def _bounded(image: Image.Image, bound: int, version: int) -> Raw:
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    elif image.mode == "CMYK" and image.info.get("icc_profile"):
-        image = _through_profile(image)
+        if version > 1:
+            return _bounded_samples(np.asarray(image), bound)
+        image = Image.fromarray(to_eight_bits_by_type(np.asarray(image)))
+    profile = image.info.get(PROFILE) if image.mode not in ("CMYK", "LAB") else None
+    if image.mode == "CMYK":
+        image = to_srgb(image)
     mode = "RGBA" if image.has_transparency_data else "RGB"
     if image.mode != mode:  # or `convert` would copy it at full size
         image = image.convert(mode)
@@ -113,42 +144,45 @@ def _to_rgb(image: Image.Image, bound: int) -> Image.Image:
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, _backdrop(image)), image)
     image = image.convert("RGB")
-    image.info = {}
+    image.info = {PROFILE: profile} if isinstance(profile, bytes) else {}
     return image
 
 
-def storable(data: bytes, image: Image.Image) -> bytes:
-    """Bytes that decode to exactly `image`: the file's own, unless the picture was shrunk or bloated."""
+def _bounded_samples(values: NDArray, bound: int) -> NDArray:
+    kind = values.dtype.newbyteorder("=")
+    if kind.kind == "f":
+        values = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
+        kind = values.dtype
+    if values.shape[0] * values.shape[1] > bound:
+        import cv2  # slow to import
+
+        resizable = values.astype(kind if kind.itemsize == 2 else np.float32, copy=False)
+        values = cv2.resize(resizable, _within(bound, (values.shape[1], values.shape[0])), interpolation=cv2.INTER_AREA)
+    return values.astype(kind, copy=False)
+
+
+def storable(data: bytes, raw: Raw) -> bytes:
+    """Bytes from which `restored` gives exactly `raw`: the file's own, unless the picture was shrunk or bloated."""
+    buffer = io.BytesIO()
+    if not isinstance(raw, Image.Image):
+        np.save(buffer, raw)
+        return buffer.getvalue()
     width, height = Image.open(io.BytesIO(data), formats=FORMATS).size
     if width * height <= BOUND and len(data) <= 4 * width * height + 4096:
         return data
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=1)
+    # Pillow refuses to read a PNG with a profile of over a megabyte.
+    raw.save(buffer, "TIFF" if len(raw.info.get(PROFILE, b"")) > 2**19 else "PNG", compress_level=1)
     return buffer.getvalue()
+
+
+def restored(stored: bytes) -> Raw:
+    return np.load(io.BytesIO(stored)) if stored.startswith(np.lib.format.MAGIC_PREFIX) else read(stored)
 
 
 def _within(bound: int, size: tuple[int, int]) -> tuple[int, int]:
     scale = min(1.0, math.sqrt(bound / (size[0] * size[1])))
     width, height = (max(1, int(side * scale)) for side in size)
     return min(width, bound // height or 1), min(height, bound)
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False)
-    top = float(values.max())
-    white = 65535 if image.mode.startswith("I;16") or top > 255 else 1 if image.mode == "F" and top <= 1 else 255
-    values *= 255 / white
-    values += 0.5
-    return Image.fromarray(values.clip(0, 255, out=values).astype(np.uint8))
-
-
-def _through_profile(image: Image.Image) -> Image.Image:
-    try:
-        profile = io.BytesIO(image.info["icc_profile"])
-        return ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-    except ImageCms.PyCMSError:  # a broken profile does not make the pixels unreadable
-        return image
 
 
 def _backdrop(image: Image.Image) -> str:

@@ -16,6 +16,7 @@ from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, nor
 from vendimia.models.bundle import Bundle
 from vendimia.models.engine import TAIL, TRUNK, Engine
 from vendimia.models.head import Head, softmax
+from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
@@ -59,8 +60,8 @@ class Classifier:
     def stream(self, pictures: Iterable[Picture | Unreadable], threads: int | None = None) -> Iterator[Prediction]:
         """Like `predict`, with only a few pictures in memory at a time."""
         # A PIL image may still be reading from its file, which is not safe to do from several threads.
-        bound = self.engine.spec.bound
-        opened = (_loaded(picture, bound) if isinstance(picture, Image.Image) else picture for picture in pictures)
+        spec = self.engine.spec
+        opened = (_loaded(picture, spec) if isinstance(picture, Image.Image) else picture for picture in pictures)
         for chunk in chunks(ordered_map(self._features, opened, threads), 64):
             readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)])
             for result in chunk:
@@ -98,16 +99,17 @@ class Classifier:
         content = content_of(os.fspath(picture)) if isinstance(picture, str | os.PathLike) else picture
         if isinstance(content, Unreadable):
             return content
+        spec = self.engine.spec
         try:
-            image = content if isinstance(content, Image.Image) else decode(content, self.engine.spec.bound)
+            image = content if isinstance(content, Image.Image) else decode(content, spec.bound, spec.rendering)
         except Unreadable as reason:
             return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
-        return self.engine.run_tail(self.engine.run_trunk(self.engine.spec.pixels(image)))
+        return self.engine.run_tail(self.engine.run_trunk(spec.pixels(image)))
 
 
-def _loaded(image: Image.Image, bound: int) -> Image.Image | Unreadable:
+def _loaded(image: Image.Image, spec: BackboneSpec) -> Image.Image | Unreadable:
     try:
-        return normalise(image, bound)
+        return normalise(image, spec.bound, spec.rendering)
     except Unreadable as reason:
         return reason
     except OSError as error:

@@ -61,7 +61,9 @@ def export(model: Classifier, target: Path) -> float:
     settings = {
         "format": FORMAT,
         "classes": model.classes,
-        "preprocessing": spec.model_dump(include={"bound", "size", "fit", "max_aspect", "mean", "std", "filters"}),
+        "preprocessing": spec.model_dump(
+            include={"bound", "size", "fit", "max_aspect", "mean", "std", "filters", "rendering"}
+        ),
         "temperature": bundle.card.temperature,
         "thresholds": bundle.card.thresholds.model_dump(),
     }

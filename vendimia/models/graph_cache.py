@@ -21,7 +21,7 @@ def graph_files(
     spec: BackboneSpec, weights: Path, tuned: Mapping[str, NDArray], cache: Path, *, fold: bool = False
 ) -> dict[str, Path]:
     """An `Engine`'s files, by name. `tuned` overrides the weights of the tail. For `fold`, see `to_onnx`."""
-    key = digest(spec.model_dump(), file_hash(weights), fold, key_of("features"))
+    key = digest(spec.model_dump(exclude={"rendering"}), file_hash(weights), fold, key_of("features"))
     names = {WEIGHTS: f"{key}.safetensors", TRUNK: f"{key}.onnx"}
     if spec.tail_layers:
         layers = {name: hashlib.sha256(value.tobytes()).hexdigest() for name, value in tuned.items()}

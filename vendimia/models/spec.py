@@ -7,6 +7,7 @@ from PIL import Image
 
 from vendimia.config.schema import Filter, Settings
 from vendimia.images.preprocess import Pixels, crop, filtered, pad
+from vendimia.images.rendering import Rendering
 
 
 class BackboneSpec(Settings):
@@ -16,9 +17,10 @@ class BackboneSpec(Settings):
     std: tuple[float, float, float]
     filters: list[Filter] = []
     fit: Literal["pad", "crop"] = "pad"
-    # Bundles of format 1 do not store these two, so the defaults must never change.
+    # Bundles of format 1 do not store these three, so the defaults must never change.
     bound: int = 448 * 448  # the largest area of a decoded picture
     max_aspect: float = 2.0  # `pad` squeezes a longer picture
+    rendering: Rendering = Rendering(version=1)
     pooling: str = "own"
     precision: str = "fp32"
     # Set when the last layers were tuned on cached activations: they run as a second graph, the tail.

@@ -58,7 +58,7 @@ def _verify(cache: Path, pairs: list[tuple[Picture, Picture]]) -> list[Match | N
 def _features(context: Context, shards: Pictures, pictures: Sequence[Picture]) -> NDArray:
     """Shape (N, D), from the cache that training reads."""
     network = context.call(GRAPH)
-    spec = BackboneSpec.model_validate(network["spec"])
+    spec = BackboneSpec.model_validate(network["spec"] | {"rendering": shards.rendering})
     files = {name: Path(path).read_bytes() for name, path in network["files"].items()}
     features = Features(Engine(spec, files.__getitem__), shards, context.workspace.cache, "Finding groups")
     views, cache = [(picture.hash, 0) for picture in pictures], features.cached.cache
@@ -86,5 +86,5 @@ def _on_executor(
     spec: BackboneSpec, files: Mapping[str, bytes], job: tuple[str, list[str]]
 ) -> list[tuple[str, NDArray]]:
     engine, (shard, contents) = Engine(spec, files.__getitem__), job
-    images = images_in(storage.read(shard), contents)
+    images = images_in(storage.read(shard), contents, spec.rendering)
     return [(content, engine.run_trunk(spec.pixels(image))) for content, image in zip(contents, images, strict=True)]

@@ -46,7 +46,7 @@ class Batches(torch.utils.data.Dataset):
 class PixelBatches(Batches):
     def __init__(self, pictures: Pictures, spec: BackboneSpec, cache: Path, seed: int, *, augment: bool) -> None:
         self.pictures, self.spec, self.seed, self.augment = pictures, spec, seed, augment
-        key = digest(spec.size, spec.fit, spec.max_aspect, key_of("squares"))
+        key = digest(spec.size, spec.fit, spec.max_aspect, spec.rendering.model_dump(), key_of("squares"))
         self._squares = ArrayCache(cache / "squares" / f"{key}.sqlite")
         self._stored = self._squares.stored()
 

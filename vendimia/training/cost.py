@@ -18,7 +18,7 @@ from vendimia.training.budget import Cost
 
 def measure(spec: BackboneSpec, cache: Path) -> Cost:
     """Kept in the cache, as building a large network takes seconds."""
-    key = digest(spec.model_dump(exclude={"filters"}), key_of("costs"))
+    key = digest(spec.model_dump(exclude={"filters", "rendering"}), key_of("costs"))
     path = cache / "graphs" / f"{key}.json"
     if not path.exists():
         write_json(path, asdict(_count(spec)))

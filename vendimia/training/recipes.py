@@ -46,7 +46,7 @@ class Job:
 
     @cached_property
     def spec(self) -> BackboneSpec:
-        return spec_of(self.candidate, self.filters)
+        return spec_of(self.candidate, self.filters, self.pictures.rendering)
 
     def repeats(self, example: Example) -> int:
         return example.repeats if self.candidate.oversample else 1

@@ -17,6 +17,7 @@ from vendimia.errors import TransientError, UserError, causes, describe, is_disk
 from vendimia.files import atomic, digest, file_hash
 from vendimia.images.decode import BOUND
 from vendimia.images.preprocess import MAX_ASPECT
+from vendimia.images.rendering import LATEST, Rendering
 from vendimia.layout import Workspace
 from vendimia.models import architectures, networks
 from vendimia.models.graph_cache import graph_files
@@ -25,7 +26,7 @@ from vendimia.models.spec import BackboneSpec
 TIMEOUT_SECONDS = 30
 
 
-def spec_of(candidate: Candidate, filters: Sequence[Filter] = ()) -> BackboneSpec:
+def spec_of(candidate: Candidate, filters: Sequence[Filter] = (), rendering: Rendering = LATEST) -> BackboneSpec:
     architecture = architectures.find(candidate.architecture)
     if candidate.starts_pretrained and not candidate.weights and not architecture.download:
         raise UserError(f"'{candidate.architecture}' has no pretrained weights: set 'recipe' to scratch.")
@@ -38,6 +39,7 @@ def spec_of(candidate: Candidate, filters: Sequence[Filter] = ()) -> BackboneSpe
         fit=candidate.fit,
         bound=BOUND,
         max_aspect=MAX_ASPECT,
+        rendering=rendering,
         pooling=candidate.pooling,
         precision=candidate.precision,
         tail_layers=candidate.unfreeze if candidate.caches_activations else None,
