@@ -8,6 +8,9 @@ stages:
       cmd: vendimia stage ingest ${item.dataset}
       params:
         - datasets.${item.dataset}.source
+        - datasets.${item.dataset}.part
+        - datasets.${item.dataset}.layout
+        - datasets.${item.dataset}.columns
         - datasets.${item.dataset}.group_pattern
         - datasets.${item.dataset}.rename
         - inputs.json: [code.ingest, 'sources.${item.dataset}']

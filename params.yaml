@@ -21,6 +21,9 @@ datasets:
     gate: {recall_tolerance: 0.05, new_class_recall: 0.5}
     gpu_speed:
     choice:
+    part:
+    layout:
+    columns: {file: null, label: null, split: null, group: null}
   logos:
     source: kaggle:volkandl/car-brand-logos
     preset: default
@@ -36,6 +39,9 @@ datasets:
     gate: {recall_tolerance: 0.05, new_class_recall: 0.5}
     gpu_speed:
     choice:
+    part:
+    layout:
+    columns: {file: null, label: null, split: null, group: null}
 
 # A data set trains the candidates of its preset, or those in its `only`.
 # Any timm model, or torchvision:NAME, is one more line, such as

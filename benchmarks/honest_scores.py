@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/honest_scores.py TRIAL SCRATCH INPUT...
 
-    edited FOLDER          class folders, published with three edited copies of each picture
+    edited FOLDER          class folders, published with three edited copies of each picture; three draws
     leaves grape.csv       without its groups and splits
     raw FOLDER             as it is
     burst FOLDER           2,000 alike frames beside 20 distinct pictures of their class
@@ -38,10 +38,10 @@ def run(scratch, name, source, preset="quick"):
 
 
 def leaked(manifest, subject):
-    """The share of the held-out subjects that are in training too."""
+    """The share of the held-out pictures whose subject is in training too."""
     used = [row for row in manifest if row["status"] == "ok" and row["file"] in subject]
-    trained, held = ({subject[r["file"]] for r in used if (r["split"] == "train") == side} for side in (True, False))
-    return len(held & trained) / len(held)
+    trained = {subject[row["file"]] for row in used if row["split"] == "train"}
+    return fmean(subject[row["file"]] in trained for row in used if row["split"] != "train")
 
 
 def accuracy(rows, labels):
@@ -49,27 +49,32 @@ def accuracy(rows, labels):
 
 
 def edited(scratch, folder):
-    originals = rng.sample(pictures(folder), 500)
-    aside, rows, subject = originals[:100], [], {}
-    for row in originals[100:]:
-        image = Image.open(row["file"]).convert("RGB")
-        cropped = ImageOps.crop(image, min(image.size) // 12)
-        turned = image.rotate(rng.uniform(10, 25), Image.Resampling.BICUBIC)
-        for view in (image, ImageOps.mirror(image), turned, ImageEnhance.Brightness(cropped).enhance(1.2)):
-            view.save(file := scratch / f"{rng.getrandbits(48):012x}.jpg", quality=90)
-            rows.append(row | {"file": str(file)})
-            subject[str(file)] = row["file"]
-    leak, test = leaked(run(scratch, "edited", rows), subject), metrics(scratch / "ws", "edited")["test"]
-    fresh = accuracy(aside, [each["label"] for each in predict(scratch / "ws", "edited", aside)])
-    print(f"{leak:.1%} leak; reports {test['accuracy']:.1%} ({test['accuracy_low']:.0%}-{test['accuracy_high']:.0%})")
-    print(f"{fresh:.0%} on the originals set aside")
+    for draw in range(3):
+        originals = rng.sample(pictures(folder), 500)
+        aside, rows, subject = originals[:100], [], {}
+        for row in originals[100:]:
+            image = Image.open(row["file"]).convert("RGB")
+            cropped = ImageOps.crop(image, min(image.size) // 12)
+            turned = image.rotate(rng.uniform(10, 25), Image.Resampling.BICUBIC)
+            for view in (image, ImageOps.mirror(image), turned, ImageEnhance.Brightness(cropped).enhance(1.2)):
+                view.save(file := scratch / f"{rng.getrandbits(48):012x}.jpg", quality=90)
+                rows.append(row | {"file": str(file)})
+                subject[str(file)] = row["file"]
+        leak, test = leaked(run(scratch, name := f"edited{draw}", rows), subject), metrics(scratch / "ws", name)["test"]
+        fresh = accuracy(aside, [each["label"] for each in predict(scratch / "ws", name, aside)])
+        reported = f"{test['accuracy']:.1%} ({test['accuracy_low']:.0%}-{test['accuracy_high']:.0%})"
+        print(f"{leak:.1%} leak; reports {reported}; {fresh:.0%} on the originals set aside", flush=True)
 
 
 def leaves(scratch, table):
     rows = read_labels(table)
     manifest = run(scratch, "leaves", [{"file": row["file"], "label": row["label"]} for row in rows])
-    diseased = {row["file"]: row["group"] for row in rows if "healthy" not in row["label"]}
-    print(f"{leaked(manifest, diseased):.1%} leak; {len({row['group'] for row in manifest})} groups")
+    leaf = {row["file"]: row["group"] for row in rows if "healthy" not in row["label"]}
+    sides = [(leaf[row["file"]], row["split"] == "train") for row in manifest if row["file"] in leaf]
+    trained, held = ({name for name, is_trained in sides if is_trained == side} for side in (True, False))
+    print(
+        f"{len(held & trained) / len(held):.1%} of held-out leaves leak; {len({r['group'] for r in manifest})} groups"
+    )
 
 
 def raw(scratch, folder):

@@ -48,7 +48,7 @@ INGEST = Stage(
     name="ingest",
     function="data:ingest",
     place=Place.DRIVER,
-    settings=_own("source", "group_pattern", "rename"),
+    settings=_own("source", "part", "layout", "columns", "group_pattern", "rename"),
     inputs=[f"sources.{DATASET}"],
     writes=lambda paths: [Output(paths.originals, persist=True), Output(paths.files, persist=True)],
 )

@@ -113,6 +113,11 @@ def _stamp_of(info: dict[str, Any]) -> str:
     return info.get("ETag", "").strip('"') or digest(str(info))
 
 
+def is_in_repository(name: str) -> bool:
+    """Such files are never listed."""
+    return not _REPOSITORIES.isdisjoint(name.split("/")[:-1])
+
+
 def walk(folder: str) -> Iterator[Listed]:
     """Every file below a folder, in a stable order."""
     if not is_url(folder):
@@ -122,7 +127,7 @@ def walk(folder: str) -> Iterator[Listed]:
         prefix, files = join(store._strip_protocol(folder), ""), store.find(join(folder, ""), detail=True)
     for path, info in files.items():
         name = path.removeprefix(prefix)
-        if name != path and not path.endswith("/") and _REPOSITORIES.isdisjoint(name.split("/")):
+        if name != path and not path.endswith("/") and not is_in_repository(name):
             yield Listed(name, info["size"], _stamp_of(info))
 
 
@@ -130,12 +135,11 @@ def _walk_local(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[L
     real = folder.resolve()
     if real in above:  # a link back to one of its own parents
         return
-    for name in sorted(entry.name for entry in os.scandir(folder)):
-        path = folder / name
-        if not path.is_dir():
-            yield describe(str(path), prefix + name)
-        elif name not in _REPOSITORIES:
-            yield from _walk_local(path, f"{prefix}{name}/", above | {real})
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if not (Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()):
+            yield describe(entry.path, prefix + entry.name)
+        elif entry.name not in _REPOSITORIES:
+            yield from _walk_local(Path(entry), f"{prefix}{entry.name}/", above | {real})
 
 
 def listing(folder: str) -> list[Listed]:
@@ -145,9 +149,9 @@ def listing(folder: str) -> list[Listed]:
 
 def describe(path: str, name: str) -> Listed:
     """A local file's listing. A broken link or a missing file has size -1."""
-    if not Path(path).is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 (a million Paths are slow)
         return Listed(name, -1, "")
-    stat = Path(path).stat()
+    stat = os.stat(path)  # noqa: PTH116
     return Listed(name, stat.st_size, f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}")
 
 

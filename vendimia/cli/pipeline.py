@@ -40,20 +40,35 @@ def demo(context: Context, folder: Annotated[Path | None, Argument(metavar="[DIR
 
 def run(
     context: Context,
-    source: Annotated[str | None, Argument(help="A folder, archive, CSV, s3://prefix or kaggle:owner/name.")] = None,
+    source: Annotated[str | None, Argument(help="A folder, archive, table, s3://prefix or kaggle:owner/name.")] = None,
     name: Annotated[str | None, Option(help="The data set; by default all, or named after SOURCE.")] = None,
     preset: Annotated[str | None, Option(help="quick, default, best, grape-study or logo-study.")] = None,
     only: Annotated[str | None, Option(metavar="CANDIDATE,…", help="Train these, in place of the preset's.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
     budget: Annotated[str | None, Option(help="Plan for about this long, such as 5m; or none.")] = None,
     accept_shrink: Annotated[bool, Option("--accept-shrink", help="Go on although the source shrank.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say how the source is read, and write nothing.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print each data set's result as JSON.")] = False,
 ) -> None:
     """Bring the workspace up to date. SOURCE first adds a data set. Options are saved to params.yaml."""
     from vendimia.config.params import Changes
 
     changes = Changes(name=name, source=source, preset=preset, only=only, budget=budget, assignments=assignments or ())
-    _run(context.obj, changes, accept_shrink=accept_shrink, as_json=as_json)
+    if dry_run:
+        _dry_run(context.obj, changes, as_json=as_json)
+    else:
+        _run(context.obj, changes, accept_shrink=accept_shrink, as_json=as_json)
+
+
+def _dry_run(workspace: Workspace, changes: "Changes", *, as_json: bool) -> None:
+    from vendimia.workspace import setup
+
+    with showing_progress():
+        overviews = setup.dry_run(workspace, changes)
+    if as_json:
+        print_json(overviews)
+    else:
+        print(*(line for name, overview in overviews.items() for line in overview.lines(name)), sep="\n")
 
 
 def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = False, as_json: bool = False) -> None:

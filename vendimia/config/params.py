@@ -16,7 +16,7 @@ from vendimia.errors import UserError
 
 TEMPLATE = Path(__file__).with_name("template.yaml")
 MAX_BYTES = 2**20
-_TEXT_SETTINGS = {"source", "group_pattern", "weights", "architecture", "notify"}
+_TEXT_SETTINGS = {"source", "part", "group_pattern", "weights", "architecture", "notify"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +169,7 @@ def _resolve(document: Any, names: list[str], key: str) -> Iterator[tuple[Any, s
         section = document
         for parent in parents:
             section = _section(section, parent)
-        yield section, last, bool(free_key) or last in _TEXT_SETTINGS
+        yield section, last, bool(free_key) or last in _TEXT_SETTINGS or parents[2:] == ["columns"]
 
 
 def _value(key: str, text: str) -> Any:

@@ -132,8 +132,21 @@ class Gate(Settings):
     new_class_recall: Share = 0.5
 
 
+Text = Annotated[str, BeforeValidator(str)]  # YAML reads a name such as 2026 as a number
+
+
+class Columns(Settings):
+    file: Text | None = None
+    label: Text | None = None
+    split: Text | None = None
+    group: Text | None = None
+
+
 class Dataset(Settings):
     source: Annotated[str, Field(min_length=1)]
+    part: Text | None = None
+    layout: Annotated[Literal["classes", "batches"], AnyCase] | None = None
+    columns: Columns = Columns()
     preset: Annotated[str, AnyCase] = "default"
     only: Names = []
     budget: Duration | None = None

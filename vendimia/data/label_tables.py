@@ -1,89 +1,160 @@
-"""A CSV of labels, as spreadsheets and people save it."""
+"""Parse a label table, as spreadsheets and labelling tools save it, into named columns of text."""
 
 import csv
 import io
-from collections.abc import Iterator
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from vendimia.data.names import letters, split_named
-from vendimia.data.records import SourceFile
+from vendimia.data.names import FILE_COLUMNS, KNOWN_COLUMNS, is_picture, letters
 from vendimia.errors import UserError
 from vendimia.tables import from_text
 
+SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 MAX_BYTES = 512 * 2**20
+MAX_COLUMNS = 5000
+MAX_CHAOS = 0.2  # another code page, read as Windows-1252, looks odder than this
 _HEADER_WITHIN = 50
-# For each column, its names in order of preference.
-_COLUMNS = {
-    "file": ("file", "filepath", "imagepath", "path", "filename", "image", "imagename", "picture", "photo"),
-    "label": ("label", "labels", "class", "classname", "category"),
-    "group": ("group", "groupid"),
-    "split": ("split", "subset"),
-}
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
+
+Line = tuple[int, list[str]]  # its number in the file, and its cells
 
 
-def read_labels(data: bytes, name: str) -> list[SourceFile]:
-    """A row for each line that names a file. Every cell is text: `NA` and `007` are labels."""
+@dataclass(frozen=True)
+class Table:
+    name: str  # its path in the source
+    columns: dict[str, list[str]]  # by heading; without a header, by number from 1
+    numbers: list[int]  # each row's line, or its entry of a JSON list
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, {'entry' if self.name.lower().endswith('.json') else 'line'} {self.numbers[row]}"
+
+
+def parse(data: bytes, name: str, names_file: Callable[[str], bool]) -> Table:
+    """Every cell is text, so `NA` and `007` are labels. `names_file` tells a row from a header in unknown words."""
     if len(data) > MAX_BYTES:
-        raise UserError(f"{name} is larger than {MAX_BYTES // 2**20} MiB, the limit for a label file.")
+        raise UserError(f"{name} is larger than {MAX_BYTES // 2**20} MiB, the limit for a label table.")
+    text = _text(data, name)
     try:
-        return list(_rows(data.decode("utf-8-sig"), name))
-    except UnicodeDecodeError:
-        raise UserError(f"{name} is not UTF-8 text: save it again as 'CSV UTF-8'.") from None
+        if name.lower().endswith(".json"):
+            return _from_records(name, enumerate(found if isinstance(found := json.loads(text), list) else [], 1))
+        if name.lower().endswith((".jsonl", ".ndjson")):
+            return _from_records(name, _json_lines(text, name))
+        return _from_lines(name, text, names_file)
     except csv.Error as error:
         raise UserError(f"{name} is not well-formed CSV ({error}): look for a quote that is not closed.") from None
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise UserError(f"{name} is not well-formed JSON: {error}.") from None
 
 
-def _rows(text: str, name: str) -> Iterator[SourceFile]:
-    delimiter, header_line, header = _find_header(text, name)
-    columns = _columns(header)
-    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
-    reader = _reader(text, delimiter)
+def _text(data: bytes, name: str) -> str:
+    from charset_normalizer import from_bytes
+
+    # No reading is dropped for looking odd, or UTF-8 with mixed scripts would lose to Windows-1252.
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if best is None or (best.encoding == "cp1252" and best.chaos > MAX_CHAOS):
+        raise UserError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252: save it again as 'CSV UTF-8'.")
+    return str(best)
+
+
+def _from_lines(name: str, text: str, names_file: Callable[[str], bool]) -> Table:
+    delimiter = max(",;\t|", key=lambda each: _regularity(islice(_lines(text, each), 2 * _HEADER_WITHIN)))
+    lines = list(_lines(text, delimiter))
+    at = _header_at([cells for _, cells in lines[:_HEADER_WITHIN]], names_file)
+    header = lines[at][1] if at >= 0 else [""] * max((len(cells) for _, cells in lines), default=0)
+    words = [cell.casefold() for cell in header]
+    rows = [line for line in lines[at + 1 :] if [cell.casefold() for cell in line[1]] != words]
+    for number, cells in rows:
+        if any(cells[len(header) :]):
+            raise UserError(
+                f"{name}, line {number} has more cells than the header: quote any cell that holds '{delimiter}'."
+            )
+    _check_width(name, len(header))
+    columns: dict[str, list[str]] = {}
+    for index, heading in enumerate(header):
+        if heading.casefold() in words[:index] and letters(heading) in KNOWN_COLUMNS:
+            raise UserError(f"{name} has two columns called '{heading}': keep one.")
+        key = heading if heading and heading not in columns else str(index + 1)
+        columns[key] = [from_text(cells[index]) if index < len(cells) else "" for _, cells in rows]
+    return Table(name, columns, [number for number, _ in rows])
+
+
+def _lines(text: str, delimiter: str) -> Iterator[Line]:
+    reader, number = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True), 1
     for cells in reader:
-        if reader.line_num <= header_line or _columns(cells) == columns:
-            continue
-        where = f"{name}, line {reader.line_num}"
-        values = {key: from_text(cells[at].strip()) if at < len(cells) else "" for key, at in columns.items()}
-        if not values["file"] and not values["label"]:
-            continue
-        if not values["file"]:
-            raise UserError(f"{where}: the label '{values['label']}' has no file.")
-        if any("\n" in value for value in values.values()):
-            raise UserError(f"{where}: a cell runs over several lines; look for a quote that is not closed.")
-        if len(cells) > len(header) and any(cell.strip() for cell in cells[width:]):
-            raise UserError(f"{where} has more cells than the header: quote any cell that holds '{delimiter}'.")
-        split = split_named(values.get("split", ""))
-        if values.get("split") and not split:
-            raise UserError(f"{where}: the split '{values['split']}' should be train, val, test or empty.")
-        yield SourceFile(
-            file=values["file"].replace("\\", "/"),
-            label=values["label"],
-            group=values.get("group", ""),
-            split=split,
-            status="ok" if values["label"] else "no label",
-        )
+        if any(stripped := [cell.strip() for cell in cells]):
+            yield number, stripped
+        number = reader.line_num + 1
 
 
-def _reader(text: str, delimiter: str) -> Any:
-    return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _regularity(lines: Iterable[Line]) -> tuple[int, int, int]:
+    """The right delimiter brings out the most known headings, and cuts the most lines into one number of cells."""
+    rows = [cells for _, cells in lines if len(cells) > 1]
+    width, count = next(iter(Counter(map(len, rows)).most_common(1)), (0, 0))
+    return max(map(_known_headings, rows[:_HEADER_WITHIN]), default=0) // 2, count, width
 
 
-def _columns(cells: list[str]) -> dict[str, int]:
-    if len(cells) > 1000 or any("." in cell for cell in cells[:1]):  # a file name: no need to look further
-        return {}
-    words = [letters(cell) for cell in cells]
-    found = {key: next((words.index(n) for n in names if n in words), None) for key, names in _COLUMNS.items()}
-    return {key: index for key, index in found.items() if index is not None}
+def _known_headings(cells: Sequence[str]) -> int:
+    return len({letters(cell) for cell in cells if "." not in cell} & KNOWN_COLUMNS)
 
 
-def _find_header(text: str, name: str) -> tuple[str, int, list[str]]:
-    """The header is the first line that has both needed columns, which also tells the separator."""
-    for number, line in zip(range(1, _HEADER_WITHIN + 1), io.StringIO(text, newline=None), strict=False):
-        for delimiter in ",;\t|":
-            cells: list[str] = next(_reader(line, delimiter), [])
-            columns = _columns(cells)
-            if {"file", "label"} <= columns.keys():
-                for index in columns.values():
-                    if sum(cell.strip().lower() == cells[index].strip().lower() for cell in cells) > 1:
-                        raise UserError(f"{name} has two columns called '{cells[index].strip()}': keep one.")
-                return delimiter, number, cells
-    raise UserError(f"{name} has no header line with the columns 'file' and 'label'.")
+def _header_at(rows: Sequence[list[str]], names_file: Callable[[str], bool]) -> int:
+    """Among the rows above the first that names a picture, the one most like a header. Without any, -1."""
+    for start, cells in enumerate(rows):
+        if sum(map(bool, cells)) > 1 and _known_headings(cells) > 1 and not any(map(is_picture, cells)):
+            return start
+        if not any(cell.isalpha() and letters(cell) in (*FILE_COLUMNS, "id") for cell in cells[:1]) and any(
+            is_picture(cell) or names_file(cell) for cell in cells
+        ):
+            break
+    else:
+        return 0 if rows else -1
+    titles = [at for at in range(start) if sum(map(bool, rows[at])) >= min(2, sum(map(bool, rows[start])))]
+    return max(titles, key=lambda at: (len(rows[at]) >= len(rows[start]), _known_headings(rows[at]), at), default=-1)
+
+
+def _json_lines(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        try:
+            if line.strip():
+                yield number, json.loads(line)
+        except json.JSONDecodeError as error:
+            raise UserError(f"{name}, line {number} is not well-formed JSON: {error.msg}.") from None
+
+
+def _from_records(name: str, records: Iterable[tuple[int, Any]]) -> Table:
+    rows = [(number, row) for number, record in records if isinstance(record, dict) for row in _flattened(record)]
+    headings = dict.fromkeys(key for _, row in rows for key in row)
+    _check_width(name, len(headings))
+    columns = {key: [_cell(row.get(key)) for _, row in rows] for key in headings}
+    return Table(name, columns, [number for number, _ in rows])
+
+
+def _flattened(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """A task of Label Studio gives a row for each person's annotation. A model's `predictions` are no labels."""
+    match record:
+        case {"data": dict(data), "annotations": list(annotations)}:
+            kept = [each for each in annotations if isinstance(each, dict) and not each.get("was_cancelled")]
+            return [data | dict(_choices(each.get("result") or [])) for each in kept] or [data]
+    return [record]
+
+
+def _choices(results: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    for result in results:
+        match result:
+            case {"from_name": str(heading), "value": {"choices": choices}}:
+                yield heading, choices
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(f"{name} has more than {MAX_COLUMNS:,} columns, the limit for a label table.")

@@ -1,33 +1,172 @@
-"""Infer classes and splits from a tree of folders."""
+"""Infer classes and splits from a tree of folders, one level at a time."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-from vendimia.data.names import UNSURE_FOLDER, split_named
-from vendimia.data.records import TRAIN, SourceFile
+from vendimia.data.names import UNSURE_FOLDER, is_document, is_picture, label_key, letters, listed, split_named
+from vendimia.data.records import NO_LABEL, OK, SYSTEM_FILE, TEST, TRAIN, VAL, SourceFile
 from vendimia.errors import UserError
 from vendimia.listing import is_system_file
 
 # Each file's row, with the part of its path that is not yet accounted for.
 Tree = list[tuple[SourceFile, list[str]]]
+# What a folder may be. Any other role is the status of the files that it leaves out.
+WRAPPER, SPLIT, BATCH, CLASS = "wrapper", "split", "batch", "class"
+Roles = dict[str, str]
 NO_CLASS = "not in a class folder"
 
+_GENERIC = re.compile(r"(all|jpeg)?(images?|imgs?)|data(set)?|jpe?g|png|files")
+_BATCH = re.compile(
+    r"([a-z]+[-_ ])*(images?|imgs?|batch|part|lote?|shard|chunk|session|upload|export|folder|set|fold|run|day|week)"
+    r"([-_ ]?\d+|[-_ ][a-z])|\d{4}[-_.]?\d\d[-_.]?\d\d([-_ t].*)?|20\d\d[-_.]\d\d|1\d\d[a-z_]{5}"
+)
+_UNLABELLED = re.compile(r"(un|not|no)label(l?ed|s)?(images|data)?|unsorted|(to)?pred(ict(ions?)?)?|inference")
+_DOCUMENTATION = {"docs", "doc", "documentation", "figures", "assets", "notebooks", "scripts", "annotations", "meta"}
+_AS_CLASSES = "If they are the classes, add --set layout=classes."
 
-def read_layout(names: Sequence[str]) -> list[SourceFile]:
-    """A row for each path. Knows `class/…`, `split/class/…` and `class/split/…`, inside any wrapping folders."""
-    rows = [SourceFile(file=name, status="system file" if is_system_file(name) else NO_CLASS) for name in names]
-    folders = _unwrap([(row, row.file.split("/")) for row in rows if row.status == NO_CLASS])
-    splits = {name: split_named(name) for name in folders if split_named(name)}
-    if not _are_splits(folders, splits):
-        _label_classes(folders, "")
-        return rows
-    for name, tree in folders.items():
-        if name in splits:
-            _label_classes(_unwrap(tree, only_splits=True), splits[name])
+
+@dataclass(frozen=True)
+class Level:
+    """The subfolders of one folder."""
+
+    path: str
+    folders: dict[str, Tree]
+    chosen: str | None  # the setting `layout`
+    is_in_split: bool
+
+    def named(self, names: Sequence[str]) -> str:
+        return listed([f"{self.path}{name}/" for name in names], 4)
+
+
+def is_container(name: str) -> bool:
+    """Whether a folder's name, such as `images` or `batch_2`, says that it is no class."""
+    return bool(_GENERIC.fullmatch(letters(name)) or _BATCH.fullmatch(name.casefold()))
+
+
+def _wrapper(level: Level) -> Roles | None:
+    """One folder around the rest, as archives have it."""
+    [(name, tree), *others] = level.folders.items()
+    wraps = not others and _holds_folders(tree) and (level.is_in_split or not split_named(name))
+    return {name: WRAPPER} if wraps else None
+
+
+def _splits(level: Level) -> Roles | None:
+    """`train/` may also be a class, beside `bus/` and `car/`; then it holds pictures, not folders."""
+    splits = [name for name in level.folders if split_named(name) and not level.is_in_split]
+    others = [name for name in level.folders if name not in splits]
+    deep = [name for name in splits if _holds_folders(level.folders[name])]
+    if len(splits) > 1 and not others and not deep and not level.chosen:
+        raise UserError(
+            f"The folders {level.named(splits)} hold pictures but no class folders: "
+            "add a folder per class inside each, or a table of labels."
+        )
+    training = [name for name in deep if split_named(name) == TRAIN]
+    if len(splits) == 1 and training and (rivals := [name for name in others if not _is_unlabelled(name)]):
+        if level.chosen:
+            return None
+        raise UserError(
+            f"{level.named(training)} may be the training split or a class beside {level.named(rivals)}. "
+            f"To read it alone, add --set part={level.path}{training[0]}. {_AS_CLASSES}"
+        )
+    if training or (deep and not others):
+        return dict.fromkeys(splits, SPLIT) | dict.fromkeys(others, "outside the split folders")
+    return None
+
+
+def _batches(level: Level) -> Roles | None:
+    """Several folders with the same classes inside. Only their names tell them from versions, or from classes."""
+    inner = {name: _inner_names(tree) for name, tree in level.folders.items() if _holds_folders(tree)}
+    inner = {name: names for name, names in inner.items() if names and not split_named(name)}
+    counts = Counter(key for names in (*inner.values(), set(map(label_key, level.folders))) for key in names)
+    shared = sorted(key for key, count in counts.items() if count > 1)
+    holders = [name for name, names in inner.items() if names.intersection(shared) - {label_key(name)}]
+    is_named_so = len(inner) == len(level.folders) and all(_BATCH.fullmatch(name.casefold()) for name in inner)
+    if level.chosen == "batches" or (is_named_so and not level.chosen):
+        return {
+            name: BATCH if name in inner else CLASS if label_key(name) in shared else NO_CLASS for name in level.folders
+        }
+    if holders and not level.chosen and (len(shared) > 1 or len(holders) == len(level.folders)):
+        raise UserError(
+            f"The names {listed(shared, 4)} recur inside {level.named(holders)}, so it is unclear which folders are "
+            f"the classes. To read one version of the pictures, add --set part={level.path}{holders[0]}; to join "
+            "batches, --set layout=batches; to take the outer folders as the classes, --set layout=classes."
+        )
+    return None
+
+
+def _classes(level: Level) -> Roles:
+    """A held-out split may lie among the classes: with their folders inside, or without labels."""
+    roles, siblings = dict.fromkeys(level.folders, CLASS), set(map(label_key, level.folders))
+    for name, tree in level.folders.items():
+        is_held_out = split_named(name) in (VAL, TEST) and not level.is_in_split
+        if name == UNSURE_FOLDER:
+            roles[name] = NO_LABEL
+        elif is_held_out and _inner_names(tree) & siblings - {label_key(name)}:
+            roles[name] = SPLIT
+        elif (
+            not level.chosen and len(roles) > 2 and (_is_unlabelled(name) or (is_held_out and letters(name) != "valid"))
+        ):
+            roles[name] = NO_LABEL
+    classes = [name for name, role in roles.items() if role == CLASS]
+    if not level.chosen and len(classes) > 1 and (doubtful := list(filter(is_container, classes))):
+        raise UserError(
+            f"{level.named(doubtful)} may be where pictures are kept, not what they show. Add a table of labels, "
+            f"or name the folder that holds the classes with --set part=FOLDER. {_AS_CLASSES}"
+        )
+    return roles
+
+
+# The first that applies gives each folder of a level its role.
+LAYOUTS: list[Callable[[Level], Roles | None]] = [_wrapper, _splits, _batches, _classes]
+
+
+def read_folders(names: Sequence[str], chosen: str | None = None, part: str = "") -> tuple[list[SourceFile], str]:
+    """A row for each path, all of which start with `part`, and the pattern that they follow."""
+    rows = [SourceFile(file=name, status=SYSTEM_FILE if is_system_file(name) else NO_CLASS) for name in names]
+    tree = [(row, row.file.removeprefix(part).split("/")) for row in rows if row.status == NO_CLASS]
+    patterns = dict.fromkeys(_read_level(tree, part, part, "", chosen))
+    _drop_unlabelled_splits(rows)
+    return rows, f"folders, as {listed(list(patterns), 3)}"
+
+
+def _read_level(tree: Tree, path: str, pattern: str, split: str, chosen: str | None) -> Iterator[str]:
+    """Fill in the rows. Yields the pattern of each class folder's path."""
+    folders = _subfolders(tree)
+    if any(is_picture(row.file) for row, _ in tree):  # otherwise the names do not tell pictures from documents
+        folders = {name: inner for name, inner in folders.items() if not _is_documentation(name, inner)}
+    if not folders:
+        return
+    roles = next(filter(None, (layout(Level(path, folders, chosen, bool(split))) for layout in LAYOUTS)))
+    for name, inner in folders.items():
+        if (role := roles[name]) == CLASS:
+            for row, parts in inner:
+                row.label, row.status = name, OK
+                row.split = split or (split_named(parts[0]) if len(parts) > 1 else "")
+            yield f"{pattern}CLASS/{'SPLIT/' * (not split and any(row.split for row, _ in inner))}"
+        elif role in (WRAPPER, SPLIT, BATCH):
+            below = f"{pattern}{name if role == WRAPPER else role.upper()}/"
+            within = split_named(name) if role == SPLIT else split
+            yield from _read_level(
+                inner, f"{path}{name}/", below, within, "classes" if chosen and role == BATCH else chosen
+            )
         else:
-            for row, _ in tree:
-                row.status = "outside the split folders"
-    return rows
+            for row, _ in inner:
+                row.status = role
+
+
+def _drop_unlabelled_splits(rows: Sequence[SourceFile]) -> None:
+    """`test/test/` or `test/unknown/`, which loaders that need a class folder call for."""
+    labels = defaultdict(set)
+    for row in rows:
+        if row.label:
+            labels[row.split].add(label_key(row.label))
+    training = labels[TRAIN] | labels[""]
+    unlabelled = {split for split in (VAL, TEST) if training and len(labels[split]) == 1 and labels[split] - training}
+    for row in rows:
+        if row.split in unlabelled:
+            row.label, row.split, row.status = "", "", NO_LABEL
 
 
 def _subfolders(tree: Tree) -> dict[str, Tree]:
@@ -38,41 +177,26 @@ def _subfolders(tree: Tree) -> dict[str, Tree]:
     return folders
 
 
-def _holds_classes(tree: Tree) -> bool:
+def _holds_folders(tree: Tree) -> bool:
     return 2 * sum(len(parts) > 1 for _, parts in tree) > len(tree)
 
 
-def _unwrap(tree: Tree, *, only_splits: bool = False) -> dict[str, Tree]:
-    """Go down through folders that only wrap the rest, as archives have them."""
-    folders = _subfolders(tree)
-    while len(folders) == 1:
-        [(name, inner)] = folders.items()
-        wraps = bool(split_named(name)) or name.lower() == "images" if only_splits else not split_named(name)
-        if not wraps or not _holds_classes(inner):
-            break
-        folders = _subfolders(inner)
-    return folders
+def _inner_names(tree: Tree) -> set[str]:
+    """The first folders on the way down that could be classes."""
+    paths = {tuple(parts[:-1]) for _, parts in tree}
+    firsts = (next((name for name in path if not _is_no_class(name)), "") for path in paths)
+    return set(map(label_key, firsts)) - {""}
 
 
-def _are_splits(folders: dict[str, Tree], splits: dict[str, str]) -> bool:
-    """`train/` may also be a class, beside `bus/` and `car/`; then it holds pictures, not folders."""
-    training = [name for name, split in splits.items() if split == TRAIN and _holds_classes(folders[name])]
-    if len(splits) == len(folders) > 1 and not any(map(_holds_classes, folders.values())):
-        raise UserError(
-            f"The folders {', '.join(splits)} hold pictures but no class folders: "
-            "add a folder per class inside each, or give a CSV of labels."
-        )
-    others = [name for name in folders if name not in splits]
-    if training and len(splits) == 1 and others:
-        raise UserError(
-            f"'{training[0]}' may be the training split or a class beside '{others[0]}': "
-            "name the folder that holds the class folders as the source, or rename the class."
-        )
-    return bool(training) or (len(splits) == len(folders) > 0 and any(map(_holds_classes, folders.values())))
+def _is_no_class(name: str) -> bool:
+    return bool(split_named(name) or is_container(name) or re.fullmatch(r"(19|20)\d\d", name))
 
 
-def _label_classes(folders: dict[str, Tree], split: str) -> None:
-    for label, tree in folders.items():
-        for row, parts in tree:
-            row.label, row.status = ("", "no label") if label == UNSURE_FOLDER else (label, "ok")
-            row.split = split or (split_named(parts[0]) if len(parts) > 1 else "")
+def _is_unlabelled(name: str) -> bool:
+    return bool(_UNLABELLED.fullmatch(letters(name)))
+
+
+def _is_documentation(name: str, tree: Tree) -> bool:
+    """A folder without pictures, or one with a name such as `docs` whose pictures only illustrate its text."""
+    pictures = sum(not is_document(row.file) for row, _ in tree)
+    return not pictures or (letters(name) in _DOCUMENTATION and (pictures < len(tree) or pictures < 3))

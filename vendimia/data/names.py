@@ -1,9 +1,10 @@
-"""What users' names for files, splits and classes mean."""
+"""What users' names for files, columns, splits and classes mean."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from vendimia.data.records import TEST, TRAIN, VAL
 
@@ -13,8 +14,37 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "validacion"), VAL),
     **dict.fromkeys(("test", "testing", "tests", "tst", "holdout", "prueba", "pruebas"), TEST),
 }
-_FILLER = "(?:seg|set|data|dataset|images?|imgs?|pictures|photos|split|folder)*"
+_FILLER = "(?:seg|set|data|dataset|images?|imgs?|pictures|photos|split|folder|public|private)*"
 _SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(_SPLIT_WORDS)}){_FILLER}")
+_PICTURE = re.compile(r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|gif|bmp|dib|tiff?|hei[cf]|hif|avif|p[bgnpf]m)$", re.IGNORECASE)
+_DOCUMENT = re.compile(r"(\.(?!dat$|bin$|img$)[a-z]{1,7}[345]?|(^|/)(readme|licen[cs]e|copying))$", re.IGNORECASE)
+
+# Headings as `letters` gives them, in order of preference. A table may use others.
+FILE_COLUMNS = (
+    *("file", "filepath", "filepaths", "imagepath", "path", "filename", "image", "imagename", "picture", "photo"),
+    *("fname", "imageid", "img"),
+)
+LABEL_COLUMNS = ("label", "labels", "class", "classname", "classes", "category", "target", "choice", "tags")
+GROUP_COLUMNS = ("group", "groupid")
+SPLIT_COLUMNS = ("split", "subset")
+BOOKKEEPING_COLUMNS = (
+    *("id", "index", "unnamed", "fold", "kfold", "width", "height", "date", "notes", "note", "comment", "comments"),
+    *("annotationid", "annotator", "agreement", "createdat", "updatedat", "leadtime"),
+)
+KNOWN_COLUMNS = {*FILE_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS, *SPLIT_COLUMNS, "id"}
+
+
+def is_picture(name: str) -> bool:
+    return bool(_PICTURE.search(name))
+
+
+def is_document(name: str) -> bool:
+    """Whether the name says that it is no picture. One without an extension may be either."""
+    return not is_picture(name) and bool(_DOCUMENT.search(name))
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def letters(text: str) -> str:
@@ -22,6 +52,7 @@ def letters(text: str) -> str:
     return re.sub("[^a-z]", "", unicodedata.normalize("NFKD", text).lower())
 
 
+@lru_cache(maxsize=4096)
 def split_named(name: str) -> str:
     """The split that a folder name or a CSV cell such as `Validation set` stands for, or ''."""
     match = _SPLIT_NAME.fullmatch(letters(name))
@@ -32,6 +63,7 @@ def tidy(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).split())
 
 
+@lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
     """Equal for spellings of one class. Single letters keep their case, as 'a' and 'A' may be two classes."""
     label = tidy(label)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")
-OK = "ok"
+OK, NO_LABEL, SYSTEM_FILE = "ok", "no label", "system file"
 # Who gave a label. A person's correction outranks the source, which outranks the model.
 PERSON, SOURCE, MODEL = LABELLERS = ("person", "source", "model")
 SAVED = "saved"  # in place of a labeller, for a picture of a saved evaluation set

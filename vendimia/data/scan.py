@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vendimia import storage
+from vendimia import progress, storage
 from vendimia.config.schema import Dataset
 from vendimia.data import feedback, saved_sets
 from vendimia.data.names import label_key, tidy, usual_spellings
-from vendimia.data.records import MIN_PER_CLASS, MODEL, OK, SAVED, SOURCE, SourceFile
-from vendimia.data.sources import Found, list_source
+from vendimia.data.overview import Overview
+from vendimia.data.records import MIN_PER_CLASS, MODEL, OK, SAVED, SOURCE, SYSTEM_FILE, TEST, VAL, SourceFile
+from vendimia.data.sources import Found, Source, list_source
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, read_json, write_json
 from vendimia.images.decode import MAX_BYTES, TOO_LARGE
@@ -36,18 +37,34 @@ class Scan:
         return {"digest": digest([vars(row) for row in rows]), "pictures": len(pictures), "hashable": hashable}
 
 
-def scan(workspace: Workspace, name: str, dataset: Dataset) -> Scan:
-    scratch = workspace.state / "sources" / name
-    found = list_source(dataset.source, workspace.root, scratch / "unpacked")
-    _check_found(found, dataset.source)
+def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) -> Source:
+    """The source with its feedback and saved sets, checked as far as the names allow. No picture is opened."""
+    source = list_source(dataset, workspace.root, scratch)
+    _check_found(found := source.found, dataset.source)
     paths = workspace.dataset(name)
     found += feedback.listing(paths.feedback) + saved_sets.listing(paths.saved_sets)
     _name_groups(found, dataset.group_pattern)
     found.sort(key=lambda entry: (entry.row.file, entry.row.label))
-    _identify(found, scratch)
-    _name_classes([entry.row for entry in found], dataset.rename)
-    check_classes([entry.row for entry in found])
-    return Scan(found)
+    for entry in found:
+        if entry.row.status == OK and not 0 < entry.listed.size <= MAX_BYTES:
+            size = entry.listed.size
+            entry.row.status = f"unreadable: {'no such file' if size < 0 else TOO_LARGE if size else 'empty file'}"
+    _name_classes(rows := [entry.row for entry in found], dataset.rename)
+    check_classes(rows)
+    if dataset.split.by == "group":
+        _check_trainable(rows)
+    return source
+
+
+def scan(workspace: Workspace, name: str, dataset: Dataset, *, announce: bool = False) -> Scan:
+    scratch = workspace.state / "sources" / name
+    source = inspect(workspace, name, dataset, scratch / "unpacked")
+    for line in Overview.of(source, dataset).lines(name) if announce else ():
+        progress.say(line)
+    source.unpack()
+    _identify(source.found, scratch)
+    check_classes([entry.row for entry in source.found])
+    return Scan(source.found)
 
 
 def check_not_shrunk(name: str, before: int, now: int) -> None:
@@ -62,7 +79,7 @@ def check_classes(rows: Sequence[SourceFile]) -> None:
     pictures = defaultdict(set)
     for row in rows:
         if row.status == OK and row.labelled_by not in (MODEL, SAVED):
-            pictures[row.label].add(row.hash or row.etag)
+            pictures[row.label].add(row.hash or row.etag or row.file)
     if len(pictures) < 2:
         have = f"only the class '{next(iter(pictures))}'" if pictures else "no usable picture"
         raise UserError(f"The source has {have}; a classifier needs at least two classes to tell apart.")
@@ -76,17 +93,27 @@ def check_classes(rows: Sequence[SourceFile]) -> None:
             )
 
 
+def _check_trainable(rows: Sequence[SourceFile]) -> None:
+    used = [row for row in rows if row.status == OK and row.labelled_by != SAVED]
+    trainable = {row.label for row in used if row.split not in (VAL, TEST)}
+    if stray := next((row for row in used if row.label not in trainable), None):
+        raise UserError(
+            f"The class '{stray.label}' has only held-out pictures, such as {stray.file}: add some for training, "
+            "or give it another class's name with the setting 'rename'."
+        )
+
+
 def _check_found(found: list[Found], source: str) -> None:
     labelled = [entry for entry in found if entry.row.status == OK]
-    if not any(entry.row.status != "system file" for entry in found):
+    if not any(entry.row.status != SYSTEM_FILE for entry in found):
         raise UserError(f"The source {source} is empty; if it is on a drive, check that it is mounted.")
     if not labelled:
-        raise UserError(f"The source {source} has no labelled pictures: give each class a folder, or give a CSV.")
+        raise UserError(f"The source {source} has no labelled pictures: give each class a folder, or add a table.")
     missing = [entry for entry in labelled if entry.listed.size < 0]
     if len(missing) > MAX_SHRINK * len(labelled):
         raise UserError(
             f"{len(missing):,} of the {len(labelled):,} files that {source} names do not exist, such as "
-            f"{missing[0].location}; paths are taken from the CSV's own folder."
+            f"'{missing[0].row.file}'. Pictures are looked for in and below the table's folder."
         )
 
 
@@ -131,13 +158,7 @@ def _identify(found: list[Found], scratch: Path) -> None:
         row, key = entry.row, digest(entry.location, entry.listed.stamp)
         if row.status != OK:
             return key, ""
-        if entry.listed.size < 0:
-            row.status = "unreadable: no such file"
-        elif entry.listed.size > MAX_BYTES:
-            row.status = f"unreadable: {TOO_LARGE}"
-        elif entry.listed.size == 0:
-            row.status = "unreadable: empty file"
-        elif storage.is_url(entry.location):
+        if storage.is_url(entry.location):
             row.etag = entry.listed.stamp
         else:
             try:

@@ -1,14 +1,18 @@
 """Turn each kind of source into the same listing of labelled files."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from vendimia import storage
-from vendimia.data import archives, label_csv
-from vendimia.data.layouts import read_layout
+from vendimia.config.schema import Dataset
+from vendimia.data import archives, label_tables
+from vendimia.data.lookup import Files
+from vendimia.data.reading import read_listing, read_table
 from vendimia.data.records import SourceFile
 from vendimia.errors import UserError
 from vendimia.files import digest, remove
@@ -16,7 +20,7 @@ from vendimia.layout import OWN_FOLDERS
 from vendimia.storage import Listed
 
 KAGGLE = "kaggle:"
-_TABLES = (".csv", ".tsv", ".txt")
+_UNPACKED = 2  # raise it when an archive unpacks differently
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,13 @@ class Found:
     row: SourceFile
     location: str
     listed: Listed
+
+
+@dataclass(frozen=True)
+class Source:
+    found: list[Found]
+    layout: str  # how it was read
+    unpack: Callable[[], None] = lambda: None  # puts the files at their locations, which can wait for the checks
 
 
 def is_remote(source: str) -> bool:
@@ -41,9 +52,9 @@ def locate(source: str, root: Path) -> str:
     return source if is_remote(source) else str(root / Path(source).expanduser())
 
 
-def list_source(source: str, root: Path, scratch: Path) -> list[Found]:
+def list_source(settings: Dataset, root: Path, scratch: Path) -> Source:
     """`scratch` is this source's own folder for unpacked files."""
-    location = locate(source, root)
+    source, location = settings.source, locate(settings.source, root)
     if re.match(r"\w+://", source) and not storage.is_url(source):
         raise UserError(f"{source} is not a source: give a folder, archive, CSV, s3:// prefix or kaggle:owner/name.")
     if not is_remote(source) and not Path(location).exists():
@@ -54,86 +65,85 @@ def list_source(source: str, root: Path, scratch: Path) -> list[Found]:
         raise UserError(f"The source {location} lies in a folder that the pipeline writes to: move it elsewhere.")
     reader = next(read for matches, read in _SOURCES if matches(location))
     try:
-        return reader(location, scratch)
+        return reader(location, settings, scratch)
     except (PermissionError, FileNotFoundError) as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror.lower() if error.strerror else ''}.") from None
 
 
-def _folder(folder: str, scratch: Path) -> list[Found]:
+def _read_table(location: str) -> bytes:
+    return storage.read(location, label_tables.MAX_BYTES + 1)
+
+
+def _listed(folder: str, listing: Sequence[Listed], read: Callable[[str], bytes], settings: Dataset) -> Source:
+    entries = {storage.printable(entry.name): entry for entry in listing}
+    rows, layout = read_listing(
+        list(entries), lambda name: read(entries[name].name) if entries[name].size > 0 else b"", settings
+    )
+    # A table's row may name a path outside the source. That file counts as missing, and is never opened.
+    pairs = [(row, entries.get(row.file, Listed(row.file, -1, ""))) for row in rows]
+    return Source([Found(row, storage.join(folder, entry.name), entry) for row, entry in pairs], layout)
+
+
+def _folder(folder: str, settings: Dataset, scratch: Path) -> Source:
     listing = list(storage.walk(folder))
-    rows = read_layout([storage.printable(entry.name) for entry in listing])
-    return [Found(row, storage.join(folder, entry.name), entry) for row, entry in zip(rows, listing, strict=True)]
+    if not listing and not storage.is_url(folder) and any(Path(folder).iterdir()):
+        raise UserError(f"The source {folder} has folders, but no files in them.")
+    return _listed(folder, listing, lambda name: _read_table(storage.join(folder, name)), settings)
 
 
-def _unpacked(folder: str, scratch: Path) -> list[Found]:
-    """A download or an archive may hold flat pictures with one CSV of labels beside them."""
-    found = _folder(folder, scratch)
-    tables = [entry for entry in found if entry.row.file.lower().endswith(".csv") and entry.row.status != "system file"]
-    if len(tables) == 1 and len({entry.row.label for entry in found} - {""}) < 2:
-        return _table(tables[0].location, scratch)
-    return found
-
-
-def _table(table: str, scratch: Path) -> list[Found]:
+def _table(table: str, settings: Dataset, scratch: Path) -> Source:
     folder, _, name = table.rpartition("/")
-    rows = label_csv.read_labels(storage.read(table, label_csv.MAX_BYTES + 1), name)
-    in_store = {storage.join(folder, e.name): e for e in storage.walk(folder)} if storage.is_url(table) else {}
-
-    def find(row: SourceFile) -> Found:
+    entries = cache(lambda: {entry.name: entry for entry in storage.walk(folder or "/")})
+    files = Files(entries, None if storage.is_url(table) else Path(table).parent)
+    rows, layout = read_table(name, _read_table(table), files, settings)
+    found = []
+    for row in rows:
         if storage.is_url(table):
-            url = row.file if storage.is_url(row.file) else storage.join(folder, row.file.removeprefix("./"))
-            return Found(row, url, in_store.get(url, Listed(row.file, -1, "")))
-        path = str(_spelled_on_disk(Path(folder), row.file))
-        return Found(row, path, storage.describe(path, row.file))
-
-    # A line with neither a label nor a file behind it is a note or a total.
-    return [entry for entry in map(find, rows) if entry.row.label or entry.listed.size >= 0]
-
-
-def _spelled_on_disk(folder: Path, file: str) -> Path:
-    """A table made on Windows or macOS may differ from the disk in letter case or in how accents are encoded."""
-    if (folder / file).exists():
-        return folder / file
-
-    def key(name: str) -> str:
-        return unicodedata.normalize("NFC", name).casefold()
-
-    path = folder
-    for part in Path(file).parts:
-        searchable = path.is_dir() and not (path / part).exists()
-        matches = [child for child in path.iterdir() if key(child.name) == key(part)] if searchable else []
-        path = matches[0] if len(matches) == 1 else path / part
-    return path
+            found.append(Found(row, storage.join(folder, row.file), entries().get(row.file, Listed(row.file, -1, ""))))
+        else:
+            path = os.path.join(f"{folder}/", row.file)  # noqa: PTH118 (a million Paths are slow)
+            found.append(Found(row, path, storage.describe(path, row.file)))
+        row.file = storage.printable(row.file)
+    return Source(found, layout)
 
 
-def _archive(archive: str, scratch: Path) -> list[Found]:
+def _archive(archive: str, settings: Dataset, scratch: Path) -> Source:
     name = archive.rpartition("/")[2]
-    folder = scratch / digest(archive, storage.stamp(archive))
-    if not folder.exists():
-        remove(scratch)
-        local = scratch / "download" if storage.is_url(archive) else Path(archive)
-        if storage.is_url(archive):
-            storage.copy(archive, str(local))
+    folder = scratch / digest(archive, storage.stamp(archive), _UNPACKED)
+    if folder.exists():
+        return _folder(str(folder), settings, scratch)
+    remove(scratch)
+    local = scratch / "download" if storage.is_url(archive) else Path(archive)
+    if storage.is_url(archive):
+        storage.copy(archive, str(local))
+
+    def unpack() -> None:
         archives.unpack(local, folder, name)
         remove(scratch / "download")
-    return _unpacked(str(folder), scratch)
+
+    if not name.lower().endswith(".zip"):  # only a zip can be listed without reading all of it
+        unpack()
+        return _folder(str(folder), settings, scratch)
+    with archives.opened_zip(local, name) as (listing, read):
+        source = _listed(str(folder), listing, partial(read, label_tables.MAX_BYTES + 1), settings)
+    return Source(source.found, source.layout, unpack)
 
 
-def _kaggle(source: str, scratch: Path) -> list[Found]:
+def _kaggle(source: str, settings: Dataset, scratch: Path) -> Source:
     from vendimia.data import kaggle  # kagglehub is slow to import
 
-    return _unpacked(kaggle.download(source.removeprefix(KAGGLE)), scratch)
+    return _folder(kaggle.download(source.removeprefix(KAGGLE)), settings, scratch)
 
 
-def _unknown(file: str, scratch: Path) -> list[Found]:
-    advice = "save it as 'CSV UTF-8'" if file.lower().endswith((".xls", ".xlsx", ".ods")) else "name one of those"
-    raise UserError(f"{file} is not a folder, a zip or tar archive or a CSV of labels: {advice}.")
+def _unknown(file: str, settings: Dataset, scratch: Path) -> Source:
+    advice = "save it as CSV" if file.lower().endswith((".xls", ".xlsx", ".ods")) else "name one of those"
+    raise UserError(f"{file} is not a folder, a zip or tar archive or a table of labels: {advice}.")
 
 
-_SOURCES: list[tuple[Callable[[str], bool], Callable[[str, Path], list[Found]]]] = [
+_SOURCES: list[tuple[Callable[[str], bool], Callable[[str, Dataset, Path], Source]]] = [
     (lambda source: source.startswith(KAGGLE), _kaggle),
     (lambda source: Path(source).is_dir(), _folder),
-    (lambda source: source.lower().endswith(_TABLES), _table),
+    (lambda source: source.lower().endswith(label_tables.SUFFIXES), _table),
     (lambda source: source.lower().endswith(archives.SUFFIXES), _archive),
     (storage.is_url, _folder),
     (lambda source: True, _unknown),

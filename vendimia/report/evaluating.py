@@ -15,7 +15,7 @@ from vendimia.data.feedback import Label
 from vendimia.data.groups import Components
 from vendimia.data.hints import pictures_of
 from vendimia.data.links import find_links
-from vendimia.data.names import label_key
+from vendimia.data.names import label_key, listed
 from vendimia.data.records import OK, PERSON, TEST, Example, Fingerprint, SourceFile
 from vendimia.data.scan import group_by_pattern
 from vendimia.data.shards import Pictures, read_fingerprints, serialised, shard_row
@@ -28,7 +28,7 @@ from vendimia.images.keypoints import keypoints
 from vendimia.layout import Workspace
 from vendimia.models.classifier import Classifier, content_of
 from vendimia.parallel import chunks, ordered_map
-from vendimia.report.headline import accuracy_sentence, listed, never_right
+from vendimia.report.headline import accuracy_sentence, never_right
 from vendimia.report.results import Scores
 from vendimia.tables import read_rows
 from vendimia.workspace import labels, store
@@ -58,12 +58,11 @@ def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | N
             raise UserError(f"{error}.") from None
     model = store.open_model(workspace, f"{name}@{version.version}")
     with tempfile.TemporaryDirectory(prefix="vendimia-") as scratch:
-        located = source if is_remote(source) else storage.absolute(source)
-        found = [each for each in list_source(located, workspace.root, Path(scratch, "unpacked")) if each.row.label]
-        if not found:
-            raise UserError(f"{source} has no labelled pictures: give each class a folder, or give a CSV.")
-        pictures, rows = _read(found, Path(scratch)), [each.row for each in found]
         dataset = datasets.get(name) or Dataset(source="-")
+        found = _listed(workspace, source if is_remote(source) else storage.absolute(source), dataset, Path(scratch))
+        if not found:
+            raise UserError(f"{source} has no labelled pictures: give each class a folder, or add a table.")
+        pictures, rows = _read(found, Path(scratch)), [each.row for each in found]
         names = current_names(model.classes, dataset.rename.values(), dataset.rename)
         given = [row.label for row in rows]
         for row, label in zip(rows, current_names(current_names(given, (), dataset.rename), names, {}), strict=True):
@@ -83,11 +82,22 @@ def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | N
     )
 
 
+def _listed(workspace: Workspace, location: str, dataset: Dataset, scratch: Path) -> list[Found]:
+    """Read as the data set's own source is, or else by the defaults."""
+    try:
+        source = list_source(dataset.model_copy(update={"source": location}), workspace.root, scratch / "unpacked")
+    except UserError:
+        source = list_source(Dataset(source=location, rename=dataset.rename), workspace.root, scratch / "unpacked")
+    progress.say(f"Read from {source.layout}.")
+    source.unpack()
+    return [each for each in source.found if each.row.label]
+
+
 def _read(found: Sequence[Found], scratch: Path) -> Pictures:
     """Decode the files into shards, and fill in their rows' hashes and problems."""
 
     def decoded(entry: Found) -> dict[str, object] | None:
-        if isinstance(content := content_of(entry.location), Unreadable):
+        if isinstance(content := content_of(entry.location) if entry.listed.size >= 0 else Unreadable(), Unreadable):
             entry.row.status = "unreadable"
             return None
         entry.row.hash = hashlib.sha256(content).hexdigest()

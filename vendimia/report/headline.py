@@ -1,14 +1,14 @@
 """The few sentences that say what a model is and how good, for the terminal and the page alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from vendimia.data.names import listed
 from vendimia.data.records import TEST, VAL
 from vendimia.workspace.registry import Version
 
 MIN_GROUPS, MAX_INTERVAL = 20, 0.35
-MAX_NAMES = 8
 
 
 def is_too_few(scores: Mapping[str, Any]) -> bool:
@@ -50,7 +50,3 @@ def headline(version: Version, metrics: Mapping[str, Any]) -> list[str]:
             for name, scores in metrics.get("sets", {}).items()
         ),
     ]
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:MAX_NAMES]) + f" and {len(names) - MAX_NAMES:,} more" * (len(names) > MAX_NAMES)

@@ -1,5 +1,6 @@
 """Make a folder a workspace, and keep its generated files in step with params.yaml and the sources."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,8 @@ from vendimia import progress, storage
 from vendimia.config import params as settings
 from vendimia.config.params import Changes
 from vendimia.config.schema import Params
-from vendimia.data.scan import check_not_shrunk, scan
+from vendimia.data.overview import Overview
+from vendimia.data.scan import check_not_shrunk, inspect, scan
 from vendimia.data.sources import default_name, is_remote
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, read_json, remove, write_json, write_text
@@ -50,8 +52,39 @@ def with_source(workspace: Workspace, changes: Changes) -> Changes:
 
 def configure(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False, look: bool = True) -> list[str]:
     """Check the settings and, with `look`, the sources; only then save. Returns the data sets to run."""
+    document, params, names, is_changed = _with_changes(workspace, changes)
+    for name in names:
+        if params.budget(name) and not params.datasets[name].speed:
+            document["datasets"][name].update(speed=cpu_speed(), gpu_speed=gpu_speed())
+            is_changed = True
+    inputs = _inputs(workspace, params, names if look else [], accept_shrink)
+    described = pipeline.render(workspace, params, inputs)
+
+    if is_changed:
+        write_text(workspace.params, settings.dump(document))
+    write_json(workspace.inputs, inputs)
+    write_text(workspace.root / "dvc.yaml", described)
+    _initialise(workspace)
+    for name in params.datasets:
+        _drop_retired(workspace, params, name)
+    return names
+
+
+def dry_run(workspace: Workspace, changes: Changes) -> dict[str, Overview]:
+    """How a run with these changes would read each source. Nothing is saved."""
+    _, params, names, _ = _with_changes(workspace, with_source(workspace, changes))
+    overviews = {}
+    for name in names:
+        with tempfile.TemporaryDirectory(prefix="vendimia-") as scratch:
+            source = inspect(workspace, name, params.datasets[name], Path(scratch, "unpacked"))
+        overviews[name] = Overview.of(source, params.datasets[name])
+    return overviews
+
+
+def _with_changes(workspace: Workspace, changes: Changes) -> tuple[Any, Params, list[str], bool]:
+    """The changed params.yaml, its settings, the data sets to run, and whether it differs from the file."""
     is_new = not workspace.params.exists() and bool(changes.source)
-    if is_new and any(not path.name.startswith(".") for path in workspace.root.iterdir()):
+    if is_new and any(workspace.root.glob("[!.]*")):
         raise UserError(f"{workspace.root} is neither a workspace nor empty: name a new folder with -C.")
     document = settings.read_document(settings.TEMPLATE if is_new else workspace.params)
     unchanged = settings.dump(document)
@@ -60,20 +93,7 @@ def configure(workspace: Workspace, changes: Changes, *, accept_shrink: bool = F
     names = [changes.name] if changes.name else list(params.datasets)
     if not names:
         raise UserError("This workspace has no data set: add one with `vendimia run SOURCE`.")
-    for name in names:
-        if params.budget(name) and not params.datasets[name].speed:
-            document["datasets"][name].update(speed=cpu_speed(), gpu_speed=gpu_speed())
-    inputs = _inputs(workspace, params, names if look else [], accept_shrink)
-    described = pipeline.render(workspace, params, inputs)
-
-    if is_new or settings.dump(document) != unchanged:
-        write_text(workspace.params, settings.dump(document))
-    write_json(workspace.inputs, inputs)
-    write_text(workspace.root / "dvc.yaml", described)
-    _initialise(workspace)
-    for name in params.datasets:
-        _drop_retired(workspace, params, name)
-    return names
+    return document, params, names, is_new or settings.dump(document) != unchanged
 
 
 def commit(workspace: Workspace, subject: str) -> None:
@@ -101,7 +121,7 @@ def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept
         raise UserError(f"inputs.json has format {before['format']}: upgrade Vendimia to use this workspace.")
     sources = {name: before["sources"].get(name, {"pictures": 0}) for name in params.datasets}
     for name in scanned:
-        summary = scan(workspace, name, params.datasets[name]).summary
+        summary = scan(workspace, name, params.datasets[name], announce=True).summary
         check_not_shrunk(name, 0 if accept_shrink else sources[name]["pictures"], int(summary["pictures"]))
         sources[name] = summary
     entrants = {name: params.entrants(name) for name in params.datasets}

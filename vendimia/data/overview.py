@@ -1,0 +1,50 @@
+"""How a source was read, for the user to check before any work."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+from vendimia.config.schema import Dataset
+from vendimia.data.names import is_document, listed
+from vendimia.data.records import OK, SOURCE, SPLITS, SYSTEM_FILE
+from vendimia.data.sources import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    layout: str
+    classes: dict[str, int]
+    splits: dict[str, int]  # the pictures whose split the source gives
+    left_out: dict[str, int]  # the pictures that are not used, by reason
+    example: str | None  # one of those
+
+    @classmethod
+    def of(cls, source: Source, dataset: Dataset) -> Self:
+        rows = [each.row for each in source.found if each.row.labelled_by == SOURCE and each.row.status != SYSTEM_FILE]
+        used = [row for row in rows if row.status == OK and not is_document(row.file)]
+        others = [row for row in rows if row.status != OK and not is_document(row.file)]
+        splits = Counter(row.split for row in used if dataset.split.by == "group")
+        return cls(
+            layout=source.layout,
+            classes=dict(sorted(Counter(row.label for row in used).items())),
+            splits={split: splits[split] for split in SPLITS if splits[split]},
+            left_out=dict(Counter(row.status for row in others).most_common()),
+            example=others[0].file if others else None,
+        )
+
+    def lines(self, name: str) -> list[str]:
+        total = sum(self.classes.values())
+        if self.splits.keys() <= {SPLITS[0]}:
+            split = "Vendimia draws the split"
+        else:
+            split = f"The split is yours ({', '.join(f'{count:,} {each}' for each, count in self.splits.items())})"
+            lacking = [each for each in SPLITS[1:] if each not in self.splits]
+            split += f", and Vendimia draws {lacking[0]}" if lacking else ""
+            split += f"; it places the other {rest:,}" if (rest := total - sum(self.splits.values())) else ""
+        counts = listed([f"{label} ({count:,})" for label, count in self.classes.items()], 20)
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+        return [
+            f"{name}: read from {self.layout}. {split}.",
+            f"{name}: {total:,} pictures in {len(self.classes):,} classes: {counts}."
+            + (f" Left out: {reasons}, such as {self.example}." if reasons else ""),
+        ]

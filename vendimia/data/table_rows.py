@@ -1,0 +1,220 @@
+"""From one label table, or one for each split, to the manifest's rows."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from vendimia.config.schema import Dataset
+from vendimia.data import columns as decide
+from vendimia.data.label_tables import Table, parse
+from vendimia.data.lookup import Files
+from vendimia.data.names import GROUP_COLUMNS, label_key, listed, split_named
+from vendimia.data.records import NO_LABEL, OK, TRAIN, SourceFile
+from vendimia.errors import UserError
+
+# More pictures than this with rows that disagree, and more than this share, are no slips of the hand.
+MAX_CONFLICTS, MAX_CONFLICT_SHARE = 2, 0.01
+
+
+class NamesNoFiles(UserError):
+    """A table of something else, which is no mistake unless it was given as the source."""
+
+
+@dataclass(frozen=True)
+class Matched:
+    """A table, with the file that each row names."""
+
+    table: Table
+    heading: str  # of the file column
+    matches: list[list[str]]
+
+    @classmethod
+    def read(cls, data: bytes, name: str, files: Files, settings: Dataset) -> Self:
+        folder = posixpath.dirname(name)
+        table = parse(data, name, lambda cell: bool(files.find([cell], folder)[0]))
+        wanted = settings.columns.file
+        heading = decide.named(table.columns, wanted, "file") if wanted else decide.file_column(table, files)
+        if heading is None or not table.numbers:
+            seen = f"its columns are {listed([repr(each) for each in table.columns])}" if table.numbers else "no rows"
+            raise NamesNoFiles(f"No column of {name} names pictures in or below its folder ({seen}).")
+        return cls(table, heading, files.find(table.columns[heading], folder))
+
+    @cached_property
+    def files(self) -> set[str]:
+        return {file for matches in self.matches for file in matches}
+
+
+class Rows:
+    """The rows of all of a source's tables, one after another."""
+
+    def __init__(self, tables: Sequence[Matched], settings: Dataset) -> None:
+        self.tables, self.settings = tables, settings
+        self.name = listed([each.table.name for each in tables], 3)
+        self._origins = [(each, row) for each in tables for row in range(len(each.matches))]
+        self._cells = [each.table.columns[each.heading][row] for each, row in self._origins]
+        self.files = [next(iter(each.matches[row]), "") for each, row in self._origins]
+        self.columns: dict[str, list[str]] = {}
+        start, spelled = 0, dict[str, str]()
+        for each in tables:
+            for heading, cells in each.table.columns.items():
+                if heading != each.heading:
+                    joint = spelled.setdefault(label_key(heading), heading)
+                    self.columns.setdefault(joint, [""] * len(self.files))[start : start + len(cells)] = cells
+            start += len(each.matches)
+
+    @cached_property
+    def label_options(self) -> list[list[str]]:
+        if wanted := self.settings.columns.label:
+            return [[decide.named(self.columns, wanted, "label")]]
+        taken = {self._group, self.settings.columns.split}
+        return decide.label_options({h: cells for h, cells in self._of_pictures.items() if h not in taken})
+
+    def labelled(self) -> tuple[list[SourceFile], str]:
+        """A row for each line that names a file, and how the tables were read."""
+        headings = self._label_headings()
+        labels = decide.labels_in(self.columns, headings)
+        self._check_files(labels)
+        self._check_one_label(labels, headings)
+        rows = [
+            SourceFile(file=file or cell.replace("\\", "/"), label="".join(label), status=OK if label else NO_LABEL)
+            for file, cell, label in zip(self.files, self._cells, labels, strict=True)
+        ]
+        with_labels = {each.table.name for (each, _), label in zip(self._origins, labels, strict=True) if label}
+        how = self.fill_in(rows, headings, by_name=len(with_labels) > 1) or _splits_from_folders(rows)
+        label = f"the label in '{headings[0]}'" if len(headings) == 1 else "a column for each class"
+        parts = [f"the file in '{self.tables[0].heading}'", label, *how, *self.group_description]
+        # A line with neither a label nor a file behind it is a note or a total.
+        return [row for row, file in zip(rows, self.files, strict=True) if row.label or file], ", ".join(parts)
+
+    def fill_in(self, rows: Sequence[SourceFile], labels: Sequence[str], *, by_name: bool) -> list[str]:
+        """Give each row its group and split, and say where the split came from, if there is one."""
+        for row, group in zip(rows, self.columns[self._group], strict=True) if self._group else ():
+            row.group = group
+        if heading := self._split_heading(labels):
+            for at, (row, split) in enumerate(zip(rows, decide.splits_in(heading, self.columns[heading]), strict=True)):
+                if (cell := self.columns[heading][at]) and not split and row.label and self.files[at]:
+                    raise UserError(f"{self._place(at)}: the split '{cell}' should be train, val, test or empty.")
+                row.split = split
+            return [f"the split in '{heading}'"]
+        splits = {each.table.name: split_of_table(each.table.name) for each in self.tables if by_name}
+        if not any(splits.values()):
+            return []
+        for row, (each, _) in zip(rows, self._origins, strict=True):
+            row.split = splits[each.table.name]
+        return ["the split by table"]
+
+    @property
+    def group_description(self) -> list[str]:
+        return [f"the group in '{self._group}'"] if self._group else []
+
+    @cached_property
+    def _of_pictures(self) -> dict[str, list[str]]:
+        """The columns without the rows of notes and totals, which would blur what each holds."""
+        rows = [row for row, file in enumerate(self.files) if file] or range(len(self.files))
+        return {heading: [cells[row] for row in rows] for heading, cells in self.columns.items()}
+
+    @cached_property
+    def _group(self) -> str | None:
+        wanted = self.settings.columns.group
+        usual = next(iter(decide.known(self.columns, GROUP_COLUMNS)), None)
+        if not wanted and usual and label_key(usual) == label_key(self.settings.columns.label or ""):
+            return None
+        return decide.named(self.columns, wanted, "group") if wanted else usual
+
+    def _label_headings(self) -> list[str]:
+        if len(self.label_options) > 1:
+            raise decide.ambiguous(self.name, [option[0] for option in self.label_options], "label")
+        if not self.label_options:
+            headings = listed([repr(each) for each in (self.tables[0].heading, *self.columns)])
+            raise UserError(
+                f"No column of {self.name} looks like a label ({headings}): name one with --set columns.label=HEADING."
+            )
+        return self.label_options[0]
+
+    def _split_heading(self, labels: Sequence[str]) -> str | None:
+        if wanted := self.settings.columns.split:
+            return decide.named(self.columns, wanted, "split")
+        options = decide.split_options({h: cells for h, cells in self._of_pictures.items() if h not in labels})
+        if len({tuple(decide.splits_in(heading, self._of_pictures[heading])) for heading in options}) > 1:
+            raise decide.ambiguous(self.name, options, "split")
+        return next(iter(options), None)
+
+    def _place(self, at: int) -> str:
+        each, row = self._origins[at]
+        return each.table.place(row)
+
+    def _check_files(self, labels: Sequence[Sequence[str]]) -> None:
+        folders: dict[str, int] = {}  # for each file, the first row that gives it a folder
+        for at, ((each, row), cell, file) in enumerate(zip(self._origins, self._cells, self.files, strict=True)):
+            if "\n" in "".join([cell, *labels[at]]):
+                raise UserError(
+                    f"{self._place(at)}: a cell runs over several lines; look for a quote that is not closed."
+                )
+            if labels[at] and not cell:
+                raise UserError(f"{self._place(at)}: the label '{labels[at][0]}' has no file.")
+            if labels[at] and len(matches := each.matches[row]) > 1:
+                raise UserError(
+                    f"{self._place(at)}: '{cell}' matches several files ({listed(matches, 3)}). "
+                    "Write more of its path, or move the table into the folder that it describes."
+                )
+            if file and _folder(cell) and _folder(self._cells[first := folders.setdefault(file, at)]) != _folder(cell):
+                raise UserError(
+                    f"{self._place(at)}: '{cell}' and '{self._cells[first]}' both match only {file}: check that every "
+                    "folder is here."
+                )
+
+    def _check_one_label(self, labels: Sequence[Sequence[str]], headings: Sequence[str]) -> None:
+        unsupported = "Several labels for one picture are not supported yet: keep one"
+        if (at := next((at for at, each in enumerate(labels) if len(each) > 1), None)) is not None:
+            raise UserError(
+                f"{self._place(at)} gives '{self._cells[at]}' the labels {listed(labels[at])}. {unsupported}"
+                + (", or train on one column with --set columns.label=HEADING." if len(headings) > 1 else ".")
+            )
+        renamed = set(map(label_key, self.settings.rename))
+        joined = decide.joined_labels({label for each in labels for label in each}, headings[0])
+        for at, each in enumerate(labels if len(headings) == 1 else ()):
+            if each and each[0] in joined and label_key(each[0]) not in renamed:
+                raise UserError(
+                    f"{self._place(at)}: '{each[0]}' looks like several labels. {unsupported}. "
+                    "If it is a class of its own, list it in the setting 'rename'."
+                )
+        given: dict[str, set[str]] = defaultdict(set)
+        for file, each in zip(self.files, labels, strict=True):
+            given[file].update(each if file else ())
+        several = [file for file, each in given.items() if len(set(map(label_key, each))) > 1]
+        if len(several) > max(MAX_CONFLICTS, MAX_CONFLICT_SHARE * len(given)):
+            raise UserError(
+                f"{self.name} has rows with different labels for {len(several):,} pictures, such as {several[0]} "
+                f"({listed(sorted(given[several[0]]))}). {unsupported} row for each."
+            )
+
+
+def _folder(cell: str) -> str:
+    """The name of the folder that a cell puts its file in, if any."""
+    return label_key(posixpath.basename(posixpath.dirname(posixpath.normpath(cell.replace("\\", "/")))))
+
+
+def split_of_table(name: str) -> str:
+    """From a path such as `valid/_classes.csv` or `labels_test.csv`."""
+    *folders, file = name.split("/")
+    words = file.rpartition(".")[0].replace("-", "_").replace(" ", "_").split("_")
+    return next(filter(None, map(split_named, [*words, *reversed(folders)])), "")
+
+
+def _splits_from_folders(rows: Sequence[SourceFile]) -> list[str]:
+    """Where the table gives no split, its pictures may lie in `train/` and `test/`."""
+    paths = {row.file: row.file.split("/")[:-1] for row in rows if row.label}
+    shared, splits = len(posixpath.commonprefix(list(paths.values()))), []
+    for row in rows:
+        folders = paths.get(row.file, [])[shared:][::-1]
+        if row.label in folders:  # a class may be called `train` too
+            folders.remove(row.label)
+        splits.append(next(filter(None, map(split_named, folders)), ""))
+    if not set(splits) - {"", TRAIN}:
+        return []
+    for row, split in zip(rows, splits, strict=True):
+        row.split = split
+    return ["the split by folder"]
