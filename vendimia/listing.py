@@ -1,5 +1,6 @@
 """Expand the files and folders that a user names."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -7,12 +8,12 @@ from vendimia import storage
 from vendimia.errors import UserError
 from vendimia.storage import Listed
 
-_SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
+_SYSTEM = re.compile(r"/\.|/(__macosx|(eh)?thumbs\.db|desktop\.ini|@eadir|\$recycle\.bin|__pycache__)/")
 
 
 def is_system_file(path: str) -> bool:
     """Hidden files, and what operating systems and notebooks leave in folders."""
-    return any(part.startswith(".") or part.lower() in _SYSTEM_NAMES for part in path.split("/"))
+    return bool(_SYSTEM.search(f"/{path.lower()}/"))
 
 
 def files_in(folder: str) -> Iterator[Listed]:

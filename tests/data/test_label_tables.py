@@ -24,6 +24,7 @@ def read(text):
     [
         CLEAN,
         CLEAN.encode("utf-16"),
+        "Count,2\n" + CLEAN,
         "Photo,Ana's survey\n\n" + CLEAN,
         "\ufeffLeaves, 2026;;;\r\n;;;\r\nFile;Label;Group;Split\r\n"
         "a\\1.jpg;NA;7;Training\r\n;;;\r\na\\2.jpg;007;;VALID\r\n",
@@ -42,6 +43,7 @@ def test_as_people_save_it(text):
     ("text", "message"),
     [
         ("name,size\nx,9\n", "No column of labels.csv names pictures"),
+        ("file,label\na.jpg,кот\n".encode("cp1251"), "CSV UTF-8"),
         ("file,width\na/1.jpg,1.5\na/2.jpg,2.5\n", "No column of labels.csv looks like a label"),
         ("file,label,label\n", "two columns called 'label'"),
         ("file,label\na,1.jpg,cat\n", "line 2 has more cells"),

@@ -91,6 +91,11 @@ WITHOUT_SPLIT = {
     "documents": files("{label}/{name}.jpg") | {"docs/licence.txt": "Free.", "README.md": "Leaves"},
     "batch folders": files("batch_1/{label}/{name}.jpg", PICTURES[:6])
     | files("batch_2/{label}/{name}.jpg", PICTURES[6:]),
+    "namesakes in the test folder": files("train/{name}.jpg")
+    | {f"test/{name}.jpg": "other" + name for name, _, _ in PICTURES}
+    | {"trainLabels.csv": table("id,label", rows("{name}", "{label}"))}
+    | {"test.csv": table("id,label", rows("{name}", "rot"))},
+    "a column of validity": FLAT | {"a.csv": table("file,label,status", rows("{name}", "{label}", "valid"))},
     "a sorted folder": files("{label}/{name}.jpg")
     | {"decisions.csv": table("file,label", [(f"{n}.jpg", CLASSES[i % 2]) for i, (n, _, _) in enumerate(PICTURES)])},
     "an unlabelled test/test": files("train/{label}/{name}.jpg")
@@ -107,6 +112,18 @@ WITH_SPLIT = {
     "a split column": FLAT | {"a.csv": table("file,usage,kind", rows("{name}.jpg", "{split}", "{label}"))},
     "flags": FLAT | {"a.csv": table("path,label,is_valid,split", rows("{name}.jpg", "{label}", "False", "{split}"))},
     "split folders in the paths": IN_SPLITS | {"a.csv": table("file,label", rows("{split}/{name}.jpg", "{label}"))},
+    "class folders and ImageNet's lists": files("{label}/{name}.jpg")
+    | {f"{s}list01.txt": table("", rows("{label}/{name}.jpg 0", pictures=of(s))) for s in SPLITS},
+    "a table and lists": FLAT
+    | {"labels.csv": table("file,label", rows("{name}", "{label}"))}
+    | {f"{s}.txt": table("", rows("{name}", pictures=of(s))) for s in SPLITS},
+    "a flag and a test table": FLAT
+    | {"train_data.csv": table("file,label,is_val", [(n, c, "NY"[s == "valid"]) for n, c, s in PICTURES[:9]])}
+    | {"testLabels.csv": table("file,class", rows("{name}", "{label}", pictures=of("test")))},
+    "class folders and a labelled test": files("{split}/{label}/{name}.jpg", PICTURES[:9])
+    | files("test/{name}.jpg", of("test"))
+    | {"test.csv": table("file,label", rows("{name}", "{label}", pictures=of("test")))},
+    "another machine's split folders": FLAT | {"a.csv": table("file,label", rows("/u/{split}/{name}.jpg", "{label}"))},
     "class folders and lists": files("images/{label}/{name}.jpg")
     | {f"meta/{s}.txt": table("", rows("{label}/{name}", pictures=of(s))) for s in SPLITS},
 }
@@ -172,6 +189,22 @@ SEVERAL = "Several labels for one picture are not supported yet"
             labelled(*CLASSES) | {"more/p 03.jpg": "x"},
             r"line 5: 'p 03.jpg' matches several files \(images/p 03.jpg, more/p",
         ),
+        (
+            files("{label}/{name}.jpg") | {"a.csv": table("file,label", rows("{name}.jpg", "a", "b"))},
+            "line 2 has more cells",
+        ),
+        (
+            FLAT | {"a.csv": table("file,a,b", [(n, i % 3 % 2, i % 3 // 2) for i, (n, _, _) in enumerate(PICTURES)])},
+            "'a', 'b' could each be",
+        ),
+        (
+            {f"{n}.jpg": str(n) for n in range(12)}
+            | {"a.csv": table("id,nr,label", [(n, 11 - n, n % 2) for n in range(12)])},
+            "could each be the file",
+        ),
+        (labelled("['rot']", "['rot' 'esca']"), SEVERAL),
+        (labelled("1", "147 616"), SEVERAL),
+        (labelled("a;b", "a;c", "b;c"), SEVERAL),
         (STALE, "label the pictures differently"),
         (VERSIONS, "unclear which folders are the classes"),
         (
@@ -209,6 +242,11 @@ def test_what_is_unclear_stops_and_says_what_was_seen(read, contents, message):
     ("contents", "settings", "classes"),
     [
         (TWO_LABELS, {"columns": {"label": "Soil"}}, {"dry", "wet"}),
+        (
+            TWO_LABELS | UNLABELLED | {"test.csv": table("file,soil", [(n, "wet") for n in UNLABELLED])},
+            {"columns": {"label": "disease"}},
+            set(CLASSES),
+        ),
         (STALE, {"layout": "classes"}, set(CLASSES)),
         (STALE, {"part": "a.csv"}, {"trains", "valids", "tests"}),
         (VERSIONS, {"part": "grey/"}, set(CLASSES)),
@@ -257,7 +295,7 @@ def code_page_zip(path, contents):
 def test_a_zip_in_an_unrecorded_code_page_garbles_no_class(read, tmp_path):
     with pytest.raises(UserError, match=r"does not record the code page.*unzip -O"):
         read(code_page_zip(tmp_path / "a.zip", files("{label}/{name}.jpg")))
-    assert len(read(code_page_zip(tmp_path / "b.zip", files("Imágenes/of {split}/{name} cópia.jpg")))) == 12
+    assert len(read(code_page_zip(tmp_path / "b.zip", files("Imágenes/x{split}/{name} cópia.jpg")))) == 12
 
 
 def test_empty_class_folders_are_not_blamed_on_the_drive(read, tmp_path):

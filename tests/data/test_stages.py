@@ -56,7 +56,7 @@ def test_every_file_has_a_row_and_the_source_is_untouched(source, tmp_path, monk
     before, workspace = snapshot(source), Workspace(tmp_path / "ws")
 
     with monkeypatch.context() as patch:
-        patch.setattr(shards, "decode", lambda data: pytest.fail("the driver decoded a picture"))
+        patch.setattr(shards, "read", lambda data: pytest.fail("the driver decoded a picture"))
         run_here(workspace, *TINY, source=str(source), name="leaves", only="tiny", until="oversample")
     rows = {row.file: row for row in manifest(workspace)}
     assert len(rows) == len(before) + 1

@@ -62,6 +62,13 @@ def test_a_stray_picture_and_hot_pixels_do_not_darken_the_rest(tmp_path):
     assert in_shard(tmp_path, files).rendering.levels == {"integer": (0, 4096)}
 
 
+def test_no_data_marks_and_offsets_leave_the_pictures_their_contrast(tmp_path):
+    kelvin = [293 + LEAF[..., 1].astype(np.float32) / 16 + n / 100 for n in range(12)]
+    for values in kelvin[:5]:
+        values[:9] = -9999
+    assert np.ptp(in_shard(tmp_path, list(map(deep, kelvin)))["11"]) > np.ptp(LEAF[..., 1]) / 2
+
+
 def test_negative_values_are_kept_apart(tmp_path):
     pictures = in_shard(tmp_path, [deep(np.full((9, 9), value, np.float32)) for value in (-1, -0.5, 1)])
     assert [pictures[str(n)].getpixel((0, 0))[0] for n in range(3)] == [0, 64, 255]

@@ -1,12 +1,10 @@
 """Decide which column of a label table holds the file, the label, the split and the group."""
 
-import ast
-import posixpath
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from vendimia.config.schema import suggestion
 from vendimia.data.label_tables import Table
 from vendimia.data.lookup import Files
 from vendimia.data.names import (
@@ -25,17 +23,16 @@ from vendimia.errors import UserError
 
 Columns = Mapping[str, Sequence[str]]
 SAMPLE = 200  # rows by which a column is tried as the file's
-_YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no", ""}
+# With Excel's words in some other languages.
+_YES = {"1", "1.0", "true", "yes", "y", "x", "verdadero", "verdadeiro", "vero", "vrai", "wahr"}
+_NO = {"0", "0.0", "false", "no", "n", "", "falso", "faux", "falsch"}
+_QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _SEPARATOR = re.compile(r"\s*[;,|+/]\s*|\s+")
 
 
-def named(columns: Collection[str], wanted: str, role: str) -> str:
-    """The heading that the setting `columns.ROLE` names."""
-    for heading in (wanted, *columns):
-        if heading in columns and label_key(heading) == label_key(wanted):
-            return heading
-    advice = suggestion(wanted, columns).removesuffix("?")
-    raise UserError(f"columns.{role} is '{wanted}', but the table has no such column; {advice}.")
+def named(columns: Collection[str], wanted: str) -> str | None:
+    """The heading that a setting names, in any letter case."""
+    return wanted if wanted in columns else next((h for h in columns if label_key(h) == label_key(wanted)), None)
 
 
 def known(columns: Collection[str], names: Sequence[str]) -> list[str]:
@@ -45,19 +42,19 @@ def known(columns: Collection[str], names: Sequence[str]) -> list[str]:
 
 def file_column(table: Table, files: Files) -> str | None:
     """The column whose cells match the most files. None if no column seems to name any."""
-    folder, step = posixpath.dirname(table.name), max(1, len(table.numbers) // SAMPLE)
-    usual, matched = known(table.columns, FILE_COLUMNS), {}
+    step, usual = max(1, len(table.numbers) // SAMPLE), known(table.columns, FILE_COLUMNS)
+    matches, counts = {}, {}
     for heading in dict.fromkeys([*usual, *table.columns]):
-        cells = [cell for cell in table.columns[heading][::step] if cell]
-        matched[heading] = {tuple(each) for each in files.find(cells, folder) if each}
-        if heading in usual and 2 * len(matched[heading]) > len(set(cells)):
+        matches[heading] = tuple(map(tuple, files.find(cells := table.columns[heading][::step], table.name)))
+        counts[heading] = len(set(matches[heading]) - {()})
+        if heading in usual and 2 * counts[heading] > len(set(cells) - {""}):
             return heading
-    most = max(map(len, matched.values()), default=0)
-    fitting = [heading for heading, matches in matched.items() if 2 * len(matches) > most]
+    fitting = [heading for heading, count in counts.items() if 2 * count > max(counts.values())]
     with_extension = [heading for heading, cells in table.columns.items() if any(map(is_picture, cells[::step]))]
-    # Row numbers and class numbers match numbered files by chance.
-    best = [h for h in fitting if h in with_extension] or with_extension[:1] or known(fitting, ["id"]) or fitting
-    if len({frozenset(matched[heading]) for heading in best}) > 1:
+    # Row numbers match numbered files by chance. pandas writes them without a heading.
+    titled = [heading for heading in fitting if not heading.isdigit()]
+    best = [h for h in fitting if h in with_extension] or with_extension[:1] or titled or fitting
+    if len({matches[heading] for heading in best}) > 1:
         raise ambiguous(table.name, best, "file")
     return next(iter(best or usual), None)
 
@@ -69,25 +66,29 @@ def ambiguous(name: str, headings: Sequence[str], role: str) -> UserError:
     )
 
 
-def label_options(columns: Columns) -> list[list[str]]:
+def label_options(columns: Columns, *, is_one_hot: bool = False) -> list[list[str]]:
     """The readings that the label could have. Each is one heading, or the headings of one-hot columns."""
-    flags = [heading for heading, cells in columns.items() if _values(cells) <= _YES | _NO]
-    marks = [sum(cell.casefold() in _YES for cell in row) for row in zip(*(columns[h] for h in flags), strict=True)]
-    if len(flags) == len(columns) > 1 and max(marks, default=0) == 1:  # where a class may be called anything
-        return [flags]
+    if is_one_hot or (len(columns) > 1 and _marks(columns, list(columns)) == {1}):  # a class may be called anything
+        return [list(columns)]
     for names in (LABEL_COLUMNS[:2], LABEL_COLUMNS):
         if usual := [heading for heading in known(columns, names) if any(columns[heading])]:
             exact = [heading for heading in usual if heading.casefold() == "label"]
             return [[heading] for heading in exact or _distinct(columns, usual)]
-    others = [
-        h for h, cells in columns.items() if letters(h) not in BOOKKEEPING_COLUMNS and not _split_values(h, cells)
-    ]
-    flags = [heading for heading in flags if heading in others]
+    others = [h for h in columns if letters(h) not in BOOKKEEPING_COLUMNS and not _is_split(h, columns[h])]
+    flags = [heading for heading in others if _is_flag(columns[heading])]
     categories = [heading for heading in others if _is_category(columns[heading])]
-    rows = [sum(cell.casefold() in _YES for cell in row) for row in zip(*(columns[h] for h in flags), strict=True)]
-    if len(flags) > 1 and (set(categories) <= set(flags) or rows.count(1) > 0.9 * len(rows)):
+    marks = _marks(columns, flags)
+    if len(flags) > 1 and (marks == {1} or (max(marks, default=0) > 1 and set(categories) <= set(flags))):
         return [flags]
     return [[heading] for heading in _distinct(columns, categories)]
+
+
+def _marks(columns: Columns, headings: Sequence[str]) -> set[int]:
+    """How many of these columns a row marks, if all are flags. A few unmarked rows are unlabelled, and not counted."""
+    if not all(_is_flag(columns[heading]) for heading in headings):
+        return set()
+    rows = [sum(cell.casefold() in _YES for cell in row) for row in zip(*(columns[h] for h in headings), strict=True)]
+    return set(rows) - ({0} if rows.count(0) < len(rows) / 10 else set())
 
 
 def labels_in(columns: Columns, headings: Sequence[str]) -> list[list[str]]:
@@ -101,31 +102,35 @@ def labels_in(columns: Columns, headings: Sequence[str]) -> list[list[str]]:
 
 
 def joined_labels(labels: Collection[str], heading: str) -> set[str]:
-    """Those such as `rot esca` or `rot;esca`, whose parts are labels too. In a column of tags, any with parts."""
-    keys, is_taxonomy = set(map(label_key, labels)), len({len(re.split("[;|]", label)) for label in labels}) == 1
+    """Those such as `rot esca`, whose parts are labels too, or `rot;esca`. In a column of tags, any with parts."""
+    keys, lists = set(map(label_key, labels)), [re.split("[;|]", label) for label in labels]
+    places = {(part, at) for parts in lists for at, part in enumerate(parts)}
+    is_taxonomy = len(set(map(len, lists))) == 1 and len(places) == len(dict(places))
 
     def is_joined(label: str) -> bool:
         cuts = [[label[: gap.start()], label[gap.end() :]] for gap in _SEPARATOR.finditer(label)]
-        if cuts and letters(heading) == "tags":
-            return True
-        if re.search("[;|]", label) and not is_taxonomy:
-            return True
-        return bool(cuts) and any(all(label_key(p) in keys for p in cut) for cut in [*cuts, _SEPARATOR.split(label)])
+        return bool(cuts) and (
+            letters(heading) == "tags"
+            or bool(re.fullmatch(r"\d+( \d+)+", label))
+            or (bool(re.search("[;|]", label)) and not is_taxonomy)
+            or any(label_key(part) in keys for part in re.split(r",(?! )", label) if part != label)
+            or any(all(label_key(part) in keys for part in cut) for cut in [*cuts, _SEPARATOR.split(label)])
+        )
 
     return set(filter(is_joined, labels))
 
 
 def split_options(columns: Columns) -> list[str]:
     """The headings that could be the split's: by their name, or else by their values."""
-    by_values = [heading for heading, cells in columns.items() if _split_values(heading, cells)]
-    by_name = [heading for heading in known(columns, SPLIT_COLUMNS) if any(columns[heading])]
+    by_values = [heading for heading, cells in columns.items() if _is_split(heading, cells)]
+    flags = [heading for heading in columns if letters(heading).startswith("is") and _flagged(heading)]
+    by_name = [heading for heading in (*known(columns, SPLIT_COLUMNS), *flags) if any(columns[heading])]
     return known(by_values, SPLIT_COLUMNS)[:1] or by_values or by_name[:1]
 
 
 def splits_in(heading: str, cells: Sequence[str]) -> list[str]:
     """Each row's split, or '' where the cell names none. A flag such as fastai's `is_valid` gives two splits."""
-    flagged = split_named(letters(heading).removeprefix("is"))
-    if flagged and _values(cells) <= _YES | _NO:
+    if (flagged := _flagged(heading)) and _is_flag(cells):
         other = VAL if flagged == TRAIN else TRAIN
         return [flagged if cell.casefold() in _YES else other if cell else "" for cell in cells]
     splits = {cell: split_named(cell) for cell in set(cells)}
@@ -138,10 +143,21 @@ def is_same_partition(first: Sequence[str], second: Sequence[str]) -> bool:
     return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
-def _split_values(heading: str, cells: Sequence[str]) -> bool:
-    if _values(cells) <= _YES | _NO:  # a bare `valid` may say whether the picture is any good
-        return letters(heading) != "valid" and len(set(splits_in(heading, cells)) - {""}) > 1
-    return 2 * sum(map(bool, splits_in(heading, cells))) > sum(map(bool, cells))
+def _flagged(heading: str) -> str:
+    return split_named(letters(heading).removeprefix("is"))
+
+
+def _is_flag(cells: Sequence[str]) -> bool:
+    return _values(cells) <= _YES | _NO
+
+
+def _is_split(heading: str, cells: Sequence[str]) -> bool:
+    """A bare `valid`, as a heading or a value, may only say whether the picture is any good."""
+    if _is_flag(cells):
+        return letters(heading) != "valid" and bool(set(splits_in(heading, cells)) - {"", TRAIN})
+    values = _values(cells) - {""}
+    splits = set(map(split_named, values)) if len(values) <= 12 else set()
+    return len(splits - {""}) > 1 or (len(splits) == 1 and "" not in splits and values != {"valid"})
 
 
 def _distinct(columns: Columns, headings: Sequence[str]) -> list[str]:
@@ -151,9 +167,7 @@ def _distinct(columns: Columns, headings: Sequence[str]) -> list[str]:
 
 
 def _is_category(cells: Sequence[str]) -> bool:
-    values = _values(cells) - {""}
-    is_measure = any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", value) for value in values)
-    return 2 <= len(values) <= max(2, sum(map(bool, cells)) / 2) and not is_measure
+    return 2 <= len(_values(cells) - {""}) <= max(2, sum(map(bool, cells)) / 2)
 
 
 def _values(cells: Sequence[str]) -> set[str]:
@@ -161,10 +175,12 @@ def _values(cells: Sequence[str]) -> set[str]:
 
 
 def _labels_of(cell: str) -> list[str]:
-    """A cell may hold a list, as JSON, pandas or Label Studio writes it."""
-    if cell.startswith(("[", "{")):
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            match ast.literal_eval(cell):
-                case {"choices": [*labels]} | [*labels]:
-                    return list(dict.fromkeys(map(str, labels)))
+    """A cell may hold a list, as JSON, pandas, NumPy or Label Studio writes it."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(cell) if cell.startswith(("[", "{")) else None:
+            case {"choices": [*labels]} | [*labels]:
+                return list(dict.fromkeys(map(str, labels)))
+    if re.fullmatch(r"\[.*]|[({]['\"].*[)}]", cell):
+        quoted = ["".join(groups) for groups in _QUOTED.findall(cell.removeprefix("{'choices':"))]
+        return list(dict.fromkeys(quoted or re.split(r",\s*|(?<=\d)\s+(?=\d)", cell[1:-1].strip())))
     return [cell] if cell else []

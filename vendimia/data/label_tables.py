@@ -4,22 +4,23 @@ import csv
 import io
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from vendimia.data.names import FILE_COLUMNS, KNOWN_COLUMNS, is_picture, letters
+from vendimia.data.names import KNOWN_COLUMNS, LABEL_COLUMNS, is_picture, letters
 from vendimia.errors import UserError
 from vendimia.tables import from_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 MAX_BYTES = 512 * 2**20
 MAX_COLUMNS = 5000
-MAX_CHAOS = 0.2  # another code page, read as Windows-1252, looks odder than this
 _HEADER_WITHIN = 50
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
+_OTHER_SCRIPT = re.compile(r"[^\x00-\x7f]{3}")  # which no Western word has, but Cyrillic or Chinese read as one
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
 
@@ -34,8 +35,11 @@ class Table:
         return f"{self.name}, {'entry' if self.name.lower().endswith('.json') else 'line'} {self.numbers[row]}"
 
 
-def parse(data: bytes, name: str, names_file: Callable[[str], bool]) -> Table:
-    """Every cell is text, so `NA` and `007` are labels. `names_file` tells a row from a header in unknown words."""
+def parse(data: bytes, name: str, names_file: Callable[[str], bool], limit: int | None = None) -> Table:
+    """Every cell is text, so `NA` and `007` are labels.
+
+    `names_file` tells a row from a header in unknown words. With `limit`, only that many lines are read.
+    """
     if len(data) > MAX_BYTES:
         raise UserError(f"{name} is larger than {MAX_BYTES // 2**20} MiB, the limit for a label table.")
     text = _text(data, name)
@@ -43,12 +47,16 @@ def parse(data: bytes, name: str, names_file: Callable[[str], bool]) -> Table:
         if name.lower().endswith(".json"):
             return _from_records(name, enumerate(found if isinstance(found := json.loads(text), list) else [], 1))
         if name.lower().endswith((".jsonl", ".ndjson")):
-            return _from_records(name, _json_lines(text, name))
-        return _from_lines(name, text, names_file)
+            return _from_records(name, islice(_json_lines(text, name), limit))
+        return _from_lines(name, text, names_file, limit)
     except csv.Error as error:
         raise UserError(f"{name} is not well-formed CSV ({error}): look for a quote that is not closed.") from None
-    except (json.JSONDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{name} is not well-formed JSON: {error}.") from None
+
+
+def mentions_pictures(data: bytes) -> bool:
+    return any(map(is_picture, re.findall(r"\.\w+", data[: 2**16].decode("latin-1"))))
 
 
 def _text(data: bytes, name: str) -> str:
@@ -57,14 +65,16 @@ def _text(data: bytes, name: str) -> str:
     # No reading is dropped for looking odd, or UTF-8 with mixed scripts would lose to Windows-1252.
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if best is None or (best.encoding == "cp1252" and best.chaos > MAX_CHAOS):
+    if best is None or (best.encoding == "cp1252" and _OTHER_SCRIPT.search(str(best))):
         raise UserError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252: save it again as 'CSV UTF-8'.")
     return str(best)
 
 
-def _from_lines(name: str, text: str, names_file: Callable[[str], bool]) -> Table:
+def _from_lines(name: str, text: str, names_file: Callable[[str], bool], limit: int | None) -> Table:
     delimiter = max(",;\t|", key=lambda each: _regularity(islice(_lines(text, each), 2 * _HEADER_WITHIN)))
-    lines = list(_lines(text, delimiter))
+    lines = list(islice(_lines(text, delimiter), limit))
+    if lines and all(len(cells) == 1 and is_picture(cells[0].rpartition(" ")[0]) for _, cells in lines):
+        lines = [(number, cells[0].rsplit(" ", 1)) for number, cells in lines]  # ImageNet's `cat/1.jpg 0`
     at = _header_at([cells for _, cells in lines[:_HEADER_WITHIN]], names_file)
     header = lines[at][1] if at >= 0 else [""] * max((len(cells) for _, cells in lines), default=0)
     words = [cell.casefold() for cell in header]
@@ -77,7 +87,7 @@ def _from_lines(name: str, text: str, names_file: Callable[[str], bool]) -> Tabl
     _check_width(name, len(header))
     columns: dict[str, list[str]] = {}
     for index, heading in enumerate(header):
-        if heading.casefold() in words[:index] and letters(heading) in KNOWN_COLUMNS:
+        if heading.casefold() in words[:index] and letters(heading) in KNOWN_COLUMNS - {"id"}:
             raise UserError(f"{name} has two columns called '{heading}': keep one.")
         key = heading if heading and heading not in columns else str(index + 1)
         columns[key] = [from_text(cells[index]) if index < len(cells) else "" for _, cells in rows]
@@ -105,15 +115,15 @@ def _known_headings(cells: Sequence[str]) -> int:
 
 def _header_at(rows: Sequence[list[str]], names_file: Callable[[str], bool]) -> int:
     """Among the rows above the first that names a picture, the one most like a header. Without any, -1."""
-    for start, cells in enumerate(rows):
-        if sum(map(bool, cells)) > 1 and _known_headings(cells) > 1 and not any(map(is_picture, cells)):
-            return start
-        if not any(cell.isalpha() and letters(cell) in (*FILE_COLUMNS, "id") for cell in cells[:1]) and any(
-            is_picture(cell) or names_file(cell) for cell in cells
-        ):
-            break
-    else:
-        return 0 if rows else -1
+    has_picture = [any(map(is_picture, cells)) for cells in rows]
+    for at, cells in enumerate(rows):
+        if _known_headings(cells) > 1 and not has_picture[at]:
+            return at
+    start = has_picture.index(True) if any(has_picture) else None
+    if start is None:
+        named = (at for at, cells in enumerate(rows) if not _known_headings(cells[:1]) and any(map(names_file, cells)))
+        if (start := next(named, None)) is None:
+            return 0 if rows else -1
     titles = [at for at in range(start) if sum(map(bool, rows[at])) >= min(2, sum(map(bool, rows[start])))]
     return max(titles, key=lambda at: (len(rows[at]) >= len(rows[start]), _known_headings(rows[at]), at), default=-1)
 
@@ -136,23 +146,25 @@ def _from_records(name: str, records: Iterable[tuple[int, Any]]) -> Table:
 
 
 def _flattened(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """A task of Label Studio gives a row for each person's annotation. A model's `predictions` are no labels."""
+    """A task of Label Studio gives a row for each person's annotation. Predictions and imported labels are none."""
     match record:
         case {"data": dict(data), "annotations": list(annotations)}:
             kept = [each for each in annotations if isinstance(each, dict) and not each.get("was_cancelled")]
-            return [data | dict(_choices(each.get("result") or [])) for each in kept] or [data]
+            data = {key: value for key, value in data.items() if letters(key) not in LABEL_COLUMNS}
+            return [data | dict(_choices(each.get("result"))) for each in kept] or [data]
     return [record]
 
 
-def _choices(results: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    for result in results:
+def _choices(results: Any) -> Iterator[tuple[str, Any]]:
+    for result in results if isinstance(results, list) else ():
         match result:
             case {"from_name": str(heading), "value": {"choices": choices}}:
                 yield heading, choices
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()  # JSON may hold half of a surrogate pair
 
 
 def _check_width(name: str, columns: int) -> None:

@@ -5,8 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from vendimia.data.names import UNSURE_FOLDER, is_document, is_picture, label_key, letters, listed, split_named
-from vendimia.data.records import NO_LABEL, OK, SYSTEM_FILE, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.names import (
+    UNSURE_FOLDER,
+    is_document,
+    label_key,
+    letters,
+    listed,
+    split_named,
+    split_within,
+)
+from vendimia.data.records import MIN_PER_CLASS, NO_LABEL, OK, SYSTEM_FILE, TEST, TRAIN, VAL, SourceFile
 from vendimia.errors import UserError
 from vendimia.listing import is_system_file
 
@@ -19,11 +27,12 @@ NO_CLASS = "not in a class folder"
 
 _GENERIC = re.compile(r"(all|jpeg)?(images?|imgs?)|data(set)?|jpe?g|png|files")
 _BATCH = re.compile(
-    r"([a-z]+[-_ ])*(images?|imgs?|batch|part|lote?|shard|chunk|session|upload|export|folder|set|fold|run|day|week)"
-    r"([-_ ]?\d+|[-_ ][a-z])|\d{4}[-_.]?\d\d[-_.]?\d\d([-_ t].*)?|20\d\d[-_.]\d\d|1\d\d[a-z_]{5}"
+    r"([a-z0-9]+[-_ ])*(images?|imgs?|batch|part|lote?|shard|chunk|session|upload|export|folder|set|run|day|week)"
+    r"([-_ ]?\d+|[-_ ][a-z])|\d{4}[-_.]?\d\d[-_.]?\d\d([-_ t].*)?|20\d\d[-_.]\d\d"
+    r"|1\d\d(canon|nikon|apple|media|msdcf|andro|gopro|olymp|_fuji|_pana)"
 )
-_UNLABELLED = re.compile(r"(un|not|no)label(l?ed|s)?(images|data)?|unsorted|(to)?pred(ict(ions?)?)?|inference")
-_DOCUMENTATION = {"docs", "doc", "documentation", "figures", "assets", "notebooks", "scripts", "annotations", "meta"}
+_UNLABELLED = re.compile(r".*(un|not)labell?ed.*|unsorted|to(label|predict)|(single)?predict(ions?)?|inference")
+DOCUMENTATION = {"docs", "doc", "documentation", "figures", "assets", "notebooks", "scripts", "annotations", "meta"}
 _AS_CLASSES = "If they are the classes, add --set layout=classes."
 
 
@@ -40,21 +49,35 @@ class Level:
         return listed([f"{self.path}{name}/" for name in names], 4)
 
 
-def is_container(name: str) -> bool:
+def _is_container(name: str) -> bool:
     """Whether a folder's name, such as `images` or `batch_2`, says that it is no class."""
     return bool(_GENERIC.fullmatch(letters(name)) or _BATCH.fullmatch(name.casefold()))
 
 
 def _wrapper(level: Level) -> Roles | None:
-    """One folder around the rest, as archives have it."""
-    [(name, tree), *others] = level.folders.items()
-    wraps = not others and _holds_folders(tree) and (level.is_in_split or not split_named(name))
-    return {name: WRAPPER} if wraps else None
+    """One folder around the classes, as archives have it, perhaps with held-out folders beside it."""
+    held_out = [name for name in level.folders if split_named(name) in (VAL, TEST) and not level.is_in_split]
+    rest = [name for name in level.folders if name not in held_out]
+    deep = [n for n in rest if _holds_folders(level.folders[n]) and (level.is_in_split or not split_named(n))]
+    if len(level.folders) == len(deep) == 1:
+        return {deep[0]: WRAPPER}
+    if level.chosen or len(deep) != 1 or len(_inner_names(level.folders[deep[0]])) < 2:
+        return None
+    if len(rest) == 1:
+        return {deep[0]: WRAPPER} | dict.fromkeys(held_out, SPLIT)
+    if len(rest) == 2 and not any(map(split_within, rest)):
+        raise UserError(
+            f"Of {level.named(rest)}, only one holds folders. If those are the classes, add --set "
+            f"part={level.path}{deep[0]}. If the two are, add --set layout=classes."
+        )
+    return None
 
 
 def _splits(level: Level) -> Roles | None:
     """`train/` may also be a class, beside `bus/` and `car/`; then it holds pictures, not folders."""
-    splits = [name for name in level.folders if split_named(name) and not level.is_in_split]
+    worded = {split_within(name) for name in level.folders}
+    split_of = split_within if TRAIN in worded and worded & {VAL, TEST} else split_named
+    splits = [name for name in level.folders if split_of(name) and not level.is_in_split]
     others = [name for name in level.folders if name not in splits]
     deep = [name for name in splits if _holds_folders(level.folders[name])]
     if len(splits) > 1 and not others and not deep and not level.chosen:
@@ -62,12 +85,12 @@ def _splits(level: Level) -> Roles | None:
             f"The folders {level.named(splits)} hold pictures but no class folders: "
             "add a folder per class inside each, or a table of labels."
         )
-    training = [name for name in deep if split_named(name) == TRAIN]
-    if len(splits) == 1 and training and (rivals := [name for name in others if not _is_unlabelled(name)]):
+    training = [name for name in deep if split_of(name) == TRAIN]
+    if len(splits) == 1 and training and others:
         if level.chosen:
             return None
         raise UserError(
-            f"{level.named(training)} may be the training split or a class beside {level.named(rivals)}. "
+            f"{level.named(training)} may be the training split or a class beside {level.named(others)}. "
             f"To read it alone, add --set part={level.path}{training[0]}. {_AS_CLASSES}"
         )
     if training or (deep and not others):
@@ -82,11 +105,12 @@ def _batches(level: Level) -> Roles | None:
     counts = Counter(key for names in (*inner.values(), set(map(label_key, level.folders))) for key in names)
     shared = sorted(key for key, count in counts.items() if count > 1)
     holders = [name for name, names in inner.items() if names.intersection(shared) - {label_key(name)}]
-    is_named_so = len(inner) == len(level.folders) and all(_BATCH.fullmatch(name.casefold()) for name in inner)
-    if level.chosen == "batches" or (is_named_so and not level.chosen):
-        return {
-            name: BATCH if name in inner else CLASS if label_key(name) in shared else NO_CLASS for name in level.folders
-        }
+    splits = dict.fromkeys(filter(split_named, level.folders), SPLIT)
+    is_named_so = inner.keys() == level.folders.keys() - splits and all(_BATCH.fullmatch(n.casefold()) for n in inner)
+    if inner and (level.chosen == "batches" or (is_named_so and not level.chosen)):
+        flat = {name: CLASS if label_key(name) in shared else NO_CLASS for name in level.folders}
+        held_out = {name: SPLIT for name in inner if split_within(name) in (VAL, TEST)}
+        return flat | dict.fromkeys(inner, BATCH) | splits | held_out
     if holders and not level.chosen and (len(shared) > 1 or len(holders) == len(level.folders)):
         raise UserError(
             f"The names {listed(shared, 4)} recur inside {level.named(holders)}, so it is unclear which folders are "
@@ -101,16 +125,19 @@ def _classes(level: Level) -> Roles:
     roles, siblings = dict.fromkeys(level.folders, CLASS), set(map(label_key, level.folders))
     for name, tree in level.folders.items():
         is_held_out = split_named(name) in (VAL, TEST) and not level.is_in_split
-        if name == UNSURE_FOLDER:
-            roles[name] = NO_LABEL
-        elif is_held_out and _inner_names(tree) & siblings - {label_key(name)}:
+        if is_held_out and _inner_names(tree) & siblings - {label_key(name)}:
             roles[name] = SPLIT
         elif (
-            not level.chosen and len(roles) > 2 and (_is_unlabelled(name) or (is_held_out and letters(name) != "valid"))
+            is_held_out
+            and not level.chosen
+            and len(roles) > 2
+            and name.isascii()
+            and letters(name) not in ("valid", "dev")
         ):
             roles[name] = NO_LABEL
     classes = [name for name, role in roles.items() if role == CLASS]
-    if not level.chosen and len(classes) > 1 and (doubtful := list(filter(is_container, classes))):
+    doubtful = [name for name in classes if _is_container(name) or _has_documentation(name, level.folders[name])]
+    if doubtful and len(classes) > 1 and not level.chosen:
         raise UserError(
             f"{level.named(doubtful)} may be where pictures are kept, not what they show. Add a table of labels, "
             f"or name the folder that holds the classes with --set part=FOLDER. {_AS_CLASSES}"
@@ -134,8 +161,12 @@ def read_folders(names: Sequence[str], chosen: str | None = None, part: str = ""
 def _read_level(tree: Tree, path: str, pattern: str, split: str, chosen: str | None) -> Iterator[str]:
     """Fill in the rows. Yields the pattern of each class folder's path."""
     folders = _subfolders(tree)
-    if any(is_picture(row.file) for row, _ in tree):  # otherwise the names do not tell pictures from documents
-        folders = {name: inner for name, inner in folders.items() if not _is_documentation(name, inner)}
+    for name, inner in list(folders.items()):
+        if name == UNSURE_FOLDER or (not chosen and _UNLABELLED.fullmatch(letters(name))):
+            for row, _ in folders.pop(name):
+                row.status = NO_LABEL
+        elif all(is_document(row.file) for row, _ in inner) or (_is_documentation(name, inner) and not chosen):
+            del folders[name]
     if not folders:
         return
     roles = next(filter(None, (layout(Level(path, folders, chosen, bool(split))) for layout in LAYOUTS)))
@@ -147,7 +178,7 @@ def _read_level(tree: Tree, path: str, pattern: str, split: str, chosen: str | N
             yield f"{pattern}CLASS/{'SPLIT/' * (not split and any(row.split for row, _ in inner))}"
         elif role in (WRAPPER, SPLIT, BATCH):
             below = f"{pattern}{name if role == WRAPPER else role.upper()}/"
-            within = split_named(name) if role == SPLIT else split
+            within = split_within(name) if role == SPLIT else split
             yield from _read_level(
                 inner, f"{path}{name}/", below, within, "classes" if chosen and role == BATCH else chosen
             )
@@ -189,14 +220,13 @@ def _inner_names(tree: Tree) -> set[str]:
 
 
 def _is_no_class(name: str) -> bool:
-    return bool(split_named(name) or is_container(name) or re.fullmatch(r"(19|20)\d\d", name))
+    return bool(split_named(name) or _is_container(name) or re.fullmatch(r"(19|20)\d\d", name))
 
 
-def _is_unlabelled(name: str) -> bool:
-    return bool(_UNLABELLED.fullmatch(letters(name)))
+def _has_documentation(name: str, tree: Tree) -> bool:
+    return letters(name) in DOCUMENTATION and any(is_document(row.file) for row, _ in tree)
 
 
 def _is_documentation(name: str, tree: Tree) -> bool:
-    """A folder without pictures, or one with a name such as `docs` whose pictures only illustrate its text."""
-    pictures = sum(not is_document(row.file) for row, _ in tree)
-    return not pictures or (letters(name) in _DOCUMENTATION and (pictures < len(tree) or pictures < 3))
+    """A folder with a name such as `docs`, and too few pictures for a class."""
+    return letters(name) in DOCUMENTATION and sum(not is_document(row.file) for row, _ in tree) < MIN_PER_CLASS

@@ -10,14 +10,19 @@ from vendimia.data.records import TEST, TRAIN, VAL
 
 UNSURE_FOLDER = "_unsure"
 _SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trn", "entrenamiento"), TRAIN),
+    **dict.fromkeys(("train", "training", "trn", "trainval", "entrenamiento"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "validacion"), VAL),
     **dict.fromkeys(("test", "testing", "tests", "tst", "holdout", "prueba", "pruebas"), TEST),
 }
-_FILLER = "(?:seg|set|data|dataset|images?|imgs?|pictures|photos|split|folder|public|private)*"
+_FILLER = "(?:seg|set|data|dataset|images?|imgs?|pictures|photos|split|folder|public|private|list|labels?)*"
 _SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(_SPLIT_WORDS)}){_FILLER}")
 _PICTURE = re.compile(r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|gif|bmp|dib|tiff?|hei[cf]|hif|avif|p[bgnpf]m)$", re.IGNORECASE)
-_DOCUMENT = re.compile(r"(\.(?!dat$|bin$|img$)[a-z]{1,7}[345]?|(^|/)(readme|licen[cs]e|copying))$", re.IGNORECASE)
+_DOCUMENT = re.compile(
+    r"(\.(txt|md|rst|[ct]sv|(nd)?jsonl?|xml|ya?ml|toml|ini|cfg|log|html?|pdf|docx?|xlsx?|ods|parquet|db|py|ipynb|sh|mat"
+    r"|np[yz]|pkl|pth?|h5|onnx|tfrec(ord)?|zip|gz|tar|7z|rar|mp4|avi|mov)|(^|/)(readme|licen[cs]e|copying))$",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 # Headings as `letters` gives them, in order of preference. A table may use others.
 FILE_COLUMNS = (
@@ -26,21 +31,21 @@ FILE_COLUMNS = (
 )
 LABEL_COLUMNS = ("label", "labels", "class", "classname", "classes", "category", "target", "choice", "tags")
 GROUP_COLUMNS = ("group", "groupid")
-SPLIT_COLUMNS = ("split", "subset")
+SPLIT_COLUMNS = ("split", "subset", "partition")
 BOOKKEEPING_COLUMNS = (
-    *("id", "index", "unnamed", "fold", "kfold", "width", "height", "date", "notes", "note", "comment", "comments"),
+    *("fold", "kfold", "width", "height", "date", "notes", "note", "comment", "comments"),
     *("annotationid", "annotator", "agreement", "createdat", "updatedat", "leadtime"),
 )
 KNOWN_COLUMNS = {*FILE_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS, *SPLIT_COLUMNS, "id"}
 
 
 def is_picture(name: str) -> bool:
-    return bool(_PICTURE.search(name))
+    return bool(_PICTURE.search(name[-6:]))
 
 
 def is_document(name: str) -> bool:
     """Whether the name says that it is no picture. One without an extension may be either."""
-    return not is_picture(name) and bool(_DOCUMENT.search(name))
+    return bool(_DOCUMENT.search(name[-12:]))
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
@@ -57,6 +62,19 @@ def split_named(name: str) -> str:
     """The split that a folder name or a CSV cell such as `Validation set` stands for, or ''."""
     match = _SPLIT_NAME.fullmatch(letters(name))
     return _SPLIT_WORDS[match[1]] if match else ""
+
+
+@lru_cache(maxsize=4096)
+def split_within(name: str) -> str:
+    """Like `split_named`, also where the split is one word of the name, as in `cars_test` or `trainLabels.csv`."""
+    splits = set(map(split_named, _WORD.findall(name))) - {""}
+    return split_named(name) or (splits.pop() if len(splits) == 1 else "")
+
+
+@lru_cache(maxsize=4096)
+def split_of_path(path: str) -> str:
+    """The split that the last part to name one names."""
+    return next(filter(None, map(split_within, reversed(path.split("/")))), "")
 
 
 def tidy(label: str) -> str:

@@ -2,132 +2,160 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from vendimia.config.schema import Dataset
 from vendimia.data import label_tables
 from vendimia.data.columns import is_same_partition, labels_in
-from vendimia.data.layouts import is_container, read_folders
+from vendimia.data.layouts import DOCUMENTATION, read_folders
 from vendimia.data.lookup import Files
-from vendimia.data.names import is_picture, listed
-from vendimia.data.records import SPLITS, SYSTEM_FILE, SourceFile
-from vendimia.data.table_rows import Matched, NamesNoFiles, Rows, split_of_table
+from vendimia.data.names import is_picture, label_key, listed, split_of_path
+from vendimia.data.records import OK, SPLITS, SYSTEM_FILE, SourceFile
+from vendimia.data.table_rows import Matched, NamesNoFiles, Rows, check_columns
 from vendimia.errors import UserError
 from vendimia.listing import is_system_file
 
 Reading = tuple[list[SourceFile], str]  # the rows, and a phrase that says how they were read
 MAX_LOOSE_FILES = 20  # more .txt or .json files than this are not tables, but notes on single pictures
 # Kaggle's sample_submission.csv and a sorted folder's decisions.csv hold no one's labels.
-_GUESSES = re.compile(r"submission|prediction|^decisions\.csv$", re.IGNORECASE)
+_GUESSES = re.compile(r"submission|^sample[-_ ]?(sub|sol)|^(predictions?|decisions)\.", re.IGNORECASE)
 
 
 def read_table(name: str, data: bytes, files: Files, settings: Dataset) -> Reading:
-    return _from_tables([Matched.read(data, name, files, settings)], settings)
+    check_columns(tables := [Matched.read(data, name, files, settings)], settings)
+    return _from_tables(tables, settings)
 
 
 def read_listing(names: Sequence[str], read: Callable[[str], bytes], settings: Dataset) -> Reading:
     """A row for every file of a folder, archive or prefix. `read` gives a table's bytes."""
     part = posixpath.normpath((settings.part or ".").replace("\\", "/")).strip("/")
+    prefix = "" if part == "." or part in names else f"{part}/"
+    inside = [name for name in names if name.startswith(prefix)]
+    if prefix and not inside:
+        there = listed(list(dict.fromkeys(name.partition("/")[0] for name in names)))
+        raise UserError(f"The setting 'part' is '{settings.part}', which is not in the source. It holds {there}.")
     if part in names:
         rows, how = read_table(part, read(part), Files(lambda: names), settings)
     else:
-        prefix = "" if part == "." else f"{part}/"
-        if not (inside := [name for name in names if name.startswith(prefix)]) and prefix:
-            there = listed(list(dict.fromkeys(name.partition("/")[0] for name in names)))
-            raise UserError(f"The setting 'part' is '{settings.part}', which is not in the source. It holds {there}.")
         rows, how = _read_part(inside, prefix, read, settings)
-        names_inside = set(inside)
-        rows += [SourceFile(file=name, status="outside the chosen part") for name in names if name not in names_inside]
     named = {row.file for row in rows}
-    rest = [name for name in names if name not in named]
-    return rows + [
-        SourceFile(file=n, status=SYSTEM_FILE if is_system_file(n) else "not in the table") for n in rest
-    ], how
+    for name in names:
+        if name not in named:
+            status = "not in the table" if name.startswith(prefix) else "outside the chosen part"
+            rows.append(SourceFile(file=name, status=SYSTEM_FILE if is_system_file(name) else status))
+    return rows, how
 
 
 def _read_part(names: Sequence[str], prefix: str, read: Callable[[str], bytes], settings: Dataset) -> Reading:
-    tables, problems = ([], []) if settings.layout else _find_tables(names, read, settings)
+    tables, unrelated = _find_tables(names, read, settings)
+    check_columns(tables, settings)
+    if settings.columns.label and not settings.layout:
+        return _from_tables(tables, settings)
     try:
         rows, how = read_folders(names, settings.layout, prefix)
-    except UserError as error:
-        rows, how = [], ""
-        problems.append(error)
+    except UserError:
+        if not tables:
+            raise
+        return _from_tables(tables, settings)
     classes = {row.file: row.label for row in rows if row.label}
-    has_classes = len(set(classes.values())) > 1
-    labelled = [table for table in tables if has_classes and _differs(Rows([table], settings), classes)]
-    if tables and (settings.columns.label or not has_classes) and (not classes or Rows(tables, settings).label_options):
-        return _from_tables(tables, settings)
-    if labelled and all(is_container(classes[file]) for table in labelled for file in table.files & classes.keys()):
-        return _from_tables(tables, settings)
-    if labelled:
-        name = labelled[0].table.name
-        raise UserError(
-            f"The folders ({listed(sorted(set(classes.values())), 4)}) and {name} label the pictures differently. "
-            f"Choose with --set layout=classes for the folders, or --set part={name} for the table."
-        )
-    if problems and not has_classes:
-        raise problems[0]
-    return rows, how + _add_splits_and_groups(rows, tables, settings)
+    views = [Rows([table], settings) for table in tables]
+    if len(set(classes.values())) < 2 and not settings.layout:
+        if any(view.label_options for view in views):
+            return _from_tables(tables, settings)
+        if unrelated:
+            raise unrelated[0]
+    for view in () if settings.layout else views:
+        if _contradicts(view, classes):
+            raise UserError(
+                f"The folders ({listed(sorted(set(classes.values())), 4)}) and {view.name} label the pictures "
+                f"differently. Choose with --set layout=classes for the folders, or --set part={view.name}."
+            )
+    return rows, how + _complete(rows, views)
 
 
 def _find_tables(
     names: Sequence[str], read: Callable[[str], bytes], settings: Dataset
 ) -> tuple[list[Matched], list[UserError]]:
-    """The tables that name pictures here, and what is wrong with those that seem meant to."""
-    stems = {name.rpartition(".")[0] for name in names if is_picture(name)}
-    candidates = [
-        name
-        for name in names
-        if name.lower().endswith(label_tables.SUFFIXES)
-        and not (is_system_file(name) or _GUESSES.search(posixpath.basename(name)) or name.rpartition(".")[0] in stems)
-    ]
-    loose = Counter(suffix for name in candidates if (suffix := name.lower().rpartition(".")[2]) in ("txt", "json"))
-    files, tables, problems = Files(lambda: names), [], []
+    """The tables that name pictures here, and why other CSVs are none. A broken one stops the run."""
+    candidates = [name for name in names if name.lower().endswith(label_tables.SUFFIXES) and not is_system_file(name)]
+    counts = Counter(name.lower().rpartition(".")[2] for name in candidates)
+    stems = {name.rpartition(".")[0] for name in names if is_picture(name)} if len(candidates) > MAX_LOOSE_FILES else ()
+    files, tables, unrelated = Files(lambda: names), [], list[UserError]()
     for name in candidates:
-        suffix = name.lower().rpartition(".")[2]
+        stem, _, suffix = name.rpartition(".")
+        is_loose = suffix.lower() in ("txt", "json") and counts[suffix.lower()] > MAX_LOOSE_FILES
+        if is_loose or stem in stems or _GUESSES.search(posixpath.basename(name)):
+            continue
+        data = read(name)
         try:
-            if loose[suffix] > MAX_LOOSE_FILES:
-                continue
-            table = Matched.read(read(name), name, files, settings)
-            # Text that mentions a picture, or class numbers that match numbered files, make no table of them.
-            if 2 * sum(map(bool, table.matches)) > len(table.matches) and len(table.files) > 1:
-                tables.append(table)
-            elif suffix != "txt" and any(map(is_picture, cells := table.table.columns[table.heading])):
-                missing = next(cell for cell, found in zip(cells, table.matches, strict=True) if not found)
-                raise UserError(f"Most files that {name} names are not in the source, such as '{missing}'.")
+            tables += _as_table(data, name, files, settings)
+        except NamesNoFiles as error:
+            unrelated += [error] if suffix.lower() == "csv" else []
         except UserError as error:
-            if suffix != "txt" and not isinstance(error, NamesNoFiles):
-                problems.append(error)
-    return tables, problems
+            is_meant = suffix.lower() != "txt" and label_tables.mentions_pictures(data)
+            if (is_meant or suffix.lower() == "csv") and not settings.layout:
+                raise UserError(f"{error} To go by the folders alone, add --set layout=classes.") from None
+    return tables, unrelated
 
 
-def _differs(table: Rows, classes: Mapping[str, str]) -> bool:
-    """Whether the table has labels, and they are not those of the class folders."""
+def _as_table(data: bytes, name: str, files: Files, settings: Dataset) -> list[Matched]:
+    """Text that mentions a picture, or class numbers that match numbered files, make no table of them."""
+    if len(data) > 2**20:  # a large table of something else is told by its start
+        Matched.read(data, name, files, settings, limit=500)
+    table = Matched.read(data, name, files, settings)
+    if 2 * sum(map(bool, table.matches)) > len(table.matches) and len(table.files) > 1:
+        is_of_figures = all(not DOCUMENTATION.isdisjoint(file.lower().split("/")) for file in table.files)
+        return [] if is_of_figures and len(table.files) < len(files.pictures) / 2 else [table]
+    missing = [c for c, found in zip(table.table.columns[table.heading], table.matches, strict=True) if not found]
+    if any(map(is_picture, missing)) and Rows([table], settings).label_options:
+        raise UserError(f"Most files that {name} names are not in the source, such as '{missing[0]}'.")
+    return []
+
+
+def _contradicts(table: Rows, classes: Mapping[str, str]) -> bool:
+    """Whether the table has labels that are not the class folders', for their pictures or for more than they hold."""
     folders = [classes.get(file, "") for file in table.files]
-    options = [["+".join(each) for each in labels_in(table.columns, option)] for option in table.label_options]
-    return bool(options) and not (any(folders) and any(is_same_partition(folders, labels) for labels in options))
+    if not any(folders):
+        return bool(table.label_options) and len(folders) > len(classes) and not _class_column(table, classes)
+    options = (["+".join(each) for each in labels_in(table.columns, option)] for option in table.label_options)
+    return not all(is_same_partition(folders, labels) for labels in options)
+
+
+def _class_column(table: Rows, classes: Mapping[str, str]) -> list[str]:
+    """The cells of the column, if any, that holds the names of several of the classes and nothing else."""
+    known = set(map(label_key, set(classes.values())))
+    for heading in [option[0] for option in table.label_options]:
+        values = set(map(label_key, set(table.columns[heading]))) - {""}
+        if len(values) > 1 and values <= known:
+            return table.columns[heading]
+    return []
 
 
 def _from_tables(tables: Sequence[Matched], settings: Dataset) -> Reading:
+    views = [Rows([table], settings) for table in tables] if len(tables) > 1 else []
+    # A list such as holdout.txt only says what is held out. Kaggle's test.csv has some of train.csv's columns.
+    headings = {heading for view in views if view.label_options for heading in view.columns}
+    lists = [view for view in views if headings and headings.isdisjoint(view.columns)]
+    tables = [table for table in tables if all(table is not view.tables[0] for view in lists)]
     if _overlapping(tables):
-        by_split = [each for each in tables if split_of_table(each.table.name)]
-        tables = by_split if len({split_of_table(each.table.name) for each in by_split}) > 1 else tables
+        by_split = [each for each in tables if split_of_path(each.table.name)]
+        tables = by_split if len({split_of_path(each.table.name) for each in by_split}) > 1 else tables
     if pair := _overlapping(tables):
         readings = [_from_tables([each], settings) for each in tables]
-        if all(_is_same(readings[0][0], rows) for rows, _ in readings):
-            return min(readings, key=lambda reading: all(row.label.isdigit() for row in reading[0]))
-        first, second = (each.table.name for each in pair)
-        raise UserError(f"{first} and {second} list the same pictures differently: choose, as with --set part={first}.")
-    joint = Rows(tables, settings)
-    rows, how = joint.labelled()
-    return rows, f"{joint.name}, with {how}"
+        if not all(_is_same(readings[0][0], rows) for rows, _ in readings):
+            first, second = (each.table.name for each in pair)
+            raise UserError(f"{first} and {second} list the same pictures differently: add --set part={first}.")
+        rows, how = min(readings, key=lambda reading: all(row.label.isdigit() for row in reading[0]))
+    else:
+        rows, how = Rows(tables, settings).labelled()
+    return rows, how + _complete(rows, lists)
 
 
 def _overlapping(tables: Sequence[Matched]) -> tuple[Matched, Matched] | None:
     """Two tables that share more pictures than a slip explains."""
     owners: dict[str, int] = {}
-    for number, table in enumerate(tables):
+    for number, table in enumerate(tables if len(tables) > 1 else ()):
         shared = Counter(owners.setdefault(file, number) for file in table.files)
         for other, count in sorted(shared.items()):
             if other != number and count > len(table.files) / 10:
@@ -138,23 +166,29 @@ def _overlapping(tables: Sequence[Matched]) -> tuple[Matched, Matched] | None:
 def _is_same(*readings: Sequence[SourceFile]) -> bool:
     """Apart from the words for the classes."""
     first, second = (sorted((row.file, row.split, row.group, row.label) for row in rows) for rows in readings)
-    return [row[:3] for row in first] == [row[:3] for row in second] and is_same_partition(
-        [row[3] for row in first], [row[3] for row in second]
-    )
+    is_aligned = [row[:3] for row in first] == [row[:3] for row in second]
+    return is_aligned and is_same_partition([row[3] for row in first], [row[3] for row in second])
 
 
-def _add_splits_and_groups(rows: Sequence[SourceFile], tables: Sequence[Matched], settings: Dataset) -> str:
-    """Tables that agree with the class folders may still say what is held out, and what belongs together."""
-    by_file, said = {row.file: row for row in rows}, []
+def _complete(rows: Sequence[SourceFile], tables: Sequence[Rows]) -> str:
+    """Take from further tables what is held out, what belongs together, and labels for pictures in no class folder."""
+    by_file, classes, used = defaultdict(list), {row.file: row.label for row in rows if row.label}, []
+    for row in rows if tables else ():
+        by_file[row.file].append(row)
     for table in tables:
-        joint = Rows([table], settings)
-        given = [SourceFile(file=file, label=by_file[file].label if file else "") for file in joint.files]
-        labels = [heading for option in joint.label_options for heading in option]
-        how = joint.fill_in(given, labels, by_name=True) + joint.group_description
-        said += [f"; {table.table.name} gives {' and '.join(how)}"] if how else []
+        labels = _class_column(table, classes) or [""] * len(table.files)
+        given = [
+            SourceFile(file=f, label=classes.get(f) or label) for f, label in zip(table.files, labels, strict=True)
+        ]
+        how = table.fill_in(given, [heading for option in table.label_options for heading in option], by_name=True)
+        added = {each.file for each in given if each.label and each.file} - classes.keys()
+        if any(each.label for each in given) and (how or added):
+            table.check_unambiguous()
+            used.append(table.name)
         for each in given:
-            if each.label:
-                row = by_file[each.file]
+            for row in by_file[each.file] if each.label else ():
+                if each.file in added:
+                    row.label, row.status, row.split = each.label, OK, split_of_path(posixpath.dirname(row.file))
                 row.split = max(row.split, each.split, key=("", *SPLITS).index)  # what anything holds out stays so
                 row.group = row.group or each.group
-    return "".join(said[:3])
+    return f", and from {listed(used, 3)}" if used else ""

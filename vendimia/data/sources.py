@@ -74,7 +74,7 @@ def _read_table(location: str) -> bytes:
     return storage.read(location, label_tables.MAX_BYTES + 1)
 
 
-def _listed(folder: str, listing: Sequence[Listed], read: Callable[[str], bytes], settings: Dataset) -> Source:
+def _from_listing(folder: str, listing: Sequence[Listed], read: Callable[[str], bytes], settings: Dataset) -> Source:
     entries = {storage.printable(entry.name): entry for entry in listing}
     rows, layout = read_listing(
         list(entries), lambda name: read(entries[name].name) if entries[name].size > 0 else b"", settings
@@ -88,7 +88,7 @@ def _folder(folder: str, settings: Dataset, scratch: Path) -> Source:
     listing = list(storage.walk(folder))
     if not listing and not storage.is_url(folder) and any(Path(folder).iterdir()):
         raise UserError(f"The source {folder} has folders, but no files in them.")
-    return _listed(folder, listing, lambda name: _read_table(storage.join(folder, name)), settings)
+    return _from_listing(folder, listing, lambda name: _read_table(storage.join(folder, name)), settings)
 
 
 def _table(table: str, settings: Dataset, scratch: Path) -> Source:
@@ -125,7 +125,7 @@ def _archive(archive: str, settings: Dataset, scratch: Path) -> Source:
         unpack()
         return _folder(str(folder), settings, scratch)
     with archives.opened_zip(local, name) as (listing, read):
-        source = _listed(str(folder), listing, partial(read, label_tables.MAX_BYTES + 1), settings)
+        source = _from_listing(str(folder), listing, partial(read, label_tables.MAX_BYTES + 1), settings)
     return Source(source.found, source.layout, unpack)
 
 

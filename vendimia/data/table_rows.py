@@ -2,21 +2,22 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from vendimia.config.schema import Dataset
+from vendimia.config.schema import Dataset, suggestion
 from vendimia.data import columns as decide
 from vendimia.data.label_tables import Table, parse
 from vendimia.data.lookup import Files
-from vendimia.data.names import GROUP_COLUMNS, label_key, listed, split_named
-from vendimia.data.records import NO_LABEL, OK, TRAIN, SourceFile
+from vendimia.data.names import GROUP_COLUMNS, LABEL_COLUMNS, label_key, listed, split_of_path
+from vendimia.data.records import NO_LABEL, OK, TEST, VAL, SourceFile
 from vendimia.errors import UserError
 
 # More pictures than this with rows that disagree, and more than this share, are no slips of the hand.
 MAX_CONFLICTS, MAX_CONFLICT_SHARE = 2, 0.01
+NONE = "none"  # for `columns.split` and `columns.group`
 
 
 class NamesNoFiles(UserError):
@@ -32,19 +33,27 @@ class Matched:
     matches: list[list[str]]
 
     @classmethod
-    def read(cls, data: bytes, name: str, files: Files, settings: Dataset) -> Self:
-        folder = posixpath.dirname(name)
-        table = parse(data, name, lambda cell: bool(files.find([cell], folder)[0]))
+    def read(cls, data: bytes, name: str, files: Files, settings: Dataset, limit: int | None = None) -> Self:
+        table = parse(data, name, lambda cell: bool(files.find([cell], name)[0]), limit)
         wanted = settings.columns.file
-        heading = decide.named(table.columns, wanted, "file") if wanted else decide.file_column(table, files)
+        heading = decide.named(table.columns, wanted or "") or decide.file_column(table, files)
         if heading is None or not table.numbers:
             seen = f"its columns are {listed([repr(each) for each in table.columns])}" if table.numbers else "no rows"
             raise NamesNoFiles(f"No column of {name} names pictures in or below its folder ({seen}).")
-        return cls(table, heading, files.find(table.columns[heading], folder))
+        return cls(table, heading, files.find(table.columns[heading], name))
 
     @cached_property
     def files(self) -> set[str]:
         return {file for matches in self.matches for file in matches}
+
+
+def check_columns(tables: Sequence[Matched], settings: Dataset) -> None:
+    """Each column that a setting names must be in some table."""
+    headings = dict.fromkeys(heading for each in tables for heading in each.table.columns)
+    for role, wanted in settings.columns.model_dump(exclude_none=True).items():
+        if wanted and wanted != NONE and not decide.named(headings, wanted):
+            advice = suggestion(wanted, headings).removesuffix("?") if tables else "clear the setting"
+            raise UserError(f"columns.{role} is '{wanted}', but no label table has such a column; {advice}.")
 
 
 class Rows:
@@ -54,61 +63,89 @@ class Rows:
         self.tables, self.settings = tables, settings
         self.name = listed([each.table.name for each in tables], 3)
         self._origins = [(each, row) for each in tables for row in range(len(each.matches))]
-        self._cells = [each.table.columns[each.heading][row] for each, row in self._origins]
+        self._cells = [cell.replace("\\", "/") for each in tables for cell in each.table.columns[each.heading]]
         self.files = [next(iter(each.matches[row]), "") for each, row in self._origins]
         self.columns: dict[str, list[str]] = {}
         start, spelled = 0, dict[str, str]()
         for each in tables:
+            usual = decide.known(each.table.columns, LABEL_COLUMNS)
             for heading, cells in each.table.columns.items():
                 if heading != each.heading:
-                    joint = spelled.setdefault(label_key(heading), heading)
+                    joint = spelled.setdefault("label" if usual == [heading] else label_key(heading), heading)
                     self.columns.setdefault(joint, [""] * len(self.files))[start : start + len(cells)] = cells
             start += len(each.matches)
 
     @cached_property
     def label_options(self) -> list[list[str]]:
         if wanted := self.settings.columns.label:
-            return [[decide.named(self.columns, wanted, "label")]]
+            return [[heading]] if (heading := decide.named(self.columns, wanted)) else []
         taken = {self._group, self.settings.columns.split}
-        return decide.label_options({h: cells for h, cells in self._of_pictures.items() if h not in taken})
+        columns = {heading: cells for heading, cells in self._of_pictures.items() if heading not in taken}
+        is_roboflows = posixpath.basename(self.tables[0].table.name) == "_classes.csv" and len(columns) > 1
+        return decide.label_options(columns, is_one_hot=is_roboflows)
 
     def labelled(self) -> tuple[list[SourceFile], str]:
         """A row for each line that names a file, and how the tables were read."""
         headings = self._label_headings()
-        labels = decide.labels_in(self.columns, headings)
+        labels = self._without_placeholders(decide.labels_in(self.columns, headings))
         self._check_files(labels)
         self._check_one_label(labels, headings)
         rows = [
-            SourceFile(file=file or cell.replace("\\", "/"), label="".join(label), status=OK if label else NO_LABEL)
-            for file, cell, label in zip(self.files, self._cells, labels, strict=True)
+            SourceFile(file=file or cell, label=each[0] if each else "", status=OK if each else NO_LABEL)
+            for file, cell, each in zip(self.files, self._cells, labels, strict=True)
         ]
         with_labels = {each.table.name for (each, _), label in zip(self._origins, labels, strict=True) if label}
-        how = self.fill_in(rows, headings, by_name=len(with_labels) > 1) or _splits_from_folders(rows)
+        how = self.fill_in(rows, headings, by_name=len(with_labels) > 1)
+        if not any(row.split for row in rows) and self.settings.columns.split != NONE:
+            how += _splits_from_folders(rows, [row.file for row in rows]) or _splits_from_folders(rows, self._cells)
         label = f"the label in '{headings[0]}'" if len(headings) == 1 else "a column for each class"
-        parts = [f"the file in '{self.tables[0].heading}'", label, *how, *self.group_description]
+        how = [f"{self.name}, with the file in '{self.tables[0].heading}'", label, *how]
         # A line with neither a label nor a file behind it is a note or a total.
-        return [row for row, file in zip(rows, self.files, strict=True) if row.label or file], ", ".join(parts)
+        return [row for row, file in zip(rows, self.files, strict=True) if row.label or file], ", ".join(how)
 
     def fill_in(self, rows: Sequence[SourceFile], labels: Sequence[str], *, by_name: bool) -> list[str]:
-        """Give each row its group and split, and say where the split came from, if there is one."""
-        for row, group in zip(rows, self.columns[self._group], strict=True) if self._group else ():
-            row.group = group
+        """Give each row its split and group, and say where those came from. With `by_name`, a table's name counts."""
+        how = []
         if heading := self._split_heading(labels):
+            how.append(f"the split in '{heading}'")
             for at, (row, split) in enumerate(zip(rows, decide.splits_in(heading, self.columns[heading]), strict=True)):
                 if (cell := self.columns[heading][at]) and not split and row.label and self.files[at]:
-                    raise UserError(f"{self._place(at)}: the split '{cell}' should be train, val, test or empty.")
+                    raise UserError(
+                        f"{self._place(at)}: the split '{cell}' should be train, val, test or empty. "
+                        f"If '{heading}' is no split, add --set columns.split={NONE}."
+                    )
                 row.split = split
-            return [f"the split in '{heading}'"]
-        splits = {each.table.name: split_of_table(each.table.name) for each in self.tables if by_name}
-        if not any(splits.values()):
-            return []
-        for row, (each, _) in zip(rows, self._origins, strict=True):
-            row.split = splits[each.table.name]
-        return ["the split by table"]
+        splits = {each.table.name: split_of_path(each.table.name) for each in self.tables}
+        if by_name and any(splits.values()) and self.settings.columns.split != NONE:
+            how.append("the split by table")
+            for row, (each, _) in zip(rows, self._origins, strict=True):
+                row.split = row.split or splits[each.table.name]
+        if self._group:
+            how.append(f"the group in '{self._group}'")
+            for row, group in zip(rows, self.columns[self._group], strict=True):
+                row.group = group
+        return how
 
-    @property
-    def group_description(self) -> list[str]:
-        return [f"the group in '{self._group}'"] if self._group else []
+    def check_unambiguous(self, rows: Iterable[int] | None = None) -> None:
+        for at in range(len(self.files)) if rows is None else rows:
+            each, row = self._origins[at]
+            if len(matches := each.matches[row]) > 1:
+                raise UserError(
+                    f"{self._place(at)}: '{self._cells[at]}' matches several files ({listed(matches, 3)}). "
+                    "Write more of its path, or move the table into the folder that it describes."
+                )
+
+    def _without_placeholders(self, labels: list[list[str]]) -> list[list[str]]:
+        """A competition's test.csv may give all of its pictures one dummy label."""
+        given = defaultdict(set)
+        for (each, _), label in zip(self._origins, labels, strict=True) if len(self.tables) > 1 else ():
+            given[each.table.name].update(label)
+        tests = [name for name in given if split_of_path(name) == TEST]
+        if len(set().union(*(given[name] for name in tests))) != 1:
+            return labels
+        return [
+            [] if each.table.name in tests else label for (each, _), label in zip(self._origins, labels, strict=True)
+        ]
 
     @cached_property
     def _of_pictures(self) -> dict[str, list[str]]:
@@ -120,9 +157,11 @@ class Rows:
     def _group(self) -> str | None:
         wanted = self.settings.columns.group
         usual = next(iter(decide.known(self.columns, GROUP_COLUMNS)), None)
-        if not wanted and usual and label_key(usual) == label_key(self.settings.columns.label or ""):
+        if wanted == NONE or (
+            not wanted and usual and label_key(usual) == label_key(self.settings.columns.label or "")
+        ):
             return None
-        return decide.named(self.columns, wanted, "group") if wanted else usual
+        return decide.named(self.columns, wanted) if wanted else usual
 
     def _label_headings(self) -> list[str]:
         if len(self.label_options) > 1:
@@ -136,7 +175,7 @@ class Rows:
 
     def _split_heading(self, labels: Sequence[str]) -> str | None:
         if wanted := self.settings.columns.split:
-            return decide.named(self.columns, wanted, "split")
+            return None if wanted == NONE else decide.named(self.columns, wanted)
         options = decide.split_options({h: cells for h, cells in self._of_pictures.items() if h not in labels})
         if len({tuple(decide.splits_in(heading, self._of_pictures[heading])) for heading in options}) > 1:
             raise decide.ambiguous(self.name, options, "split")
@@ -148,19 +187,16 @@ class Rows:
 
     def _check_files(self, labels: Sequence[Sequence[str]]) -> None:
         folders: dict[str, int] = {}  # for each file, the first row that gives it a folder
-        for at, ((each, row), cell, file) in enumerate(zip(self._origins, self._cells, self.files, strict=True)):
+        self.check_unambiguous(at for at, each in enumerate(labels) if each)
+        for at, (cell, file) in enumerate(zip(self._cells, self.files, strict=True)):
             if "\n" in "".join([cell, *labels[at]]):
                 raise UserError(
                     f"{self._place(at)}: a cell runs over several lines; look for a quote that is not closed."
                 )
             if labels[at] and not cell:
                 raise UserError(f"{self._place(at)}: the label '{labels[at][0]}' has no file.")
-            if labels[at] and len(matches := each.matches[row]) > 1:
-                raise UserError(
-                    f"{self._place(at)}: '{cell}' matches several files ({listed(matches, 3)}). "
-                    "Write more of its path, or move the table into the folder that it describes."
-                )
-            if file and _folder(cell) and _folder(self._cells[first := folders.setdefault(file, at)]) != _folder(cell):
+            first = folders.setdefault(file, at) if file and "/" in cell else at
+            if first != at and _folder(self._cells[first]) not in ("", _folder(cell)) and _folder(cell):
                 raise UserError(
                     f"{self._place(at)}: '{cell}' and '{self._cells[first]}' both match only {file}: check that every "
                     "folder is here."
@@ -194,27 +230,22 @@ class Rows:
 
 def _folder(cell: str) -> str:
     """The name of the folder that a cell puts its file in, if any."""
-    return label_key(posixpath.basename(posixpath.dirname(posixpath.normpath(cell.replace("\\", "/")))))
+    return label_key(posixpath.basename(posixpath.dirname(posixpath.normpath(cell))))
 
 
-def split_of_table(name: str) -> str:
-    """From a path such as `valid/_classes.csv` or `labels_test.csv`."""
-    *folders, file = name.split("/")
-    words = file.rpartition(".")[0].replace("-", "_").replace(" ", "_").split("_")
-    return next(filter(None, map(split_named, [*words, *reversed(folders)])), "")
-
-
-def _splits_from_folders(rows: Sequence[SourceFile]) -> list[str]:
-    """Where the table gives no split, its pictures may lie in `train/` and `test/`."""
-    paths = {row.file: row.file.split("/")[:-1] for row in rows if row.label}
-    shared, splits = len(posixpath.commonprefix(list(paths.values()))), []
-    for row in rows:
-        folders = paths.get(row.file, [])[shared:][::-1]
-        if row.label in folders:  # a class may be called `train` too
-            folders.remove(row.label)
-        splits.append(next(filter(None, map(split_named, folders)), ""))
-    if not set(splits) - {"", TRAIN}:
+def _splits_from_folders(rows: Sequence[SourceFile], paths: Sequence[str]) -> list[str]:
+    """Where the table gives no split, its pictures may lie in `train/` and `test/`, unless those are classes."""
+    keys = [(path.rpartition("/")[0], row.label) for row, path in zip(rows, paths, strict=True)]
+    folders = {key: key[0].split("/") for key in set(keys) if key[1]}
+    shared, splits = len(posixpath.commonprefix(list(folders.values()))), {}
+    for (folder, label), parts in folders.items():
+        parts = parts[shared:][::-1]
+        if label in parts:
+            parts.remove(label)
+        splits[folder, label] = split_of_path("/".join(parts[::-1]))
+    held_out, trained = ({key[1] for key in splits if (splits[key] in (VAL, TEST)) == side} for side in (True, False))
+    if not held_out & trained:
         return []
-    for row, split in zip(rows, splits, strict=True):
-        row.split = split
+    for row, key in zip(rows, keys, strict=True):
+        row.split = splits.get(key, "")
     return ["the split by folder"]

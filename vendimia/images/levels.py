@@ -2,13 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 Range = tuple[float, float]  # the values shown as black and as white
 INTEGER, FLOAT = "integer", "float"
+NO_DATA = -9000  # maps mark it with -9999 or less
+MANY = 10  # fewer pictures show neither strays nor a common offset
 OVERSHOOT = 1.1  # resampling and calibration leave floats a little past their nominal range
 
 
@@ -17,28 +19,35 @@ def kind_of(values: NDArray) -> str:
 
 
 def extent_of(values: NDArray) -> Range:
-    """The lowest and highest values, apart from dead and hot pixels."""
-    low, high = np.quantile(values, [0.001, 0.999])
+    """The lowest and highest values, apart from dead and hot pixels, and those that stand for no data."""
+    valid = values[values > NO_DATA]
+    low, high = np.quantile(valid, [0.001, 0.999]) if valid.size else (0, 0)
     return float(low), float(high)
 
 
 def levels_for(extents: Iterable[tuple[str, Range]]) -> dict[str, Range]:
-    """For each kind, one range that holds 99% of the pictures. Its ends are powers of 4, as 10, 12 and 14 bits give."""
+    """One range for each kind, from its pictures' extents."""
     by_kind = defaultdict(list)
     for kind, extent in extents:
         by_kind[kind].append(extent)
-    levels = {}
-    for kind, found in sorted(by_kind.items()):
-        below, above = np.quantile(np.array(found) * [-1, 1], 0.99, axis=0, method="higher")
-        black = -_power_of_four(below, kind) if below > (OVERSHOOT - 1) * max(above, 0) else 0.0
-        levels[kind] = (black, _power_of_four(above, kind))
-    return levels
+    return {kind: _range_for(found, kind) for kind, found in sorted(by_kind.items())}
+
+
+def _range_for(extents: Sequence[Range], kind: str) -> Range:
+    """Its ends are round, as 10, 12 and 14 bits make them, so that new pictures seldom move them."""
+    strays = max(2, len(extents) // 100) if len(extents) >= MANY else 0
+    low, high = sorted(low for low, _ in extents)[strays], sorted(high for _, high in extents)[-1 - strays]
+    if len(extents) >= MANY and 0 < high - low < high / 4:  # far from zero, as a thermal camera's values are
+        step = 2.0 ** math.floor(math.log2((high - low) / 2))
+        return math.floor(low / step) * step, math.ceil(high / step) * step
+    black = -_power_of_four(-low, kind) if -low > (OVERSHOOT - 1) * max(high, 0) else 0.0
+    return black, _power_of_four(high, kind)
 
 
 def to_eight_bits(values: NDArray, levels: Mapping[str, Range]) -> NDArray[np.uint8]:
     """A picture of a kind that `levels` lacks is a data set of one."""
     kind = kind_of(values)
-    black, white = levels.get(kind) or levels_for([(kind, extent_of(values))])[kind]
+    black, white = levels.get(kind) or _range_for([extent_of(values)], kind)
     return ((values.astype(np.float64) - black) * (256 / (white - black))).clip(0, 255).astype(np.uint8)
 
 

@@ -3,6 +3,7 @@
 import functools
 import io
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
@@ -36,6 +37,8 @@ LATEST = Rendering()
 def to_srgb(image: Image.Image) -> Image.Image:
     transform = _transform(image.info[PROFILE]) if image.info.get(PROFILE) else None
     if transform is None or (transform.input_mode == "CMYK") != (image.mode == "CMYK"):
+        return image
+    if transform.input_mode == "L" and np.ptp(np.asarray(image), axis=2).any():  # a grey profile on a colour picture
         return image
     return transform.apply(image if image.mode == transform.input_mode else image.convert(transform.input_mode))
 

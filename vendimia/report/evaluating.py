@@ -59,7 +59,9 @@ def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | N
     model = store.open_model(workspace, f"{name}@{version.version}")
     with tempfile.TemporaryDirectory(prefix="vendimia-") as scratch:
         dataset = datasets.get(name) or Dataset(source="-")
-        found = _listed(workspace, source if is_remote(source) else storage.absolute(source), dataset, Path(scratch))
+        found = _labelled_files(
+            workspace, source if is_remote(source) else storage.absolute(source), dataset, Path(scratch)
+        )
         if not found:
             raise UserError(f"{source} has no labelled pictures: give each class a folder, or add a table.")
         pictures, rows = _read(found, Path(scratch)), [each.row for each in found]
@@ -82,12 +84,23 @@ def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | N
     )
 
 
-def _listed(workspace: Workspace, location: str, dataset: Dataset, scratch: Path) -> list[Found]:
-    """Read as the data set's own source is, or else by the defaults."""
-    try:
-        source = list_source(dataset.model_copy(update={"source": location}), workspace.root, scratch / "unpacked")
-    except UserError:
-        source = list_source(Dataset(source=location, rename=dataset.rename), workspace.root, scratch / "unpacked")
+def _labelled_files(workspace: Workspace, location: str, dataset: Dataset, scratch: Path) -> list[Found]:
+    """With the data set's columns if the table has them. Its `part` and `layout` only settle a doubt."""
+    plain = Dataset(source=location, rename=dataset.rename)
+    tries = [
+        plain.model_copy(update={"columns": dataset.columns}),
+        plain,
+        dataset.model_copy(update={"source": location}),
+    ]
+    errors = []
+    for settings in tries:
+        try:
+            source = list_source(settings, workspace.root, scratch / "unpacked")
+            break
+        except UserError as error:
+            errors.append(error)
+    else:
+        raise errors[1]
     progress.say(f"Read from {source.layout}.")
     source.unpack()
     return [each for each in source.found if each.row.label]
