@@ -203,6 +203,10 @@ SEVERAL = "Several labels for one picture are not supported yet"
             "could each be the file",
         ),
         (labelled("['rot']", "['rot' 'esca']"), SEVERAL),
+        (
+            FLAT | {"a.csv": one_hot(PICTURES).replace(b"p 02.jpg, 0", b"p 02.jpg,#N/A")},
+            "line 4: '#N/A' in 'esca' should be 0 or 1",
+        ),
         (labelled("1", "147 616"), SEVERAL),
         (labelled("a;b", "a;c", "b;c"), SEVERAL),
         (STALE, "label the pictures differently"),

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from vendimia.data.label_tables import Table
 from vendimia.data.lookup import Files
@@ -23,9 +24,9 @@ from vendimia.errors import UserError
 
 Columns = Mapping[str, Sequence[str]]
 SAMPLE = 200  # rows by which a column is tried as the file's
-# With Excel's words in some other languages.
-_YES = {"1", "1.0", "true", "yes", "y", "x", "verdadero", "verdadeiro", "vero", "vrai", "wahr"}
-_NO = {"0", "0.0", "false", "no", "n", "", "falso", "faux", "falsch"}
+# As numbers in any format, and as Excel's words in some languages.
+_YES = re.compile(r"1([.,]0+)?(e\+?0+)?|true|yes|y|x|verdadeiro|verdadero|vero|vrai|wahr", re.IGNORECASE)
+_NO = re.compile(r"0([.,]0+)?(e\+?0+)?|false|no|n|falso|faux|falsch|", re.IGNORECASE)
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _SEPARATOR = re.compile(r"\s*[;,|+/]\s*|\s+")
 
@@ -87,8 +88,14 @@ def _marks(columns: Columns, headings: Sequence[str]) -> set[int]:
     """How many of these columns a row marks, if all are flags. A few unmarked rows are unlabelled, and not counted."""
     if not all(_is_flag(columns[heading]) for heading in headings):
         return set()
-    rows = [sum(cell.casefold() in _YES for cell in row) for row in zip(*(columns[h] for h in headings), strict=True)]
+    rows = [sum(_is_yes(cell) for cell in row) for row in zip(*(columns[h] for h in headings), strict=True)]
     return set(rows) - ({0} if rows.count(0) < len(rows) / 10 else set())
+
+
+def stray_mark(columns: Columns, headings: Sequence[str]) -> tuple[int, str] | None:
+    """The row and heading of a cell that keeps these columns from being one-hot, if it is one of very few."""
+    strays = [(row, h) for h in headings for row, cell in enumerate(columns[h]) if not _is_mark(cell)]
+    return strays[0] if 0 < len(strays) <= len(columns[headings[0]]) / 10 else None
 
 
 def labels_in(columns: Columns, headings: Sequence[str]) -> list[list[str]]:
@@ -98,7 +105,7 @@ def labels_in(columns: Columns, headings: Sequence[str]) -> list[list[str]]:
         return [parsed[cell] for cell in columns[headings[0]]]
     classes = [heading for heading in headings if letters(heading) not in ("unlabeled", "unlabelled")]
     rows = zip(*(columns[heading] for heading in classes), strict=True)
-    return [[heading for heading, cell in zip(classes, row, strict=True) if cell.casefold() in _YES] for row in rows]
+    return [[heading for heading, cell in zip(classes, row, strict=True) if _is_yes(cell)] for row in rows]
 
 
 def joined_labels(labels: Collection[str], heading: str) -> set[str]:
@@ -132,7 +139,7 @@ def splits_in(heading: str, cells: Sequence[str]) -> list[str]:
     """Each row's split, or '' where the cell names none. A flag such as fastai's `is_valid` gives two splits."""
     if (flagged := _flagged(heading)) and _is_flag(cells):
         other = VAL if flagged == TRAIN else TRAIN
-        return [flagged if cell.casefold() in _YES else other if cell else "" for cell in cells]
+        return [flagged if _is_yes(cell) else other if cell else "" for cell in cells]
     splits = {cell: split_named(cell) for cell in set(cells)}
     return [splits[cell] for cell in cells]
 
@@ -148,7 +155,16 @@ def _flagged(heading: str) -> str:
 
 
 def _is_flag(cells: Sequence[str]) -> bool:
-    return _values(cells) <= _YES | _NO
+    return all(map(_is_mark, set(cells)))
+
+
+def _is_mark(cell: str) -> bool:
+    return bool(_YES.fullmatch(cell) or _NO.fullmatch(cell))
+
+
+@lru_cache(maxsize=64)
+def _is_yes(cell: str) -> bool:
+    return bool(_YES.fullmatch(cell))
 
 
 def _is_split(heading: str, cells: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from vendimia.data.names import KNOWN_COLUMNS, LABEL_COLUMNS, is_picture, letters
+from vendimia.data.names import KNOWN_COLUMNS, LABEL_COLUMNS, is_picture, label_key, letters, usual_spellings
 from vendimia.errors import UserError
 from vendimia.tables import from_text
 
@@ -139,7 +139,9 @@ def _json_lines(text: str, name: str) -> Iterator[tuple[int, Any]]:
 
 def _from_records(name: str, records: Iterable[tuple[int, Any]]) -> Table:
     rows = [(number, row) for number, record in records if isinstance(record, dict) for row in _flattened(record)]
-    headings = dict.fromkeys(key for _, row in rows for key in row)
+    spellings = usual_spellings(key for _, row in rows for key in row)
+    rows = [(number, {spellings[label_key(key)]: value for key, value in row.items()}) for number, row in rows]
+    headings = spellings.values()
     _check_width(name, len(headings))
     columns = {key: [_cell(row.get(key)) for _, row in rows] for key in headings}
     return Table(name, columns, [number for number, _ in rows])

@@ -165,7 +165,11 @@ class Rows:
 
     def _label_headings(self) -> list[str]:
         if len(self.label_options) > 1:
-            raise decide.ambiguous(self.name, [option[0] for option in self.label_options], "label")
+            options = [option[0] for option in self.label_options]
+            if stray := decide.stray_mark(self.columns, options):
+                at, heading = stray
+                raise UserError(f"{self._place(at)}: '{self.columns[heading][at]}' in '{heading}' should be 0 or 1.")
+            raise decide.ambiguous(self.name, options, "label")
         if not self.label_options:
             headings = listed([repr(each) for each in (self.tables[0].heading, *self.columns)])
             raise UserError(
