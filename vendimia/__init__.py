@@ -37,13 +37,18 @@ def load(name: str, workspace: str | os.PathLike[str] = ".") -> Classifier:
 
 
 def evaluate(
-    name: str, source: str | os.PathLike[str], workspace: str | os.PathLike[str] = ".", *, save_as: str | None = None
+    name: str,
+    source: str | os.PathLike[str],
+    workspace: str | os.PathLike[str] = ".",
+    *,
+    save_as: str | None = None,
+    settings: Mapping[str, str] | None = None,
 ) -> Evaluation:
     """Do what `vendimia evaluate` does, for a data set's champion or for `name@version`."""
     from vendimia.layout import Workspace
     from vendimia.report import evaluating
 
-    return evaluating.evaluate(Workspace.at(workspace), name, os.fspath(source), save_as)
+    return evaluating.evaluate(Workspace.at(workspace), name, os.fspath(source), save_as, settings)
 
 
 def run(

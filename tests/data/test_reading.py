@@ -313,7 +313,7 @@ def test_the_overview_names_the_columns_the_split_the_classes_and_what_is_left_o
     assert Overview.of(list_source(dataset, tmp_path / "ws", tmp_path), dataset).lines("d") == [
         "d: read from a.csv, with the file in 'file', the label in 'kind', the split in 'usage'. "
         "The split is yours (6 train, 3 val, 3 test).",
-        "d: 12 pictures in 3 classes: esca (4), rot (4), tizón (4). Left out: 4 not in the table, such as u0.jpg.",
+        "d: 12 pictures in 3 classes: esca (4), rot (4), tizón (4). Left out: 4 not in the table (such as u0.jpg).",
     ]
 
 

@@ -11,6 +11,8 @@ from PIL import Image, ImageCms
 import vendimia
 from tests import bench
 from tests.images.test_decode import encoded, gap
+from vendimia.data.manifest import describe_levels
+from vendimia.data.records import SourceFile
 from vendimia.data.shards import Pictures, shard_of
 from vendimia.data.synthetic import draw_leaf
 from vendimia.images.decode import decode
@@ -58,8 +60,11 @@ def test_a_data_set_shares_one_white_so_a_dark_picture_stays_dark(tmp_path, size
 def test_a_stray_picture_and_hot_pixels_do_not_darken_the_rest(tmp_path):
     grey = LEAF[..., 1].astype(np.uint16) * 16
     grey[0, 0] = 65535
-    files = [deep(grey + n % 9) for n in range(150)] + [deep(np.full((9, 9), 60000, np.uint16))]
-    assert in_shard(tmp_path, files).rendering.levels == {"integer": (0, 4096)}
+    files = [deep(grey + n % 9) for n in range(140)] + [deep(np.full((9, 9), 60000 + n, np.uint16)) for n in range(3)]
+    pictures = in_shard(tmp_path, files)
+    assert pictures.rendering.levels == {"integer": (0, 4096)}
+    [said] = describe_levels([SourceFile(file=f"{n}.tif", hash=str(n)) for n in range(143)], pictures)
+    assert "0 as black and 4,096 as white. 3 are far brighter, such as 142.tif." in said
 
 
 def test_no_data_marks_and_offsets_leave_the_pictures_their_contrast(tmp_path):

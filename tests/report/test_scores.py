@@ -78,6 +78,15 @@ def test_a_saved_set_outlives_its_source_never_trains_and_is_scored_by_runs_and_
     assert "on the saved set 'field' (24)" in Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
 
 
+def test_evaluate_takes_the_setting_that_its_message_names(trained, fresh):
+    lines = [f"{file},{file.parent.name},{'ab'[n % 2]}" for n, file in enumerate(sorted(fresh.glob("*/*")))]
+    (table := fresh.with_name("two.csv")).write_text("\n".join(["file,disease,soil", *lines]))
+    with pytest.raises(api.UserError, match=r"--set columns\.label"):
+        api.evaluate("leaves", table, trained.root)
+    said = vendimia(trained, "evaluate", "leaves", table, "--set", "columns.label=disease", "--json").stdout
+    assert set(json.loads(said)["scores"]["recall"]) == set(FRESH)
+
+
 def test_diff_names_pictures_settings_and_answers(workspace, leaves, tmp_path):
     source = shutil.copytree(leaves, tmp_path / "source")
     draw_set(source, {"rot": 2}, first=100)

@@ -17,12 +17,16 @@ def evaluate(
     source: Annotated[str, Argument(help="Labelled pictures, in any form that `run` takes.")],
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     save_as: Annotated[str | None, Option(metavar="NAME", help="Keep them, for every later run to score.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="part, layout or columns.*")
+    ] = None,
 ) -> None:
     """Score a version on labelled pictures, less any copies of those that it trained on."""
     from vendimia.report import evaluating
 
+    reading = {key.strip(): value for key, _, value in (each.partition("=") for each in assignments or ())}
     with showing_progress():
-        result = evaluating.evaluate(context.obj, reference, source, save_as)
+        result = evaluating.evaluate(context.obj, reference, source, save_as, reading)
     if as_json:
         print_json(result)
         return
@@ -61,7 +65,7 @@ def diff(
     _section(
         "Answers flipped",
         [f"{each.subject} ({each.label}): {each.before} -> {each.after}" for each in found.flipped],
-        f" of {found.compared:,} held-out pictures; {fixed:,} became right and {broken:,} wrong",
+        f" of {found.compared:,} pictures that both held out; {fixed:,} became right and {broken:,} wrong",
     )
 
 

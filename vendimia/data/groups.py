@@ -6,8 +6,9 @@ from vendimia.data.links import Link
 from vendimia.data.records import OK, SPLITS, TRAIN, SourceFile
 
 # Weak links vary a little as pictures come and go, and some are false. Those across splits count only together,
-# once they touch this share of the pictures that the user held out, or of those that Vendimia did.
-MAX_EXPOSED = 0.1
+# once they touch this share of the pictures that the user held out. Vendimia's own draw followed the links of its day,
+# and the bar for it is higher, or that variation would move pictures.
+MAX_EXPOSED_USERS, MAX_EXPOSED_DRAWN = 0.1, 0.3
 
 
 class Components:
@@ -59,10 +60,13 @@ def find_groups(
     straddling, kept = {root for root, splits in open_to.items() if not splits}, {groups[key] for key in users}
     drawn = [content for content, splits in allowed.items() if TRAIN not in splits and groups[content] not in kept]
     # Firm evidence has already cleared the user's pictures of their copies. Among the drawn ones it causes a new draw.
-    exposed = {True: (users, touched - straddling), False: (drawn, touched | straddling)}
+    exposed = {
+        True: (users, touched - straddling, MAX_EXPOSED_USERS),
+        False: (drawn, touched | straddling, MAX_EXPOSED_DRAWN),
+    }
     counts = {
-        is_users: sum(groups[content] in roots for content in pictures) > MAX_EXPOSED * len(pictures)
-        for is_users, (pictures, roots) in exposed.items()
+        is_users: sum(groups[content] in roots for content in pictures) > share * len(pictures)
+        for is_users, (pictures, roots, share) in exposed.items()
     }
     for link in [link for link in across if counts[groups[link.first] in kept or groups[link.second] in kept]]:
         groups.join(link.first, link.second)
@@ -74,5 +78,5 @@ def describe_ignored(links: Sequence[Link], rows: Sequence[SourceFile]) -> list[
     splits = {row.hash: row.split for row in rows if row.status == OK and row.split in SPLITS}
     pairs = [(link.first, link.second) for link in links if link.first in splits and link.second in splits]
     exposed = {a for pair in pairs for a, b in (pair, pair[::-1]) if splits[a] != TRAIN == splits[b]}
-    sentence = f"{len(exposed):,} held-out pictures resemble a training picture, on evidence too weak to act on."
+    sentence = f"Held-out pictures that resemble a training picture, on evidence too weak to act on: {len(exposed):,}."
     return [sentence] if exposed else []

@@ -124,7 +124,7 @@ def _of_split(matches: list[str], split: str) -> list[str]:
 def _as_paths(cell: str) -> Iterable[str]:
     """The cell, and the paths that it stands for as a URL. Nothing is ever downloaded."""
     if "/" not in cell and "%" not in cell:
-        return [cell]
+        return dict.fromkeys((cell, cell.removesuffix(".0")))  # pandas writes whole numbers so beside a gap
     url = unquote(cell.partition("?d=")[2] or cell.partition("?")[0])
     return dict.fromkeys(map(posixpath.normpath, (cell, url, _UPLOAD_PREFIX.sub("", url))))
 

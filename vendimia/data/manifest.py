@@ -1,10 +1,11 @@
 """The manifest for people: as CSV, and in a few sentences."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from vendimia.data.records import OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.shards import Pictures
 from vendimia.data.split import LEAK
 from vendimia.tables import write_csv
 
@@ -13,6 +14,21 @@ COLUMNS = ("file", "hash", "label", "group", "split", "repeats", "status")
 
 def write_manifest(stream: TextIO, rows: Sequence[SourceFile]) -> None:
     write_csv(stream, COLUMNS, ([getattr(row, column) for column in COLUMNS] for row in rows))
+
+
+def describe_levels(rows: Sequence[SourceFile], pictures: Pictures) -> Iterator[str]:
+    """How pictures of over 8 bits are scaled, and whether some seem to come from a camera of another depth."""
+    for kind, (black, white) in pictures.rendering.levels.items():
+        extents = ((row.file, pictures.extents.get(row.hash)) for row in rows if row.status == OK)
+        highs = sorted((each[1][1], file) for file, each in extents if each and each[0] == kind)
+        sentence = (
+            f"Pictures with {kind} values of over 8 bits are read with {black:,g} as black and {white:,g} as white."
+        )
+        if dark := [file for high, file in highs if high - black <= (white - black) / 16]:
+            sentence += f" {len(dark):,} are then nearly black, such as {dark[0]}; the brightest is {highs[-1][1]}."
+        if bright := [file for high, file in highs if high - black > 2 * (white - black)]:
+            sentence += f" {len(bright):,} are far brighter, such as {bright[-1]}."
+        yield sentence + " If their depths differ, convert them to one." * bool(dark or bright)
 
 
 def summarise(rows: Sequence[SourceFile]) -> list[str]:

@@ -16,7 +16,7 @@ class Overview:
     classes: dict[str, int]
     splits: dict[str, int]  # the pictures whose split the source gives
     left_out: dict[str, int]  # the pictures that are not used, by reason
-    example: str | None  # one of those
+    examples: dict[str, str]  # one for each reason
 
     @classmethod
     def of(cls, source: Source, dataset: Dataset) -> Self:
@@ -29,7 +29,7 @@ class Overview:
             classes=dict(sorted(Counter(row.label for row in used).items())),
             splits={split: splits[split] for split in SPLITS if splits[split]},
             left_out=dict(Counter(row.status for row in others).most_common()),
-            example=others[0].file if others else None,
+            examples={row.status: row.file for row in reversed(others)},
         )
 
     def lines(self, name: str) -> list[str]:
@@ -42,9 +42,11 @@ class Overview:
             split += f", and Vendimia draws {lacking[0]}" if lacking else ""
             split += f"; it places the other {rest:,}" if (rest := total - sum(self.splits.values())) else ""
         counts = listed([f"{label} ({count:,})" for label, count in self.classes.items()], 20)
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+        reasons = ", ".join(
+            f"{count:,} {reason} (such as {self.examples[reason]})" for reason, count in self.left_out.items()
+        )
         return [
             f"{name}: read from {self.layout}. {split}.",
             f"{name}: {total:,} pictures in {len(self.classes):,} classes: {counts}."
-            + (f" Left out: {reasons}, such as {self.example}." if reasons else ""),
+            + (f" Left out: {reasons}." if reasons else ""),
         ]

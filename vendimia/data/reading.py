@@ -54,9 +54,9 @@ def _read_part(names: Sequence[str], prefix: str, read: Callable[[str], bytes], 
         return _from_tables(tables, settings)
     try:
         rows, how = read_folders(names, settings.layout, prefix)
-    except UserError:
+    except UserError as error:
         if not tables:
-            raise
+            raise UserError(" ".join(map(str, [*unrelated[:1], error]))) from None
         return _from_tables(tables, settings)
     classes = {row.file: row.label for row in rows if row.label}
     views = [Rows([table], settings) for table in tables]

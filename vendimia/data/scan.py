@@ -87,9 +87,11 @@ def check_classes(rows: Sequence[SourceFile]) -> None:
     in_source = {row.label for row in rows if row.status == OK and row.labelled_by == SOURCE}
     for label, hashes in sorted(pictures.items()):
         if label in in_source and len(hashes) < MIN_PER_CLASS:
+            file = next(row.file for row in rows if row.label == label and row.status == OK)
             raise UserError(
                 f"The class '{label}' has only {len(hashes)} usable picture{'s' * (len(hashes) > 1)} and needs at "
-                f"least {MIN_PER_CLASS} different ones, for training, validation and test: add some or remove it."
+                f"least {MIN_PER_CLASS} different ones, for training, validation and test. "
+                f"Check the label of {file}, add pictures, or remove the class."
             )
 
 

@@ -16,7 +16,7 @@ from vendimia.data.records import Fingerprint
 from vendimia.images.capture import capture_of
 from vendimia.images.decode import Unreadable, read, restored, storable
 from vendimia.images.fingerprint import difference_hash, thumbnail
-from vendimia.images.levels import extent_of, kind_of, levels_for
+from vendimia.images.levels import Range, extent_of, kind_of, levels_for
 from vendimia.images.rendering import LATEST, Rendering
 
 # Training reads in random order, and Parquet reads a row group at a time.
@@ -112,10 +112,16 @@ class Pictures:
         return self._places[content][0].name
 
     @functools.cached_property
+    def extents(self) -> dict[str, tuple[str, Range]]:
+        """The kind and the extent of each picture of over 8 bits."""
+        tables = (_open(shard).read(["hash", *_DEPTH], use_threads=False) for shard in self.shards)
+        rows = (row for table in tables for row in table.to_pylist())
+        return {row["hash"]: (row["kind"], (row["low"], row["high"])) for row in rows if row.get("kind")}
+
+    @functools.cached_property
     def rendering(self) -> Rendering:
         """For a model that is trained on these pictures."""
-        rows = (row for shard in self.shards for row in _open(shard).read(list(_DEPTH), use_threads=False).to_pylist())
-        return Rendering(levels=levels_for((row["kind"], (row["low"], row["high"])) for row in rows if row.get("kind")))
+        return Rendering(levels=levels_for(self.extents.values()))
 
     def __getitem__(self, content: str) -> Image.Image:
         return self.rendered(content, self.rendering)

@@ -35,7 +35,7 @@ def levels_for(extents: Iterable[tuple[str, Range]]) -> dict[str, Range]:
 
 def _range_for(extents: Sequence[Range], kind: str) -> Range:
     """Its ends are round, as 10, 12 and 14 bits make them, so that new pictures seldom move them."""
-    strays = max(2, len(extents) // 100) if len(extents) >= MANY else 0
+    strays = max(2, len(extents) // 20) if len(extents) >= MANY else 0
     low, high = sorted(low for low, _ in extents)[strays], sorted(high for _, high in extents)[-1 - strays]
     if len(extents) >= MANY and 0 < high - low < high / 4:  # far from zero, as a thermal camera's values are
         step = 2.0 ** math.floor(math.log2((high - low) / 2))

@@ -38,7 +38,7 @@ class Diff:
     relabelled: list[Change]
     moved: list[Change]  # between splits, or in and out of use
     settings: list[Change]
-    compared: int  # the second version's held-out pictures
+    compared: int  # the second version's held-out pictures, less the groups that the first trained on
     flipped: list[Flip]
 
 
@@ -52,14 +52,18 @@ def diff(workspace: Workspace, name: str, first: str, second: str) -> Diff:
     before, after = (dict(_flattened(_settings(workspace, name, each))) for each in versions)
 
     examples = [each for each in examples_of(manifests[1]) if each.split != TRAIN]
-    examples = list({each.hash: each for each in examples}.values())
+    models = [store.open_model(workspace, f"{name}@{each.version}") for each in versions]
+    trained = models[0].bundle.trained_on(each.hash for each in examples)
+    seen = {each.group for each, hit in zip(examples, trained, strict=True) if hit}
+    examples = list({each.hash: each for each in examples if each.group not in seen}.values())
+    for settings, model in zip((before, after), models, strict=True):
+        settings |= {f"levels.{kind}": list(ends) for kind, ends in model.engine.spec.rendering.levels.items()}
     files = {row.hash: row.file for row in manifests[1] if row.status == OK}
     shards = store.versioned_folder(workspace, name, versions[1], paths.shards).values()
     scorer, rename = (
         Scorer(Pictures(shards), workspace.cache, "Comparing"),
         _settings(workspace, name, versions[1]).get("rename"),
     )
-    models = [store.open_model(workspace, f"{name}@{each.version}") for each in versions]
     answers = [scorer.outcomes(m, examples, current_names(m.classes, models[1].classes, rename or {})) for m in models]
     return Diff(
         before=versions[0].version,

@@ -3,12 +3,14 @@
 import hashlib
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from vendimia import progress, storage
-from vendimia.config.params import known_dataset, load_params
+from vendimia.config.params import explain, known_dataset, load_params
 from vendimia.config.schema import Dataset, check_name
 from vendimia.data import saved_sets
 from vendimia.data.feedback import Label
@@ -47,7 +49,14 @@ class Evaluation:
     saved_as: str | None
 
 
-def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | None = None) -> Evaluation:
+def evaluate(
+    workspace: Workspace,
+    reference: str,
+    source: str,
+    save_as: str | None = None,
+    reading: Mapping[str, str] | None = None,
+) -> Evaluation:
+    """`reading` holds settings for an ambiguous source, such as `columns.label`."""
     name, version = store.resolve(workspace, reference)
     datasets = load_params(workspace.params).datasets
     if save_as is not None:
@@ -59,9 +68,8 @@ def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | N
     model = store.open_model(workspace, f"{name}@{version.version}")
     with tempfile.TemporaryDirectory(prefix="vendimia-") as scratch:
         dataset = datasets.get(name) or Dataset(source="-")
-        found = _labelled_files(
-            workspace, source if is_remote(source) else storage.absolute(source), dataset, Path(scratch)
-        )
+        location = source if is_remote(source) else storage.absolute(source)
+        found = _labelled_files(workspace, _readings(location, dataset, reading or {}), Path(scratch))
         if not found:
             raise UserError(f"{source} has no labelled pictures: give each class a folder, or add a table.")
         pictures, rows = _read(found, Path(scratch)), [each.row for each in found]
@@ -72,7 +80,7 @@ def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | N
         _leave_out_repeats(rows)
         examples = _without_copies(workspace, name, version, model, rows, pictures, names, dataset.group_pattern)
         left_out = dict(Counter(row.status for row in rows if row.status != OK).most_common())
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in left_out.items())
         if not examples:
             raise UserError(f"Nothing in {source} can be scored: {reasons}. The model knows {listed(model.classes)}.")
         result = scores(Scorer(pictures, None, "Evaluating").outcomes(model, examples, names))
@@ -84,26 +92,38 @@ def evaluate(workspace: Workspace, reference: str, source: str, save_as: str | N
     )
 
 
-def _labelled_files(workspace: Workspace, location: str, dataset: Dataset, scratch: Path) -> list[Found]:
-    """With the data set's columns if the table has them. Its `part` and `layout` only settle a doubt."""
+def _readings(location: str, dataset: Dataset, given: Mapping[str, str]) -> list[Dataset]:
+    """The settings to try. The data set's columns count if the table has them; its layout only settles a doubt."""
     plain = Dataset(source=location, rename=dataset.rename)
-    tries = [
-        plain.model_copy(update={"columns": dataset.columns}),
-        plain,
-        dataset.model_copy(update={"source": location}),
-    ]
+    if not given:
+        return [
+            plain.model_copy(update={"columns": dataset.columns}),
+            plain,
+            dataset.model_copy(update={"source": location}),
+        ]
+    if unknown := [key for key in given if key not in ("part", "layout") and not key.startswith("columns.")]:
+        raise UserError(f"`evaluate` takes the settings part, layout and columns.*, not '{unknown[0]}'.")
+    columns = {key.removeprefix("columns."): value for key, value in given.items() if key.startswith("columns.")}
+    try:
+        settings = {"part": given.get("part"), "layout": given.get("layout"), "columns": columns}
+        return [Dataset.model_validate(plain.model_dump() | settings)]
+    except ValidationError as error:
+        raise UserError(explain(error)) from None
+
+
+def _labelled_files(workspace: Workspace, readings: Sequence[Dataset], scratch: Path) -> list[Found]:
     errors = []
-    for settings in tries:
+    for settings in readings:
         try:
             source = list_source(settings, workspace.root, scratch / "unpacked")
-            break
         except UserError as error:
             errors.append(error)
-    else:
-        raise errors[1]
-    progress.say(f"Read from {source.layout}.")
-    source.unpack()
-    return [each for each in source.found if each.row.label]
+            continue
+        if found := [each for each in source.found if each.row.label]:
+            progress.say(f"Read from {source.layout}.")
+            source.unpack()
+        return found
+    raise errors[len(errors) // 2]  # that of the given settings, or of the plain ones
 
 
 def _read(found: Sequence[Found], scratch: Path) -> Pictures:

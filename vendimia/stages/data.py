@@ -8,11 +8,11 @@ from vendimia.data.groups import describe_ignored
 from vendimia.data.ingest import ingest as copy_originals
 from vendimia.data.ledger import read_ledger, write_ledger
 from vendimia.data.links import Link
-from vendimia.data.manifest import summarise
+from vendimia.data.manifest import describe_levels, summarise
 from vendimia.data.prepare import prepare as write_shards
 from vendimia.data.records import SourceFile
 from vendimia.data.scan import check_classes, check_not_shrunk, scan
-from vendimia.data.shards import read_fingerprints
+from vendimia.data.shards import Pictures, read_fingerprints
 from vendimia.data.split import check_splits, describe_moves, place
 from vendimia.files import read_json
 from vendimia.stages import Context
@@ -43,7 +43,8 @@ def split(context: Context) -> None:
     check_classes(rows)
     write_ledger(paths.ledger, ledger + entries)
     write_rows(paths.placed, rows)
-    for sentence in describe_moves(ledger, entries) + describe_ignored(links, rows):
+    levels = describe_levels(rows, Pictures.at(paths.shards))
+    for sentence in (*levels, *describe_moves(ledger, entries), *describe_ignored(links, rows)):
         progress.say(f"{context.name}: {sentence}")
 
 
