@@ -74,7 +74,8 @@ class Gallery:
         if not wrong:
             return []
         explainer, card, cards = Explainer(self._bundle), self._bundle.card, []
-        for outcome in sorted(wrong, key=lambda each: -each.confidence)[:MISTAKES]:
+        worst = {each.group: each for each in sorted(wrong, key=lambda each: each.confidence)}  # one for each group
+        for outcome in sorted(worst.values(), key=lambda each: -each.confidence)[:MISTAKES]:
             pixels = card.backbone.pixels(self._pictures[outcome.hash])
             heat = overlay(pixels, explainer.heat(pixels, card.classes.index(outcome.predicted)))
             cards.append(Card([inline(self._pictures[outcome.hash]), inline(heat)], self._used[outcome.hash], outcome))

@@ -142,7 +142,7 @@ def _lineage(job: Job) -> dict[str, Any]:
     candidate = job.candidate
     origin = (candidate.weights or candidate.architecture) if candidate.starts_pretrained else "random"
     return {
-        "data_hash": digest([astuple(example) for example in job.examples]),
+        "data_hash": digest([astuple(example) for example in job.examples], job.spec.rendering.model_dump()),
         "settings": {
             "seed": job.seed,
             "filters": [spec.model_dump() for spec in job.filters],
