@@ -60,6 +60,7 @@ def run(
     only: str | Sequence[str] | None = None,
     budget: str | None = None,
     settings: Mapping[str, object] | None = None,
+    update_presets: bool = False,
     accept_shrink: bool = False,
 ) -> dict[str, RunResult]:
     """Do what `vendimia run` does, with `settings` for --set. Returns each data set's result, by its name."""
@@ -74,6 +75,7 @@ def run(
         preset=preset,
         only=only if only is None or isinstance(only, str) else ",".join(only),
         budget=budget,
+        update_presets=update_presets,
         values=settings or {},
     )
     return launch.run(Workspace.at(workspace), changes, accept_shrink=accept_shrink)

@@ -24,6 +24,20 @@ def test_presets_hold_the_candidates_that_the_design_names():
     assert entrants("logo-study") == ["logo-cnn", "inception-v3", "nasnet-large", "resnet50v2", "resnet101"]
 
 
+def test_a_workspace_takes_new_presets_only_when_asked_and_keeps_its_own_changes():
+    document = changed("clip-b16.presets=[default, mine]", "clip-b16-crop.presets=best", "clip-b16-crop.size=112")
+    del document["candidates"]["siglip2"]
+    params.apply(document, Changes())
+    assert "siglip2" not in params.validate(document).candidates
+    params.apply(document, Changes(update_presets=True))
+    updated = params.validate(document)
+    assert set(updated.entrants("g")) == set(params.validate(changed()).entrants("g")) > {"siglip2"}
+    assert [updated.candidates[key].presets for key in ("clip-b16", "clip-b16-crop")] == [["mine"], ["best"]]
+    once = params.dump(document)
+    params.apply(document, Changes(update_presets=True))
+    assert params.dump(document) == once
+
+
 def test_best_plans_for_under_an_hour_unless_told_otherwise():
     options = ({}, {"budget": "5h"}, {"only": "clip"})
     assert [params.validate(changed(preset="best", **each)).budget("g") for each in options] == ["55m", "5h", None]

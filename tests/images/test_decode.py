@@ -10,10 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from vendimia.config.schema import Candidate
 from vendimia.data.synthetic import draw_leaf
 from vendimia.images.decode import BOUND, Unreadable, decode, read, restored, storable
 from vendimia.images.preprocess import pad
 from vendimia.images.rendering import LATEST
+from vendimia.training.weights import spec_of
 
 
 def encoded(image, kind="PNG", **options):
@@ -142,3 +144,11 @@ def test_a_corrupted_file_is_a_picture_or_unreadable(kind, at, noise):
     except Unreadable:
         mode = "RGB"
     assert mode == "RGB"
+
+
+def test_squashing_fills_the_square():
+    strip = Image.new("RGB", (90, 30), "white")
+    strip.paste("red", (0, 0, 30, 30))
+    square = spec_of(Candidate(architecture="logo-cnn", pretrained=False, size=30, fit="squash")).square(strip)
+    assert (square[:, :8] == (255, 0, 0)).all()
+    assert (square[:, 12:] == 255).all()

@@ -46,6 +46,7 @@ def run(
     only: Annotated[str | None, Option(metavar="CANDIDATE,…", help="Train these, in place of the preset's.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
     budget: Annotated[str | None, Option(help="Plan for about this long, such as 5m; or none.")] = None,
+    update_presets: Annotated[bool, Option("--update-presets", help="Take this release's presets.")] = False,
     accept_shrink: Annotated[bool, Option("--accept-shrink", help="Go on although the source shrank.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say how the source is read, and write nothing.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print each data set's result as JSON.")] = False,
@@ -53,7 +54,15 @@ def run(
     """Bring the workspace up to date. SOURCE first adds a data set. Options are saved to params.yaml."""
     from vendimia.config.params import Changes
 
-    changes = Changes(name=name, source=source, preset=preset, only=only, budget=budget, assignments=assignments or ())
+    changes = Changes(
+        name=name,
+        source=source,
+        preset=preset,
+        only=only,
+        budget=budget,
+        update_presets=update_presets,
+        assignments=assignments or (),
+    )
     if dry_run:
         _dry_run(context.obj, changes, as_json=as_json)
     else:

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap
 
-from vendimia.config.schema import Dataset, Params, suggestion
+from vendimia import progress
+from vendimia.config.schema import Candidate, Dataset, Params, suggestion
 from vendimia.errors import UserError
 
 TEMPLATE = Path(__file__).with_name("template.yaml")
@@ -28,6 +29,7 @@ class Changes:
     preset: str | None = None
     only: str | None = None
     budget: str | None = None
+    update_presets: bool = False
     assignments: Sequence[str] = ()  # KEY=VALUE, as typed
     values: Mapping[str, Any] = field(default_factory=dict)  # the same from Python
 
@@ -103,6 +105,8 @@ def known_dataset(names: Any, name: str) -> str:
 
 def apply(document: Any, changes: Changes) -> None:
     """Edit the document in place. Without a name, data set settings go to every data set."""
+    if changes.update_presets:
+        _update_presets(document)
     datasets = _section(document, "datasets")
     if changes.name and changes.source:
         datasets.fa.set_block_style()
@@ -126,6 +130,26 @@ def apply(document: Any, changes: Changes) -> None:
     for key, value in changes.values.items():
         for section, last, _ in _resolve(document, names, key):
             section[last] = inline(json.loads(json.dumps(value, default=str)))  # as plain data, with paths as text
+
+
+def _update_presets(document: Any) -> None:
+    """Give the template's presets its candidates. No name is removed, and what the user changed stays as it is."""
+    ours, template = _section(document, "candidates"), read_document(TEMPLATE)["candidates"]
+    built_in = {preset for candidate in template.values() for preset in candidate.get("presets", [])}
+    before = validate(document).candidates
+    for key, new in template.items():
+        if key not in ours:
+            ours[key] = inline(json.loads(json.dumps(new)))  # without the template's comments
+            progress.say(f"Added the candidate {key}.")
+            continue
+        old = before[key]
+        if old.model_dump(exclude={"presets"}) != Candidate.model_validate(new).model_dump(exclude={"presets"}):
+            progress.say(f"The candidate {key} has settings of yours, and stays as it is.")
+        elif set(presets := [*new.get("presets", []), *(p for p in old.presets if p not in built_in)]) != {
+            *old.presets
+        }:
+            ours[key]["presets"] = inline(presets)
+            progress.say(f"The candidate {key} is now in {', '.join(presets) or 'no preset'}.")
 
 
 def complete(document: Any) -> None:

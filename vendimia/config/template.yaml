@@ -21,9 +21,12 @@ candidates:
   dinov2-views: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, views: 1, presets: [default, best]}
   dinov2-336: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 336, pooling: both, precision: int8, presets: [best]}
   dinov2-tuned: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, recipe: finetune, head: kernel, unfreeze: 9, views: 1, epochs: 4, frozen_epochs: 1, learning_rate: 0.0001, presets: [best]}
+  siglip2: {refines: clip, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, presets: [default, best]}
   clip-l14: {refines: clip, architecture: vit_large_patch14_clip_quickgelu_224.openai, precision: int8, presets: [best]}
-  clip-b16: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, precision: int8, presets: [default, best]}
-  clip-b16-crop: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, fit: crop, precision: int8, presets: [best]}
+
+  # In no preset, for `only`.
+  clip-b16: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, precision: int8}
+  clip-b16-crop: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, fit: crop, precision: int8}
 
   # The grape study (de la Iglesia López, 2023), as it specifies them.
   googlenet:
