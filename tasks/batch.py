@@ -2,7 +2,7 @@
 
 import threading
 import time
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from vendimia import progress, storage
@@ -27,7 +27,7 @@ class BatchJobs:
         self._cancelled = threading.Event()
         self._submitting = threading.Lock()
 
-    def train(self, name: str, key: str, weights: Path) -> None:
+    def train(self, name: str, key: str, weights: Mapping[str, str]) -> None:
         title = f"{name}-{key}"
         folder = remote.send(self._workspace, self._params, name, key, weights, self._settings.staging)
         if "files" not in remote.outcome(folder):

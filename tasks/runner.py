@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from vendimia import progress
@@ -62,7 +61,7 @@ class Runner:
         if stage.place is Place.WORKER_OR_BATCH and self._batch:
             [key] = candidate
             if read_json(self.workspace.dataset(name).order(key))["train"]:
-                return self._batch.train(name, key, Path(self.run(LOAD, name, key)["weights"]))
+                return self._batch.train(name, key, self.run(LOAD, name, key)["weights"])
         return self.workers.run(stage.name, name, *candidate)
 
     def close(self) -> None:

@@ -28,7 +28,7 @@ def test_in_8_bits_one_huge_token_does_not_drown_the_others():
     tokens[0, 0] *= 1000
     expected = network(tokens).detach().numpy()
     quantising.quantise(network, network)
-    graph = graphs.to_onnx(network, tokens, "x", ["y"])
+    graph = graphs.to_onnx(network, {"x": tokens}, ["y"])
     assert b"MatMulInteger" in graph
     found = open_session(graph).run(None, {"x": tokens.numpy()})[0]
     assert np.abs(found - expected)[0, 1:].max() < 0.05 * expected[0, 1:].std()

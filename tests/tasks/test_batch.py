@@ -37,7 +37,7 @@ def train(workspace, stack, bucket, scheduler):
         }
         [weights] = (workspace.cache / "weights").iterdir()
         BatchJobs(workspace, load_params(workspace.params), Batch(**settings | changes)).train(
-            "leaves", "tiny", weights
+            "leaves", "tiny", {"own": str(weights)}
         )
 
     return run

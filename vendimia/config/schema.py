@@ -1,12 +1,16 @@
 """Every setting of params.yaml. docs/settings.md explains them for users."""
 
 import difflib
+import itertools
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 FORMAT = 1
+# The roles of a candidate's networks. The settings of the last two names take in other candidates'.
+OWN, SCREEN, PARTNER = "own", "screen", "partner"
+MEMBERS = SCREEN, PARTNER
 SMOOTHING_FILTERS = ("mean", "weighted-mean", "gaussian", "minimum", "maximum")
 EDGE_FILTERS = (
     *(name + axis for name in ("roberts", "sobel", "prewitt") for axis in ("", "-x", "-y")),
@@ -177,6 +181,9 @@ class Candidate(Settings):
     presets: Annotated[list[Annotated[str, AnyCase]], BeforeValidator(_as_list)] = []
     race: bool = True
     refines: str | None = None
+    screen: str | None = None
+    max_passed: Annotated[int, Field(ge=0)] | None = None
+    partner: str | None = None
     recipe: Annotated[Literal["head", "finetune", "scratch"], AnyCase] = "head"
     pretrained: bool = True
     weights: str | None = None
@@ -202,6 +209,11 @@ class Candidate(Settings):
     weight_decay: Annotated[float, Field(ge=0)] = 1e-4
     schedule: Annotated[Literal["constant", "cosine", "plateau"], AnyCase] = "cosine"
     patience: Count | None = None
+
+    @property
+    def recipe_settings(self) -> dict[str, Any]:
+        """All but those that say when it is trained."""
+        return self.model_dump(exclude={"presets", "race", "refines"})
 
     @property
     def head_kind(self) -> str:
@@ -230,6 +242,10 @@ class Candidate(Settings):
             raise ValueError(f"'{given[0]}' has no effect on recipe '{self.recipe}' with a {self.head_kind} head")
         if self.refines and not self.race:
             raise ValueError("'refines' tries it in the race, but 'race' is false")
+        if (self.screen or self.partner) and self.head_kind != "kernel":
+            raise ValueError("'screen' and 'partner' need a kernel head")
+        if self.max_passed is not None and not self.screen:
+            raise ValueError("'max_passed' has no effect without a 'screen'")
         if self.weights and not self.pretrained:
             raise ValueError("'weights' names a file, but 'pretrained' is false")
         if self.recipe == "finetune" and self.views is not None and self.unfreeze is None:
@@ -279,6 +295,11 @@ class Params(Settings):
         in_preset = [key for key, candidate in self.candidates.items() if dataset.preset in candidate.presets]
         return list(dict.fromkeys(dataset.only)) or in_preset
 
+    def members(self, key: str) -> dict[str, Candidate]:
+        """The candidates whose networks this one takes in, by their role."""
+        names = {role: getattr(self.candidates[key], role) for role in MEMBERS}
+        return {role: self.candidates[name] for role, name in names.items() if name}
+
     def racers(self, name: str) -> list[str]:
         """The entrants that must first do well on a sample. On AWS Batch a race would save no waiting."""
         if self.datasets[name].only or self.compute.batch:
@@ -315,6 +336,16 @@ class Params(Settings):
         for key, candidate in self.candidates.items():
             if candidate.refines and candidate.refines not in plain:
                 raise ValueError(f"{key} cannot refine '{candidate.refines}'; {suggestion(candidate.refines, plain)}")
+        frozen = [
+            key
+            for key, each in self.candidates.items()
+            if each.is_solved and each.head_kind == "kernel" and not (each.screen or each.partner)
+        ]
+        for (key, candidate), role in itertools.product(self.candidates.items(), MEMBERS):
+            if (member := getattr(candidate, role)) and member not in frozen:
+                advice = "name a frozen candidate with a kernel head, and neither a screen nor a partner"
+                advice = advice if member in self.candidates else suggestion(member, frozen)
+                raise ValueError(f"'{member}' cannot be the {role} of {key}; {advice}")
         for name, dataset in self.datasets.items():
             if not dataset.only and dataset.preset not in presets:
                 raise ValueError(f"'{dataset.preset}' is not a preset; {suggestion(dataset.preset, presets)}")

@@ -12,6 +12,9 @@ from vendimia.config.schema import Unsure
 from vendimia.evaluation.metrics import Outcome, weights_of
 from vendimia.models.bundle import Thresholds
 
+# Where supports spread widely, as with hundreds of classes, the default bar doubts only this share of right answers.
+NEEDLESS_DOUBTS = 0.05
+
 
 def _loss(logits: NDArray, targets: NDArray, weights: NDArray, temperature: float) -> float:
     """Cross-entropy of logits (N, K) with Platt's smoothed targets, which keep the temperature above zero."""
@@ -36,12 +39,20 @@ def calibrated_loss(logits: NDArray, targets: NDArray, weights: NDArray) -> floa
 
 def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
     used = [outcome for outcome in outcomes if outcome.calibrates]
-    rows = [(each.is_right, each.confidence, each.support, each.similarity) for each in used]
-    (right, confidence, support, similarity), weights = map(np.array, zip(*rows, strict=True)), weights_of(used)
-    min_support = settings.min_support * float(np.quantile(support, 0.5, weights=weights, method="inverted_cdf"))
-    rare = np.quantile(similarity, settings.outliers, weights=weights, method="inverted_cdf")
-    min_similarity = float(rare) if settings.outliers else -1.0
-    familiar = (support >= min_support) & (similarity >= min_similarity)
+    right, screened = np.array([(each.is_right, each.screened) for each in used]).T
+    confidence, support, similarity = np.array([(e.confidence, e.support, e.similarity) for e in used], float).T
+    weights = weights_of(used)
+
+    def quantile(values: NDArray, share: float, among: NDArray) -> float:
+        return float(np.quantile(values[among], share, weights=weights[among], method="inverted_cdf"))
+
+    usual = quantile(support, 0.5, seen := ~np.isnan(support))
+    if right.any():
+        low = quantile(np.where(screened, np.inf, support), NEEDLESS_DOUBTS, right)
+        usual = min(usual, low / Unsure().min_support)
+    min_support = settings.min_support * usual
+    min_similarity = quantile(similarity, settings.outliers, seen) if settings.outliers else -1.0
+    familiar = screened | ((support >= min_support) & (similarity >= min_similarity))
 
     def holds(bar: float) -> bool:
         """Allows for one more mistake than was seen, as conformal risk control does (Angelopoulos et al., 2022)."""
@@ -59,7 +70,11 @@ def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
 
 
 def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:
-    return [
-        o if o.support is None else replace(o, unsure=bool(thresholds.doubts(o.confidence, o.support, o.similarity)))
-        for o in outcomes
-    ]
+    def is_unsure(each: Outcome) -> bool:
+        if each.screened:
+            return each.confidence < thresholds.confidence
+        if each.support is None:
+            return each.unsure
+        return bool(thresholds.doubts(each.confidence, each.support, each.similarity))
+
+    return [replace(each, unsure=is_unsure(each)) for each in outcomes]

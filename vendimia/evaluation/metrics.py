@@ -25,8 +25,11 @@ class Outcome:
     label: str
     predicted: str
     confidence: float = 1.0
-    support: float | None = None  # None in the outcomes that release 0.1.0 stored
+    # Whether a cascade's screen gave the answer. The next two are still the broad network's, if it saw the picture.
+    screened: bool = False
+    support: float | None = None  # also None in the outcomes that release 0.1.0 stored
     similarity: float | None = None
+    distance: float | None = None  # the cosine distance to the nearest training picture
     unsure: bool = False
     labelled_by: str = SOURCE
     # For a training picture: whether these are the answers of the head solved without its group.
@@ -117,6 +120,10 @@ def wins_and_losses(first: Sequence[Outcome], second: Sequence[Outcome]) -> tupl
 def accuracy(outcomes: Sequence[Outcome]) -> float:
     """By group, as `group_f1` is."""
     return float(np.average([each.is_right for each in outcomes], weights=weights_of(outcomes)))
+
+
+def cross_entropy(outcomes: Sequence[Outcome]) -> float:
+    return round(float(-np.log(np.array([each.likelihood for each in outcomes]) + 1e-12).mean()), 6)
 
 
 def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:

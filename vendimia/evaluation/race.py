@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from vendimia.data.records import TEST, TRAIN, VAL, Example
-from vendimia.evaluation.metrics import Outcome, group_f1, lead
+from vendimia.evaluation.metrics import Outcome, accuracy, cross_entropy, group_f1, lead
 
 # For each split: pictures in all, and at least so many of each class. Test pictures only
 # give a dropped candidate its line on the leaderboard.
@@ -21,11 +21,13 @@ FINALISTS = 3
 # A refinement pays when it lowers the validation loss by this share. It outclasses those whose loss is
 # higher by so much, which is worth about a point of accuracy.
 MIN_GAIN, CLEAR_LOSS = 0.05, 0.03
+# Without a budget to spend, a leader this accurate on the sample is not refined.
+GOOD_ENOUGH = 0.97
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A candidate on the sample's validation pictures."""
+    """A candidate on the sample's validation pictures, and on its training pictures where those are cross-validated."""
 
     outcomes: Sequence[Outcome]
     loss: float  # cross-entropy, which still differs where the mistakes are as many
@@ -34,8 +36,8 @@ class Trial:
     seconds: float = 0
 
     @property
-    def is_flawless(self) -> bool:
-        return all(outcome.is_right for outcome in self.outcomes)
+    def accuracy(self) -> float:
+        return accuracy(self.outcomes)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Order:
 
     train: bool
     max_epochs: int | None
+    max_passed: int | None = None
 
 
 def read_standings(path: Path) -> dict[str, Standing]:
@@ -59,20 +62,30 @@ def read_standings(path: Path) -> dict[str, Standing]:
 
 
 def sample(examples: Sequence[Example]) -> list[Example]:
-    """A class-balanced sample of as many groups as it can hold, in hash order so that new pictures hardly change it."""
+    """What the trials run on: all the examples, if a sample would be more than half of them."""
+    some = [replace(each, repeats=1) for each in balanced_sample(examples, SAMPLE)]
+    return some if 2 * len(some) <= sum(each.split in SAMPLE for each in examples) else list(examples)
+
+
+def balanced_sample(examples: Sequence[Example], sizes: Mapping[str, tuple[int, int]]) -> list[Example]:
+    """Of as many groups as it can hold, in hash order so that new pictures hardly change it."""
     classes = len({example.label for example in examples})
-    ordered = sorted((example for example in examples if example.split in SAMPLE), key=lambda example: example.hash)
+    ordered = sorted((example for example in examples if example.split in sizes), key=lambda example: example.hash)
     counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
     taken: dict[tuple[str, str], list[Example]] = defaultdict(list)
     for example in sorted(ordered, key=lambda example: next(counters[example.group])):
-        total, floor = SAMPLE[example.split]
+        total, floor = sizes[example.split]
         if len(taken[example.split, example.label]) < max(floor, total // classes):
-            taken[example.split, example.label].append(replace(example, repeats=1))
+            taken[example.split, example.label].append(example)
     return sorted((example for part in taken.values() for example in part), key=lambda example: example.hash)
 
 
-def is_worth_racing(examples: Sequence[Example]) -> bool:
-    return 2 * len(sample(examples)) <= sum(example.split in SAMPLE for example in examples)
+def comparable(trials: Mapping[str, Trial]) -> dict[str, Trial]:
+    """On the pictures that all have an answer for: a tuned network has none for its training pictures."""
+    answered = [{each.hash for each in trial.outcomes} for trial in trials.values()]
+    common = set.intersection(*answered) if trials else set()
+    kept = {key: [each for each in trial.outcomes if each.hash in common] for key, trial in trials.items()}
+    return {key: replace(trial, outcomes=kept[key], loss=cross_entropy(kept[key])) for key, trial in trials.items()}
 
 
 def judge(trials: Mapping[str, Trial]) -> tuple[list[str], dict[str, str]]:

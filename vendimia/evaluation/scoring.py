@@ -1,10 +1,11 @@
 """Run a registered model on labelled pictures."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vendimia.data.names import label_key, tidy
 from vendimia.data.records import Example
@@ -12,7 +13,6 @@ from vendimia.data.shards import Pictures
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features
 from vendimia.models.classifier import Classifier
-from vendimia.parallel import chunks
 
 
 def current_names(classes: Sequence[str], today: Collection[str], rename: Mapping[str, str]) -> list[str]:
@@ -34,9 +34,7 @@ class Scorer:
         """`names` stands for the model's classes. With `among`, it may answer only with those."""
         classes = sorted(set(among or names))
         merging = np.array([[name == label for label in classes] for name in names], float)
-        features = Features(model.engine, self.pictures, self.cache or Path(), self.title)
-        found = features.of([(each.hash, 0) for each in examples], keep=bool(self.cache) and model.bundle.is_frozen)
-        rows = (row for chunk in chunks(found, 64) for row in zip(*model.scores(chunk), strict=True))
+        rows = zip(*model.scores(examples, self._features), strict=True) if examples else ()
         return [
             Outcome(
                 hash=each.hash,
@@ -51,3 +49,7 @@ class Scorer:
             )
             for each, (probabilities, support, similarity) in zip(examples, rows, strict=True)
         ]
+
+    def _features(self, model: Classifier, examples: Sequence[Example]) -> Iterator[NDArray]:
+        features = Features(model.engine, self.pictures, self.cache or Path(), self.title)
+        return features.of([(each.hash, 0) for each in examples], keep=bool(self.cache) and model.bundle.is_frozen)

@@ -36,9 +36,9 @@ def new_in_kind(candidates: Sequence[Outcomes]) -> list[int]:
     """The rows of corrections, and of pictures that are far from all other groups in some candidate's features."""
     rows = {row for row, each in enumerate(candidates[0]) if each.is_correction}
     for outcomes in candidates:
-        known = [row for row, each in enumerate(outcomes) if each.may_decide and each.similarity is not None]
+        known = [row for row, each in enumerate(outcomes) if each.may_decide and each.distance is not None]
         if known:
-            distances = np.log(np.maximum(1 - np.array([outcomes[row].similarity for row in known]), 1e-6))
+            distances = np.log(np.maximum(np.array([outcomes[row].distance for row in known]), 1e-6))
             middle, high = np.quantile(distances, [0.5, 0.84])
             rows.update(np.array(known)[distances > middle + OUTLIER * (high - middle)].tolist())
     return sorted(rows)

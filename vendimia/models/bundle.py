@@ -96,6 +96,13 @@ class Bundle:
         """Whether the trunk is still the one that training started from, which other versions may share."""
         return bool(self.card.lineage["settings"]["recipe"] == "head" or self.card.backbone.tail_layers)
 
+    def member(self, role: str) -> "Bundle | None":
+        """A screen or partner is a bundle too, with its role in front of each file's name."""
+        if (card := f"{role}.{CARD}") not in self.card.sha256:
+            return None
+        self.read(card)
+        return Bundle({name.removeprefix(f"{role}."): at for name, at in self.files.items() if name.startswith(role)})
+
     def read(self, name: str) -> bytes:
         data = storage.read(self._location(name))
         expected = self.card.sha256.get(name) or name.removeprefix("centres-").removesuffix(".safetensors")
@@ -137,10 +144,18 @@ def write_bundle(
     **card: Any,
 ) -> None:
     """The backbone has its own files so that, while it is frozen, DVC stores it once for all versions."""
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, path in graphs.items():
         shutil.copyfile(path, folder / name)
     (folder / HEAD).write_bytes(safetensors.numpy.save({k: np.array(v, order="C") for k, v in tensors.items()}))
     centres.write(folder, shards)
-    hashes = {name: file_hash(folder / name) for name in (*graphs, HEAD)} | {CENTRES: centres.sha256}
+    members = sorted(path.name for path in folder.glob(f"*.{CARD}"))
+    hashes = {name: file_hash(folder / name) for name in (*graphs, HEAD, *members)} | {CENTRES: centres.sha256}
     write_json(folder / CARD, Card(sha256=hashes, **card).model_dump())
+
+
+def add_member(folder: Path, role: str, member: Path) -> None:
+    """Move a bundle into the folder where `write_bundle` will write another."""
+    for path in list(member.iterdir()):
+        path.rename(folder / f"{role}.{path.name}")
+    member.rmdir()

@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +13,20 @@ from PIL import Image
 from threadpoolctl import ThreadpoolController
 
 from vendimia import storage
+from vendimia.config.schema import MEMBERS
 from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, normalise
+from vendimia.images.preprocess import Pixels
 from vendimia.models.bundle import Bundle
 from vendimia.models.engine import TAIL, TRUNK, Engine
-from vendimia.models.head import Head, softmax
+from vendimia.models.head import PARTNER_WEIGHT, Answers, Head, blend, softmax
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
+Item = TypeVar("Item")
+# Gives a model's features, or a member's, for each of these pictures.
+FeatureSource = Callable[["Classifier", Sequence[Item]], Iterable[NDArray]]
+CHUNK = 64
 OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
 # BLAS has one thread limit for the whole process. Two threads that lowered it together would each take the other's
 # value for the one to put back.
@@ -47,6 +54,7 @@ class Classifier:
             self.engine.session(graph)
         self._head = Head(self.bundle.tensors)
         self._blas = ThreadpoolController().select(user_api="blas")
+        self.screen, self.partner = (Classifier(each) if each else None for each in map(self.bundle.member, MEMBERS))
 
     @property
     def classes(self) -> list[str]:
@@ -62,25 +70,52 @@ class Classifier:
         # A PIL image may still be reading from its file, which is not safe to do from several threads.
         spec = self.engine.spec
         opened = (_loaded(picture, spec) if isinstance(picture, Image.Image) else picture for picture in pictures)
-        for chunk in chunks(ordered_map(self._features, opened, threads), 64):
-            readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)])
+        first = self.screen or self
+
+        def features(model: Classifier, seen: Sequence[tuple[Pixels, NDArray]]) -> Iterable[NDArray]:
+            if model is first:
+                return [found for _, found in seen]
+            return ordered_map(model.engine.run, [pixels for pixels, _ in seen], threads)
+
+        for chunk in chunks(ordered_map(first._look, opened, threads), CHUNK):
+            readable = self._decide([result for result in chunk if not isinstance(result, Unreadable)], features)
             for result in chunk:
                 if isinstance(result, Unreadable):
                     yield Prediction(label="", confidence=0, status=UNREADABLE, reason=str(result), probabilities={})
                 else:
                     yield readable.pop(0)
 
-    def scores(self, features: list[NDArray]) -> tuple[NDArray, NDArray, NDArray]:
-        """Probabilities (N, K), support (N,) and similarity (N,)."""
-        with _limiting_blas, self._blas.limit(limits=1):  # idle BLAS threads spin, on the cores that the backbone needs
-            logits, supports, similarities = self._head(np.array(features, np.float64))
-        return softmax(logits / self.bundle.card.temperature), supports, similarities
+    def scores(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> tuple[NDArray, NDArray, NDArray]:
+        """Probabilities (N, K), support (N,) and similarity (N,). Both are infinite where the screen answered."""
+        if not self.screen:
+            return self._unscreened(pictures, features)
+        probabilities, *measures = self.screen.scores(pictures, features)
+        passed = np.flatnonzero(self.screen.bundle.card.thresholds.doubts(probabilities.max(1), *measures))
+        support, similarity = np.full((2, len(pictures)), np.inf)
+        if rest := [pictures[row] for row in passed.tolist()]:
+            probabilities[passed], support[passed], similarity[passed] = self._unscreened(rest, features)
+        return probabilities, support, similarity
 
-    def decide(self, features: list[NDArray]) -> list[Prediction]:
-        if not features:
+    def _unscreened(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> Answers:
+        answers = self._answers(features(self, pictures))
+        if self.partner:
+            scores = self.partner._answers(features(self.partner, pictures))[0]
+            answers = blend(answers, scores, float(self.bundle.tensors[PARTNER_WEIGHT]))
+        return softmax(answers[0] / self.bundle.card.temperature), *answers[1:]
+
+    def _answers(self, features: Iterable[NDArray]) -> Answers:
+        parts = []
+        for chunk in chunks(features, CHUNK):
+            with _limiting_blas, self._blas.limit(limits=1):  # idle BLAS threads spin, on the backbone's cores
+                parts.append(self._head(np.array(chunk, np.float64)))
+        logits, support, similarity = map(np.concatenate, zip(*parts, strict=True))
+        return logits, support, similarity
+
+    def _decide(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> list[Prediction]:
+        if not pictures:
             return []
         card, predictions = self.bundle.card, []
-        for row, support, similarity in zip(*self.scores(features), strict=True):
+        for row, support, similarity in zip(*self.scores(pictures, features), strict=True):
             unfamiliar = card.thresholds.doubts(1.0, support, similarity)
             unsure = card.thresholds.doubts(row.max(), support, similarity)
             reason = "unlike the training pictures of any class" if unfamiliar else "hesitates between classes"
@@ -95,7 +130,8 @@ class Classifier:
             )
         return predictions
 
-    def _features(self, picture: Picture | Unreadable) -> NDArray | Unreadable:
+    def _look(self, picture: Picture | Unreadable) -> tuple[Pixels, NDArray] | Unreadable:
+        """The square, which all of a bundle's networks take, and this one's features."""
         content = content_of(os.fspath(picture)) if isinstance(picture, str | os.PathLike) else picture
         if isinstance(content, Unreadable):
             return content
@@ -104,7 +140,7 @@ class Classifier:
             image = content if isinstance(content, Image.Image) else decode(content, spec.bound, spec.rendering)
         except Unreadable as reason:
             return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
-        return self.engine.run_tail(self.engine.run_trunk(spec.pixels(image)))
+        return (pixels := spec.pixels(image)), self.engine.run(pixels)
 
 
 def _loaded(image: Image.Image, spec: BackboneSpec) -> Image.Image | Unreadable:

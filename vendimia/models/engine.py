@@ -55,6 +55,9 @@ class Engine:
     def features(self, activations: Iterable[NDArray]) -> Iterator[NDArray]:
         return ordered_map(self.run_tail, activations) if self.spec.tail_layers else iter(activations)
 
+    def run(self, pixels: Pixels) -> NDArray:
+        return self.run_tail(self.run_trunk(pixels))
+
     def run_trunk(self, pixels: Pixels) -> NDArray:
         return self.session(TRUNK).run(None, {"pixels": pixels[None]})[0][0]
 

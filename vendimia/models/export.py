@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import torch
 from numpy.typing import NDArray
-from onnx import compose
+from onnx import ModelProto, compose, helper
 from torch import nn
 
 from vendimia.data.synthetic import DEMO, draw_leaf
@@ -18,44 +18,42 @@ from vendimia.models import graphs, networks
 from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import TRUNK, WEIGHTS, open_session
-from vendimia.models.head import Head, softmax
+from vendimia.models.head import PARTNER_WEIGHT, Head, blend, softmax
 
 FORMAT = 1
 TOLERANCE = 5e-3
+OUTPUTS = ("probabilities", "unsure")
 
 
 class Decision(nn.Module):
-    """From features to the probabilities, and whether they fall short of the thresholds."""
+    """From the activations of a model and its partner to the probabilities, and whether they fall short."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundles: Sequence[Bundle], tails: Sequence[nn.Module], min_confidence: float) -> None:
         super().__init__()
-        self.head, self.card = Head(bundle.tensors, torch), bundle.card
+        self.heads, self.tails = [Head(bundle.tensors, torch) for bundle in bundles], nn.ModuleList(tails)
+        self.bundle, self.min_confidence = bundles[0], min_confidence
 
-    def forward(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, support, similarity = self.head(features)
-        probabilities = softmax(logits / self.card.temperature, torch)
-        return probabilities, self.card.thresholds.doubts(probabilities.amax(1), support, similarity)
+    def forward(self, *activations: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        answers, *others = (head(tail(x)) for head, tail, x in zip(self.heads, self.tails, activations, strict=True))
+        for scores, _, _ in others:
+            answers = blend(answers, scores, float(self.bundle.tensors[PARTNER_WEIGHT]), torch)
+        confidence = (probabilities := softmax(answers[0] / self.bundle.card.temperature, torch)).amax(1)
+        doubts = self.bundle.card.thresholds.doubts(confidence, *answers[1:])
+        return probabilities, doubts, confidence < self.min_confidence
 
 
 def export(model: Classifier, target: Path) -> float:
-    """Write the file only if it agrees with the PyTorch model. Returns the largest gap in a probability."""
-    bundle, spec, weights = model.bundle, model.engine.spec, model.bundle.read(WEIGHTS)
-    trunk, tail = networks.trunk_and_tail(spec, networks.restore(spec, weights, bundle.tuned))
-    rest = nn.Sequential(tail, Decision(bundle)).eval()
+    """Write the file only if it agrees with PyTorch and with `predict`. Returns the largest gap in a probability."""
+    bundle, spec = model.bundle, model.engine.spec
     pictures = [draw_leaf(label, seed, spec.size) for label in DEMO for seed in (0, 1)]
     inputs = [torch.from_numpy(spec.pixels(picture)[None]) for picture in pictures]
-    with torch.no_grad():
-        expected = np.concatenate([rest(trunk(pixels))[0].numpy() for pixels in inputs])
-        ending = graphs.to_onnx(rest, trunk(inputs[0]), "cached", ["probabilities", "unsure"])
-
-    gap = 0.0
-    if spec.precision == "int8":
-        # PyTorch does not round the activations. Check a graph that does not either, and the result against `predict`.
-        unrounded = onnx.load_from_string(graphs.to_onnx(trunk, inputs[0], "pixels", ["activations"]))
-        gap = _gap(_joined(unrounded, ending), inputs, expected)
-        expected = np.array([list(each.probabilities.values()) for each in model.predict(pictures)])
-    whole = _joined(graphs.with_own_data(bundle.read(TRUNK), weights), ending)
-    gap = max(gap, _gap(whole, inputs, expected))
+    whole, gap = _unscreened(model, inputs, bundle.card.thresholds.confidence)
+    if model.screen:
+        screen, screen_gap = _unscreened(model.screen, inputs, bundle.card.thresholds.confidence)
+        whole, gap = _cascade(screen, whole), max(gap, screen_gap)
+    del whole.graph.output[len(OUTPUTS) :]
+    predicted = np.array([list(each.probabilities.values()) for each in model.predict(pictures)])
+    gap = max(gap, _gap(whole, inputs, predicted))
     if not gap <= TOLERANCE:
         raise UserError(f"The ONNX graph's probabilities differ from the model's by {gap:.2g}, so it was not written.")
     settings = {
@@ -67,19 +65,67 @@ def export(model: Classifier, target: Path) -> float:
         "temperature": bundle.card.temperature,
         "thresholds": bundle.card.thresholds.model_dump(),
     }
-    onnx.helper.set_model_props(whole, {key: json.dumps(value) for key, value in settings.items()})
+    helper.set_model_props(whole, {key: json.dumps(value) for key, value in settings.items()})
     with atomic(target) as draft:
         draft.write_bytes(whole.SerializeToString())
     return gap
 
 
-def _joined(first: onnx.ModelProto, ending: bytes) -> onnx.ModelProto:
-    second = compose.add_prefix(onnx.load_from_string(ending), "head/", rename_outputs=False)
-    second.ir_version = first.ir_version
-    return compose.merge_models(first, second, io_map=[("activations", "head/cached")])
+def _unscreened(model: Classifier, inputs: Sequence[torch.Tensor], min_confidence: float) -> tuple[ModelProto, float]:
+    """The graph of a model with its partner, and how far it is from PyTorch."""
+    bundles = [each.bundle for each in (model, model.partner) if each]
+    backbones = [networks.restore(each.card.backbone, each.read(WEIGHTS), each.tuned) for each in bundles]
+    trunks, tails = zip(*map(networks.trunk_and_tail, (b.card.backbone for b in bundles), backbones), strict=True)
+    decision = Decision(bundles, tails, min_confidence).eval()
+    with torch.no_grad():
+        activations = [[trunk(pixels) for trunk in trunks] for pixels in inputs]
+        expected = np.concatenate([decision(*each)[0].numpy() for each in activations])
+    example = {f"{number}/activations": value for number, value in enumerate(activations[0])}
+    ending = graphs.to_onnx(decision, example, [*OUTPUTS, "hesitates"])
+    stored = [graphs.with_own_data(each.read(TRUNK), each.read(WEIGHTS)) for each in bundles]
+    # PyTorch does not round an int8 layer's activations, so it is compared with a graph that does not either.
+    unrounded = [
+        onnx.load_from_string(graphs.to_onnx(trunk, {"pixels": inputs[0]}, ["activations"]))
+        if bundle.card.backbone.precision == "int8"
+        else graph
+        for bundle, trunk, graph in zip(bundles, trunks, stored, strict=True)
+    ]
+    gap = _gap(_joined(unrounded, ending), inputs, expected)
+    return _joined(stored, ending), gap
 
 
-def _gap(graph: onnx.ModelProto, inputs: Sequence[torch.Tensor], expected: NDArray) -> float:
+def _joined(trunks: Sequence[ModelProto], ending: bytes) -> ModelProto:
+    last = onnx.load_from_string(ending)
+    parts = [_prefixed(trunk, f"{number}/") for number, trunk in enumerate(trunks)] + [last.graph]
+    nodes, tensors = [n for part in parts for n in part.node], [t for part in parts for t in part.initializer]
+    last.graph.CopyFrom(helper.make_graph(nodes, "model", trunks[0].graph.input, last.graph.output, tensors))
+    return last
+
+
+def _cascade(screen: ModelProto, broad: ModelProto) -> ModelProto:
+    """The broad graph runs only for a picture that the screen doubts."""
+    first, second = _prefixed(screen, "screen/"), _prefixed(broad, "broad/")
+    passed = helper.make_graph(second.node, "passed", [], second.output[: len(OUTPUTS)], second.initializer)
+    sources = {"kept/probabilities": first.output[0], "kept/unsure": first.output[2]}
+    kept = helper.make_graph(
+        [helper.make_node("Identity", [source.name], [name]) for name, source in sources.items()],
+        "kept",
+        [],
+        [helper.make_value_info(name, source.type) for name, source in sources.items()],
+    )
+    choice = helper.make_node("If", ["screen/unsure"], OUTPUTS, then_branch=passed, else_branch=kept)
+    graph = helper.make_graph(
+        [*first.node, choice], "model", screen.graph.input, screen.graph.output, first.initializer
+    )
+    return helper.make_model(graph, ir_version=screen.ir_version, opset_imports=screen.opset_import)
+
+
+def _prefixed(model: ModelProto, prefix: str) -> onnx.GraphProto:
+    """With every name but the input's changed, so that graphs can stand side by side."""
+    return compose.add_prefix_graph(model.graph, prefix, rename_inputs=False)
+
+
+def _gap(graph: ModelProto, inputs: Sequence[torch.Tensor], expected: NDArray) -> float:
     session = open_session(graph.SerializeToString())
     found = np.concatenate([session.run(["probabilities"], {"pixels": pixels.numpy()})[0] for pixels in inputs])
     return float(np.abs(found - expected).max())

@@ -32,15 +32,15 @@ def export_backbone(
         stored = networks.serialise(
             quantising.quantise(trunk, backbone) if spec.precision == "int8" else backbone.state_dict()
         )
-        graph = _with_external_data(to_onnx(trunk, pixels, "pixels", ["activations"], fold=fold), stored)
+        graph = _with_external_data(to_onnx(trunk, {"pixels": pixels}, ["activations"], fold=fold), stored)
         yield from ((name, data) for name, data in ((WEIGHTS, stored), (TRUNK, graph)) if name in wanted)
     if TAIL in wanted:
         backbone.load_state_dict({key: torch.tensor(value) for key, value in tuned.items()}, strict=False)
-        yield TAIL, to_onnx(tail, trunk(pixels), "activations", ["features"], fold=fold)
+        yield TAIL, to_onnx(tail, {"activations": trunk(pixels)}, ["features"], fold=fold)
 
 
 def to_onnx(
-    module: nn.Module, example: torch.Tensor, input_name: str, output_names: Sequence[str], *, fold: bool = False
+    module: nn.Module, inputs: Mapping[str, torch.Tensor], output_names: Sequence[str], *, fold: bool = False
 ) -> bytes:
     """The tracing exporter takes a second or two, where the newer one takes tens.
 
@@ -50,12 +50,12 @@ def to_onnx(
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             module.eval(),
-            (example,),
+            tuple(inputs.values()),
             buffer,
             dynamo=False,
             do_constant_folding=fold,
             opset_version=OPSET,
-            input_names=[input_name],
+            input_names=list(inputs),
             output_names=list(output_names),
         )
     return buffer.getvalue()

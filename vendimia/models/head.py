@@ -14,6 +14,8 @@ import numpy as np
 
 Array = Any
 Tensors = Mapping[str, Array]
+Answers = tuple[Array, Array, Array]  # logits (N, K), support (N,) and similarity (N,)
+STRETCH, PARTNER_WEIGHT = "kernel.stretch", "partner.weight"
 
 
 def embedding(features: Array, length: int) -> Array:
@@ -61,6 +63,12 @@ class Kernel:
         """To each landmark, (N, M)."""
         return unit(embeddings) @ self._plain_centres
 
+    def similarity(self, cosines: Array) -> Array:
+        """The best of each row of `cosines`, (N,). Distances count for less where the landmarks lie far apart."""
+        if STRETCH in self.tensors:
+            cosines = 1 - (1 - cosines) / self.tensors[STRETCH]
+        return self.xp.amax(cosines, 1)
+
 
 class Head:
     def __init__(self, tensors: Tensors, xp: Any = np) -> None:
@@ -68,12 +76,18 @@ class Head:
         self._tensors = {key: convert(value) for key, value in tensors.items() if key.startswith(("dense", "kernel"))}
         self._kernel, self._xp = Kernel(self._tensors, xp), xp
 
-    def __call__(self, features: Array) -> tuple[Array, Array, Array]:
-        """Logits (N, K); support (N,), the kernel's best score; and similarity (N,), the nearest landmark's cosine."""
+    def __call__(self, features: Array) -> Answers:
+        """Support is the kernel's best score, and similarity is that to the nearest landmark."""
         embeddings = embedding(features, self._tensors["kernel.centres"].shape[1])
         scores = self._kernel.scores(embeddings)
         logits = scores
         if (first := self._tensors.get("dense.0.weight")) is not None:
             # A solved head saw only the embeddings; a trained one, all the features.
             logits = dense_logits(self._tensors, embeddings if first.shape[1] == embeddings.shape[1] else features)
-        return logits, self._xp.amax(scores, 1), self._xp.amax(self._kernel.cosines(embeddings), 1)
+        return logits, self._xp.amax(scores, 1), self._kernel.similarity(self._kernel.cosines(embeddings))
+
+
+def blend(own: Answers, partner_scores: Array, weight: float, xp: Any = np) -> Answers:
+    """The weighted mean of two kernel heads' scores."""
+    scores = (1 - weight) * own[0] + weight * partner_scores
+    return scores, xp.amax(scores, 1), own[2]

@@ -1,6 +1,7 @@
 """The pictures that the report shows."""
 
 import base64
+import functools
 import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,7 @@ from itertools import chain, zip_longest
 
 from PIL import Image
 
+from vendimia.config.schema import SCREEN
 from vendimia.data.links import Link
 from vendimia.data.records import OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.shards import Pictures
@@ -73,11 +75,16 @@ class Gallery:
         wrong = [each for each in self._outcomes if each.split in (VAL, TEST) and each.label != each.predicted]
         if not wrong:
             return []
-        explainer, card, cards = Explainer(self._bundle), self._bundle.card, []
+        card, cards = self._bundle.card, []
+
+        @functools.cache
+        def explainer(screened: bool) -> Explainer:
+            return Explainer((screened and self._bundle.member(SCREEN)) or self._bundle)
+
         worst = {each.group: each for each in sorted(wrong, key=lambda each: each.confidence)}  # one for each group
         for outcome in sorted(worst.values(), key=lambda each: -each.confidence)[:MISTAKES]:
             pixels = card.backbone.pixels(self._pictures[outcome.hash])
-            heat = overlay(pixels, explainer.heat(pixels, card.classes.index(outcome.predicted)))
+            heat = overlay(pixels, explainer(outcome.screened).heat(pixels, card.classes.index(outcome.predicted)))
             cards.append(Card([inline(self._pictures[outcome.hash]), inline(heat)], self._used[outcome.hash], outcome))
         return cards
 

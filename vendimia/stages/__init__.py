@@ -1,8 +1,8 @@
 """The functions that stage_table.py names. Each works on settings and paths, and touches neither Git nor DVC."""
 
 import importlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ class Context:
     parallel: FanOut | None = None
     in_worker: Callable[[Stage], Any] | None = None
     # A job on another machine is handed its starting weights, and keeps its checkpoints on S3.
-    weights: Path | None = None
+    weights: Mapping[str, Path] = field(default_factory=dict)  # by role
     checkpoints: str | None = None
 
     @property

@@ -1,14 +1,16 @@
 """The race stage: decide which candidates train in full, from trials on a sample and within the budget."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
+from typing import Any
 
 from pydantic import TypeAdapter
 
-from vendimia.config.schema import seconds
-from vendimia.data.records import Example
+from vendimia.config.schema import OWN, seconds
+from vendimia.data.records import TRAIN, Example
 from vendimia.errors import UserError
 from vendimia.evaluation import race as rules
+from vendimia.evaluation import screening
 from vendimia.evaluation.race import Order, Standing, Trial
 from vendimia.files import remove, write_json
 from vendimia.stage_table import LOAD, TRIAL
@@ -25,26 +27,29 @@ def race(context: Context) -> None:
     params, paths, name = context.params, context.paths, context.name
     examples = read_rows(paths.examples, Example)
     loaded, failed = context.fan_out(LOAD, params.entrants(name))
-    plan = _plan(context, examples, {key: Cost(**each["cost"]) for key, each in loaded.items() if each["cost"]})
+    plan = _plan(context, examples, {key: each["costs"] for key, each in loaded.items()})
+    screens = _screens(context, loaded, plan)
 
     def run_trials(keys: Iterable[str]) -> dict[str, Trial]:
         results, causes = context.fan_out(TRIAL, [key for key in keys if key in loaded])
         failed.update(causes)
         return {key: TypeAdapter(Trial).validate_python(result) for key, result in results.items()}
 
-    trials = run_trials(_racers(context, examples, plan))
+    trials = rules.comparable(run_trials(_racers(context, screens, plan)))
     finalists, dropped = rules.judge(trials)
     wanted, skipped = _refinements(context, finalists[0], trials, plan) if finalists else ([], {})
     refined = run_trials(wanted)
-    trials |= refined
+    trials = rules.comparable(trials | refined)
     finalists, outdone = rules.judge_refinements(finalists, list(refined), trials)
-    reasons = skipped | dropped | outdone | dict.fromkeys(failed, "it failed")
+    reasons = screens | skipped | dropped | outdone | dict.fromkeys(failed, "it failed")
     finalists += [key for key in loaded if key not in finalists and key not in reasons]
 
     epochs: dict[str, int | None] = dict.fromkeys(finalists)
+    max_passed: dict[str, int] = {}
     if plan:
         left = plan.after_trials(trials)
-        epochs = {**budget.allot({key: left.estimates[key] for key in finalists}, left.allowance)}
+        allotted = budget.allot(left.of(finalists), left.allowance)
+        epochs, max_passed = {**allotted}, budget.limit_passed(left, allotted)
         reasons |= {key: OVER_BUDGET for key in finalists if key not in epochs}
     write_json(paths.estimates, asdict(plan) if plan else {"allowance": None, "estimates": {}})
     brief = {key: replace(trial, outcomes=[]) for key, trial in trials.items()}
@@ -52,29 +57,45 @@ def race(context: Context) -> None:
     remove(paths.orders)
     # An order holds nothing about the others, so a change to one candidate does not retrain the rest.
     for key in params.entrants(name):
-        write_json(paths.order(key), asdict(Order(key in epochs, epochs.get(key))))
+        write_json(paths.order(key), asdict(Order(key in epochs, epochs.get(key), max_passed.get(key))))
     if failed:
         raise CandidatesFailed(name, failed)
 
 
-def _plan(context: Context, examples: list[Example], costs: dict[str, Cost]) -> Plan | None:
+def _plan(context: Context, examples: list[Example], counted: dict[str, dict[str, Any]]) -> Plan | None:
     if not (limit := context.params.budget(context.name)):
         return None
     if not context.dataset.speed:
         raise UserError("A budget needs this machine's speed: run `vendimia sync` to record it.")
     machine = budget.Machine(context.dataset.speed, context.dataset.gpu_speed)
     counts, sample = budget.count(examples), budget.count(rules.sample(examples))
-    candidates = context.params.candidates
-    return Plan(
-        allowance=seconds(limit) - budget.overhead(len(examples), costs.values(), machine),
-        estimates={key: budget.estimate(candidates[key], cost, counts, sample, machine) for key, cost in costs.items()},
-    )
+    unscreened = {(each.hash, each.split) for each in rules.balanced_sample(examples, screening.SAMPLE)}
+    least = budget.count([each for each in examples if each.split != TRAIN or (each.hash, TRAIN) in unscreened])
+    costs = {key: {role: Cost(**cost) for role, cost in each.items()} for key, each in counted.items()}
+
+    def estimate(key: str) -> budget.Estimate:
+        candidates = {OWN: context.params.candidates[key], **context.params.members(key)}
+        networks = {role: (candidate, costs[key][role]) for role, candidate in candidates.items()}
+        return budget.estimate_whole(networks, counts, least, sample, machine)
+
+    every = {cost for each in costs.values() for cost in each.values()}
+    return Plan(seconds(limit) - budget.overhead(len(examples), every, machine), {key: estimate(key) for key in costs})
 
 
-def _racers(context: Context, examples: list[Example], plan: Plan | None) -> list[str]:
-    """Those that get a trial: none if the pictures are few, or if one would be alone."""
+def _screens(context: Context, loaded: Collection[str], plan: Plan | None) -> dict[str, str]:
+    """A preset's candidates that do not train alone, and why. One would tie with its cascade, and win by its cost."""
+    cascades = {key: context.params.candidates[key] for key in loaded if not context.dataset.only}
+    return {
+        str(each.screen): f"it is the screen of {key}"
+        for key, each in cascades.items()
+        if each.screen in loaded and not each.refines and (not plan or plan.estimates[key].work(1) <= plan.allowance)
+    }
+
+
+def _racers(context: Context, screens: Collection[str], plan: Plan | None) -> list[str]:
+    """Those that get a trial: none if one would be alone."""
     params = context.params
-    racers = params.racers(context.name) if rules.is_worth_racing(examples) else []
+    racers = [key for key in params.racers(context.name) if key not in screens]
     if plan:
         racers = budget.choose_racers(plan.of(racers), plan.allowance)
     has_refinement = any(params.candidates[key].refines in racers for key in params.refinements(context.name))
@@ -90,8 +111,8 @@ def _refinements(
         key: f"it refines {each}, which does not lead the race" for key, each in parents.items() if each != leader
     }
     wanted = chosen = [key for key in parents if key not in skipped]
-    if trials[leader].is_flawless:
-        return [], skipped | dict.fromkeys(wanted, f"{leader} makes no mistake on the sample")
+    if trials[leader].accuracy >= (1 if plan else rules.GOOD_ENOUGH):
+        return [], skipped | dict.fromkeys(wanted, f"{leader} already gets {trials[leader].accuracy:.1%} on the sample")
     if plan:
         left = plan.after_trials(trials)
         chosen = budget.choose_refinements(left.of(wanted), left.allowance - left.estimates[leader].work())

@@ -20,15 +20,16 @@ from vendimia.layout import Workspace
 from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
 
-WEIGHTS = "start.safetensors"
+WEIGHTS = "start"  # a folder, with a file for each role
 RELEASE = f"{__version__} {version_of('models')}"
 
 
-def send(workspace: Workspace, params: Params, name: str, key: str, weights: Path, staging: str) -> str:
+def send(workspace: Workspace, params: Params, name: str, key: str, weights: Mapping[str, str], staging: str) -> str:
     """Upload what the job needs and S3 lacks. Returns the job's folder, which is named after all its inputs."""
     paths = workspace.dataset(name)
     inputs = [paths.examples, paths.order(key), *sorted(paths.shards.glob("*.parquet"))]
-    files = {workspace.relative(path): path for path in inputs} | {WEIGHTS: weights}
+    files = {workspace.relative(path): path for path in inputs}
+    files |= {f"{WEIGHTS}/{role}": Path(path) for role, path in weights.items()}
 
     def upload(path: Path) -> str:
         url = storage.join(staging, f"inputs/{file_hash(path)}")
@@ -36,6 +37,7 @@ def send(workspace: Workspace, params: Params, name: str, key: str, weights: Pat
         return url
 
     dataset = params.datasets[name].model_dump(include={"filters"}) | {"source": "-", "only": [key]}
+    keys = filter(None, (key, params.candidates[key].screen, params.candidates[key].partner))
     description = {
         "name": name,
         "candidate": key,
@@ -43,7 +45,9 @@ def send(workspace: Workspace, params: Params, name: str, key: str, weights: Pat
         "params": {
             "seed": params.seed,
             "datasets": {name: dataset},
-            "candidates": {key: params.candidates[key].model_dump(exclude_unset=True, exclude={"refines"})},
+            "candidates": {
+                each: params.candidates[each].model_dump(exclude_unset=True, exclude={"refines"}) for each in keys
+            },
         },
         "files": dict(zip(files, ordered_map(upload, files.values(), threads=4), strict=True)),
     }
@@ -76,7 +80,8 @@ def _run(folder: str, workspace: Workspace) -> dict[str, Any]:
         raise UserError("The job's image holds another version of Vendimia than the flow: build and push it again.")
     _download(job["files"], workspace.root)
     write_json(workspace.params, job["params"])
-    handed = {"weights": workspace.root / WEIGHTS, "checkpoints": f"{folder}/checkpoints"}
+    weights = {path.name: path for path in (workspace.root / WEIGHTS).iterdir()}
+    handed = {"weights": weights, "checkpoints": f"{folder}/checkpoints"}
     run_stage(workspace, "train", job["name"], job["candidate"], **handed)
     output = workspace.dataset(job["name"]).candidate(job["candidate"])
     names = [entry.name for entry in storage.walk(str(output))]

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from vendimia.config.schema import Candidate
+from vendimia.config.schema import OWN, Candidate
 from vendimia.data.records import Example
 from vendimia.data.shards import Pictures
 from vendimia.errors import UserError
@@ -16,14 +16,15 @@ from vendimia.tables import read_rows
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
 from vendimia.training.recipes import Job
-from vendimia.training.weights import grouping_network, spec_of, starting_weights
+from vendimia.training.weights import as_member, grouping_network, spec_of, starting_weights
 
 
 def check(context: Context) -> None:
     """Find the mistakes in params.yaml that only timm can see."""
     for key in context.params.entrants(context.name):
         try:
-            spec_of(context.params.candidates[key])
+            for each in (context.params.candidates[key], *context.params.members(key).values()):
+                spec_of(each)
         except UserError as error:
             raise UserError(f"params.yaml: candidates.{key}: {error}") from None
 
@@ -34,43 +35,53 @@ def grouping_graph(context: Context) -> dict[str, Any]:
 
 
 def load(context: Context, key: str) -> dict[str, Any]:
-    """Load a candidate's weights, so that a failure shows before any training. Under a budget, also count its cost."""
-    weights, cost = _weights(context, key), None
-    if context.params.budget(context.name):
-        cost = asdict(measure(spec_of(context.params.candidates[key]), context.workspace.cache))
-    return {"weights": str(weights), "cost": cost}
+    """Load each network's weights, so that a failure shows before any training. Under a budget, also count its cost."""
+    networks, cache = _networks(context, key), context.workspace.cache
+    costed = networks if context.params.budget(context.name) else {}
+    return {
+        "weights": {role: str(start) for role, (_, start) in networks.items()},
+        "costs": {role: asdict(measure(spec_of(candidate), cache)) for role, (candidate, _) in costed.items()},
+    }
 
 
 def trial(context: Context, key: str) -> dict[str, Any]:
-    examples = sample(read_rows(context.paths.examples, Example))
-    checkpoints = context.workspace.checkpoints(context.name, f"{key}.trial")
-    result = jobs.trial(_job(context, key, context.params.candidates[key], examples), checkpoints)
-    remove(checkpoints)
-    return asdict(result)
+    """Its checkpoint is left for the train stage, which need not repeat a trial that had all the pictures."""
+    job = _job(context, key, context.params.candidates[key], sample(read_rows(context.paths.examples, Example)))
+    return asdict(jobs.trial(job, context.workspace.checkpoints(context.name, key)))
 
 
 def train(context: Context, key: str) -> None:
     candidate, output = context.params.candidates[key], context.paths.candidate(key)
     order = Order(**read_json(context.paths.order(key)))
-    if not order.train:  # DVC wants an output from every stage
+    if order.train:
+        epochs = min(candidate.epochs, order.max_epochs or candidate.epochs)
+        limits = {
+            "epochs": epochs,
+            "frozen_epochs": candidate.frozen_epochs * epochs // candidate.epochs,
+            "max_passed": min((n for n in (candidate.max_passed, order.max_passed) if n is not None), default=None),
+        }
+        checkpoints = context.checkpoints or str(context.workspace.checkpoints(context.name, key))
+        job = _job(context, key, candidate.model_copy(update=limits), read_rows(context.paths.examples, Example))
+        jobs.train(job, checkpoints, output)
+    else:  # DVC wants an output from every stage
         with atomic(output) as draft:
             write_json(draft / "result.json", {"trained": False})
-        return
-    epochs = min(candidate.epochs, order.max_epochs or candidate.epochs)
-    frozen_epochs = candidate.frozen_epochs * epochs // candidate.epochs
-    candidate = candidate.model_copy(update={"epochs": epochs, "frozen_epochs": frozen_epochs})
-    checkpoints = context.checkpoints or str(context.workspace.checkpoints(context.name, key))
-    job = _job(context, key, candidate, read_rows(context.paths.examples, Example))
-    jobs.train(job, checkpoints, output)
     remove(context.workspace.checkpoints(context.name, key))
 
 
-def _weights(context: Context, key: str) -> Path:
-    workspace = context.workspace
-    return starting_weights(context.params.candidates[key], context.params.seed, workspace.root, workspace.cache)
+def _networks(context: Context, key: str) -> dict[str, tuple[Candidate, Path]]:
+    """The candidate and its members by role, each with its starting weights."""
+    params, workspace = context.params, context.workspace
+    own = params.candidates[key]
+    networks = {OWN: own} | {role: as_member(member, own) for role, member in params.members(key).items()}
+    return {
+        role: (each, context.weights.get(role) or starting_weights(each, params.seed, workspace.root, workspace.cache))
+        for role, each in networks.items()
+    }
 
 
 def _job(context: Context, key: str, candidate: Candidate, examples: Sequence[Example]) -> Job:
+    members = _networks(context, key)
     return Job(
         title=f"{context.name}-{key}",
         candidate=candidate,
@@ -78,6 +89,7 @@ def _job(context: Context, key: str, candidate: Candidate, examples: Sequence[Ex
         filters=context.dataset.filters,
         examples=examples,
         pictures=Pictures.at(context.paths.shards),
-        start=context.weights or _weights(context, key),
+        start=members.pop(OWN)[1],
+        members=members,
         cache=context.workspace.cache,
     )

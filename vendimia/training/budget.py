@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vendimia.config.schema import Candidate
+from vendimia.config.schema import SCREEN, Candidate
 from vendimia.data.records import TRAIN, VAL, Example
 
 # Fitted to runs on two AVX2 cores. Some work takes its seconds however many cores there are:
@@ -62,6 +62,9 @@ class Estimate:
     epochs: int
     trial: float
     saved_by_trial: float
+    # Of a cascade: the training pictures that its screen may pass on, and their work, which `work` leaves out.
+    passed: int = 0
+    passed_work: float = 0
 
     def work(self, epochs: int | None = None) -> float:
         return self.fixed + self.per_epoch * (self.epochs if epochs is None else epochs)
@@ -127,6 +130,34 @@ def estimate(candidate: Candidate, cost: Cost, counts: Counts, sample: Counts, m
         trial=_PER_STAGE + loading + tried,
         saved_by_trial=cached + loading / 2,
     )
+
+
+def estimate_whole(
+    networks: Mapping[str, tuple[Candidate, Cost]], counts: Counts, least: Counts, sample: Counts, machine: Machine
+) -> Estimate:
+    """Of a candidate's networks by role, its own first. Behind a screen they see the pictures of `least`, or more."""
+
+    def total(seen: Counts) -> Estimate:
+        parts = [
+            estimate(*each, counts if role == SCREEN else seen, sample, machine) for role, each in networks.items()
+        ]
+        sums = {key: sum(getattr(part, key) for part in parts) for key in ("fixed", "trial", "saved_by_trial")}
+        return replace(parts[0], **sums)
+
+    if SCREEN not in networks:
+        return total(counts)
+    return replace(
+        total(least), passed=counts.train - least.train, passed_work=total(counts).work() - total(least).work()
+    )
+
+
+def limit_passed(plan: Plan, epochs: Mapping[str, int]) -> dict[str, int]:
+    """How many passed pictures each cascade may train on, if the time that the epochs leave is too short for all."""
+    going = plan.of(epochs)
+    spare = max(0, plan.allowance - sum(each.work(epochs[key]) for key, each in going.items()))
+    if spare >= (needed := sum(each.passed_work for each in going.values())):
+        return {}
+    return {key: int(each.passed * spare / needed) for key, each in going.items() if each.passed}
 
 
 def allot(estimates: Mapping[str, Estimate], allowance: float) -> dict[str, int]:

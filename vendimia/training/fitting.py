@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from vendimia.data.balance import group_weights
-from vendimia.data.records import MODEL, TRAIN, VAL
+from vendimia.data.records import MODEL, PERSON, TRAIN, VAL
 from vendimia.errors import UserError
-from vendimia.evaluation.calibration import fit_temperature
+from vendimia.evaluation.calibration import calibrated_loss, fit_temperature
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features, View
-from vendimia.models.head import Head, dense_logits, embedding, softmax
+from vendimia.models.head import PARTNER_WEIGHT, Head, Kernel, blend, dense_logits, embedding, softmax
 from vendimia.parallel import chunks
 from vendimia.training import solvers
 from vendimia.training.recipes import Job
 from vendimia.training.solvers import Points, Tensors
 
 MAX_EMBEDDING = 4096
+PARTNER_WEIGHTS = (0, 0.25, 0.5, 0.75)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class Fit:
     logits: NDArray  # (N, K)
     support: NDArray  # (N,)
     similarity: NDArray  # (N,)
+    distance: NDArray  # (N,)
     cross_validated: NDArray  # the training pictures whose outputs leave their group out, (N,)
 
 
@@ -64,15 +66,18 @@ def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -
 
     # Leaving a group out of the kernel says nothing about layers that were trained on it, or about a guessed label.
     left_out = np.zeros(len(splits), bool)
-    left_out[trains] = np.isfinite(kernel.similarity[: len(trains)]) & (candidate.is_solved and is_kernel)
+    left_out[trains] = np.isfinite(kernel.scores[: len(trains), 0]) & (candidate.is_solved and is_kernel)
     left_out &= [example.labelled_by != MODEL for example in job.examples]
-    scores, support, similarity = np.empty((len(splits), classes)), np.empty(len(splits)), np.empty(len(splits))
-    rows = np.flatnonzero(left_out[trains])
-    scores[left_out], similarity[left_out] = kernel.scores[rows], kernel.similarity[rows]
+    scores, (support, similarity, distance) = np.empty((len(splits), classes)), np.empty((3, len(splits)))
+    scores[left_out] = kernel.scores[np.flatnonzero(left_out[trains])]
     support[left_out] = scores[left_out].max(1)
-    head = Head(solved)
+    head, landmarks = Head(solved), Kernel({key: value.astype(np.float64) for key, value in kernel.tensors.items()})
     for chunk in chunks(np.flatnonzero(~left_out), 1024):
-        scores[chunk], support[chunk], similarity[chunk] = head(embeddings[chunk].astype(np.float64))
+        scores[chunk], support[chunk], _ = head(embeddings[chunk].astype(np.float64))
+    for chunk in chunks(np.arange(len(splits)), 1024):
+        cosines = landmarks.cosines(embeddings[chunk].astype(np.float64))
+        cosines[left_out[chunk, None] & (groups[chunk, None] == training.groups[kernel.rows])] = -1
+        similarity[chunk], distance[chunk] = landmarks.similarity(cosines), 1 - cosines.max(1)
     return Fit(
         tensors=solved | dense,
         centres=[views[row] for row in kernel.rows],
@@ -80,7 +85,23 @@ def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -
         logits=logits if dense else scores,
         support=support,
         similarity=similarity,
+        distance=distance,
         cross_validated=left_out,
+    )
+
+
+def with_partner(job: Job, own: Fit, partner: Fit) -> Fit:
+    """Blend in another network's scores, with the weight that does best on pictures that neither head saw."""
+    used = np.array([e.split == VAL for e in job.examples])
+    used |= own.cross_validated & [e.labelled_by != PERSON for e in job.examples]
+
+    def blended(weight: float) -> Fit:
+        logits, support, _ = blend((own.logits, own.support, own.similarity), partner.logits, weight)
+        return replace(own, logits=logits, support=support, tensors=own.tensors | {PARTNER_WEIGHT: np.array(weight)})
+
+    truth = own.points[used]
+    return min(
+        map(blended, PARTNER_WEIGHTS), key=lambda f: calibrated_loss(f.logits[used], truth.targets, truth.shares)
     )
 
 
@@ -96,6 +117,7 @@ def calibrate(job: Job, fit: Fit) -> tuple[float, list[Outcome]]:
             predicted=job.classes[fit.logits[row].argmax()],
             support=float(fit.support[row]),
             similarity=float(fit.similarity[row]),
+            distance=float(fit.distance[row]),
             cross_validated=bool(fit.cross_validated[row]),
         )
         for row, example in enumerate(job.examples)

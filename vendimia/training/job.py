@@ -1,8 +1,8 @@
 """Train one candidate to the end: network, head, calibration, bundle and scores."""
 
-import math
 import platform
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -16,24 +16,22 @@ from pydantic import TypeAdapter
 import vendimia
 from vendimia.cache_keys import key_of, version_of
 from vendimia.caching import mark_used
-from vendimia.config.schema import Candidate, Unsure
-from vendimia.data.records import TRAIN, VAL
-from vendimia.evaluation.calibration import mark_unsure, thresholds_for
-from vendimia.evaluation.metrics import OUTCOMES, Outcome, held_out_scores
+from vendimia.config.schema import PARTNER, SCREEN, Candidate
+from vendimia.data.records import TRAIN, VAL, Example
+from vendimia.evaluation.calibration import mark_unsure
+from vendimia.evaluation.metrics import OUTCOMES, Outcome, cross_entropy, held_out_scores
 from vendimia.evaluation.race import Trial
-from vendimia.features.extraction import Features
 from vendimia.files import atomic, digest, file_hash, remove, write_json
-from vendimia.models.bundle import CENTRES, TUNED, short_hashes, write_bundle
+from vendimia.models.bundle import CENTRES, TUNED, add_member, short_hashes, write_bundle
 from vendimia.models.centres import Centres
 from vendimia.parallel import cores
 from vendimia.tables import write_rows
 from vendimia.training import device as devices
-from vendimia.training import fitting
+from vendimia.training.assembly import Model, assemble
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.cost import measure
-from vendimia.training.fitting import Fit
 from vendimia.training.loop import Point
-from vendimia.training.recipes import Job, Trained, train_network
+from vendimia.training.recipes import Job
 
 PACKAGES = ("torch", "torchvision", "timm", "onnxruntime", "albumentations", "pillow", "numpy", "scikit-learn")
 
@@ -47,21 +45,15 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
     job = replace(job, examples=sorted(job.examples, key=lambda example: example.hash))  # as `Centres` are read back
     lineage = _lineage(job)
     with atomic(output) as draft:
-        trained = train_network(job, Checkpoint(f"{checkpoints}/{_key(lineage)}.pt"), draft / "weights")
-        features = served = job.features(trained.backbone)
-        if isinstance(features.engine, devices.TorchEngine):
-            served = job.features(trained.backbone, on_cpu=True)
-        fit = fitting.fit_head(job, trained.dense, features, served)
-        temperature, outcomes = fitting.calibrate(job, fit)
-        thresholds = thresholds_for(outcomes, Unsure())
-        outcomes = fitting.audit(job, fit, mark_unsure(outcomes, thresholds))
-
-        card = {"temperature": temperature, "thresholds": thresholds, "lineage": lineage}
-        _write_bundle(draft / "bundle", job, trained, fit, card)
+        model = assemble(job, Checkpoint(f"{checkpoints}/{_key(lineage)}.pt"), draft / "weights", final=True)
+        outcomes = mark_unsure(model.outcomes, model.thresholds)
+        _write_bundle(draft / "bundle", model, job.examples, lineage)
         result = {
             "seconds": round(time.monotonic() - started, 1),
-            **_serving(job, draft / "bundle", served),
-            "curves": trained.curves or [_only_point(outcomes, split) for split in (TRAIN, VAL)],
+            "megabytes": round(sum(file.stat().st_size for file in (draft / "bundle").iterdir()) / 1e6, 1),
+            "pictures_per_second": round(1 / _per_picture(model, _seconds), 1),
+            "gflops": _gflops(model),
+            "curves": model.trained.curves or [_only_point(outcomes, split) for split in (TRAIN, VAL)],
         }
         remove(draft / "weights")
         write_rows(draft / OUTCOMES, outcomes)
@@ -71,7 +63,7 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
 def trial(job: Job, scratch: Path) -> Trial:
     """Score a candidate for the race; the job holds only a sample. The result is cached.
 
-    A racer is tried as a kernel head on its frozen backbone, and a refinement with its whole recipe.
+    A racer is tried as a kernel head on its frozen backbone, with any members, and a refinement with its whole recipe.
     """
     started = time.monotonic()
     if not job.candidate.refines:
@@ -80,11 +72,12 @@ def trial(job: Job, scratch: Path) -> Trial:
     lineage = _lineage(job)
     cached = job.cache / "trials" / f"{digest(_key(lineage), lineage['machine'], key_of('models'))}.json"
     if not cached.exists():
-        outcomes = outcomes_of(job, scratch)
+        model = unsaved(job, scratch)
+        outcomes = mark_unsure(model.outcomes, model.thresholds)
         result = Trial(
-            outcomes=[outcome for outcome in outcomes if outcome.split == VAL],
-            loss=round(_only_point(outcomes, VAL)["loss"], 6),
-            gflops=measure(job.spec, job.cache).serving_gflops,
+            outcomes=[outcome for outcome in outcomes if outcome.calibrates],
+            loss=cross_entropy([outcome for outcome in outcomes if outcome.calibrates]),
+            gflops=_gflops(model),
             scores=held_out_scores(outcomes),
             seconds=round(time.monotonic() - started, 1),
         )
@@ -93,12 +86,11 @@ def trial(job: Job, scratch: Path) -> Trial:
     return TypeAdapter(Trial).validate_json(cached.read_bytes())
 
 
-def outcomes_of(job: Job, scratch: Path) -> list[Outcome]:
+def unsaved(job: Job, scratch: Path) -> Model:
     """Train for the scores alone, and keep no bundle."""
-    trained = train_network(job, Checkpoint(f"{scratch}/{_key(_lineage(job))}.pt"), scratch / "weights")
-    features = job.features(trained.backbone)
-    _, outcomes = fitting.calibrate(job, fitting.fit_head(job, trained.dense, features, features))
-    return mark_unsure(outcomes, thresholds_for(outcomes, Unsure()))
+    model = assemble(job, Checkpoint(f"{scratch}/{_key(_lineage(job))}.pt"), scratch / "weights", final=False)
+    remove(scratch / "weights")
+    return model
 
 
 def _key(lineage: dict[str, Any]) -> str:
@@ -108,34 +100,46 @@ def _key(lineage: dict[str, Any]) -> str:
 def _only_point(outcomes: list[Outcome], split: str) -> Point:
     """The whole learning curve of a head that is solved and not trained."""
     rows = [outcome for outcome in outcomes if outcome.split == split]
-    loss, accuracy = fmean(-math.log(each.likelihood + 1e-12) for each in rows), fmean(each.is_right for each in rows)
+    loss, accuracy = cross_entropy(rows), fmean(each.is_right for each in rows)
     return {"split": split, "epoch": 0, "step": 0, "loss": loss, "accuracy": accuracy}
 
 
-def _write_bundle(folder: Path, job: Job, trained: Trained, fit: Fit, card: dict[str, Any]) -> None:
+def _write_bundle(folder: Path, model: Model, examples: Sequence[Example], lineage: dict[str, Any]) -> None:
+    job, fit, trained = model.job, model.fit, model.trained
+    for role, member in model.members.items():
+        _write_bundle(folder / role, member, [], {"settings": member.job.candidate.recipe_settings})
+        add_member(folder, role, folder / role)
     tensors = fit.tensors | {TUNED + name: value for name, value in trained.tuned.items()}
-    tensors["trained"] = short_hashes(example.hash for example in job.examples if example.split == TRAIN)
+    tensors["trained"] = short_hashes(example.hash for example in examples if example.split == TRAIN)
     hashes, views = zip(*fit.centres, strict=True)
     centres = Centres(tensors.pop(CENTRES), short_hashes(hashes), np.array(views, np.uint8))
     shards = list(map(job.pictures.shard, hashes))
+    card = {"temperature": model.temperature, "thresholds": model.thresholds, "lineage": lineage}
     write_bundle(folder, trained.backbone, tensors, centres, shards, classes=job.classes, backbone=job.spec, **card)
 
 
-def _serving(job: Job, bundle: Path, features: Features) -> dict[str, float]:
-    """Size and speed at prediction. The speed is timed on this machine's CPU, and decides nothing."""
-    engine, sample = features.engine, [example.hash for example in job.examples[: 4 * cores()]]
+def _per_picture(model: Model, cost: Callable[[Model], float]) -> float:
+    """The mean cost of a prediction, from each network's. The validation pictures show how many are passed on."""
+    costs = {role: cost(member) for role, member in model.members.items()}
+    passed = fmean(not each.screened for each in model.outcomes if each.split == VAL)
+    return costs.get(SCREEN, 0) + passed * (cost(model) + costs.get(PARTNER, 0))
 
-    def seconds(hashes: list[str]) -> float:
-        started = time.perf_counter()
+
+def _gflops(model: Model) -> float:
+    return round(_per_picture(model, lambda each: measure(each.job.spec, each.job.cache).serving_gflops), 4)
+
+
+def _seconds(model: Model) -> float:
+    """One network's, for a picture. It is timed on this machine's CPU, and decides nothing."""
+    job, engine = model.job, model.features.engine
+
+    def timed(count: int) -> float:
+        started, hashes = time.perf_counter(), [example.hash for example in job.examples[:count]]
         list(engine.features(engine.activations(lambda content: job.spec.pixels(job.pictures[content]), hashes)))
-        return time.perf_counter() - started
+        return (time.perf_counter() - started) / len(hashes)
 
-    seconds(sample[: cores()])
-    return {
-        "megabytes": round(sum(file.stat().st_size for file in bundle.iterdir()) / 1e6, 1),
-        "pictures_per_second": round(len(sample) / seconds(sample), 1),
-        "gflops": measure(job.spec, job.cache).serving_gflops,
-    }
+    timed(cores())
+    return timed(4 * cores())
 
 
 def _lineage(job: Job) -> dict[str, Any]:
@@ -146,9 +150,14 @@ def _lineage(job: Job) -> dict[str, Any]:
         "settings": {
             "seed": job.seed,
             "filters": [spec.model_dump() for spec in job.filters],
-            **candidate.model_dump(exclude={"presets", "race", "refines"}),
+            **candidate.recipe_settings,
+            "members": {role: member.recipe_settings for role, (member, _) in job.members.items()},
         },
-        "base_weights": {"name": origin, "sha256": file_hash(job.start)},
+        "base_weights": {
+            "name": origin,
+            "sha256": file_hash(job.start),
+            **{role: file_hash(start) for role, (_, start) in job.members.items()},
+        },
         "code": version_of("models"),
         "packages": {"vendimia": vendimia.__version__, **{package: version(package) for package in PACKAGES}},
         "machine": {

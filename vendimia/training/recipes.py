@@ -1,7 +1,7 @@
 """The recipes: how a candidate's starting weights become a trained backbone and head."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -39,6 +39,11 @@ class Job:
     pictures: Pictures
     start: Path  # the starting weights
     cache: Path
+    members: Mapping[str, tuple[Candidate, Path]] = field(default_factory=dict)  # by role, with their starting weights
+
+    def member(self, role: str) -> "Job":
+        candidate, start = self.members[role]
+        return replace(self, title=f"{self.title} {role}", candidate=candidate, start=start, members={})
 
     @cached_property
     def classes(self) -> list[str]:

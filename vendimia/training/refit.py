@@ -1,6 +1,8 @@
 """Train a registered model's recipe again on today's split, for a gate that has too few pictures new to the model."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from vendimia.config.schema import Candidate, Filter
 from vendimia.data.records import Example
@@ -9,7 +11,7 @@ from vendimia.evaluation.metrics import Outcome
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
-from vendimia.training.job import outcomes_of
+from vendimia.training.job import unsaved
 from vendimia.training.recipes import Job
 from vendimia.training.weights import starting_weights
 
@@ -19,7 +21,13 @@ def refit(
 ) -> list[Outcome]:
     settings = dict(bundle.card.lineage["settings"])
     seed, filters = settings.pop("seed"), [Filter(**each) for each in settings.pop("filters")]
-    candidate = Candidate.model_construct(**settings)  # validation would refuse the defaults that have no effect
+
+    def restored(settings: dict[str, Any]) -> tuple[Candidate, Path]:
+        candidate = Candidate.model_construct(**settings)  # validation would refuse the defaults that have no effect
+        return candidate, starting_weights(candidate, seed, workspace.root, workspace.cache)
+
+    members = {role: restored(each) for role, each in settings.pop("members", {}).items()}
+    candidate, start = restored(settings)
     job = Job(
         title=f"{name} champion's recipe",
         candidate=candidate,
@@ -27,9 +35,10 @@ def refit(
         filters=filters,
         examples=examples,
         pictures=pictures,
-        start=starting_weights(candidate, seed, workspace.root, workspace.cache),
+        start=start,
         cache=workspace.cache,
+        members=members,
     )
-    outcomes = outcomes_of(job, scratch := workspace.checkpoints(name, "champion.refit"))
+    outcomes = unsaved(job, scratch := workspace.checkpoints(name, "champion.refit")).outcomes
     remove(scratch)
     return outcomes

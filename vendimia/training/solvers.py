@@ -9,7 +9,7 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from vendimia.evaluation.calibration import calibrated_loss
-from vendimia.models.head import Kernel, dense_logits
+from vendimia.models.head import STRETCH, Kernel, dense_logits, unit
 from vendimia.parallel import chunks
 
 MAX_CENTRES = 3072
@@ -18,6 +18,7 @@ RIDGES = (0.01, 0.05, 0.25)
 LINEAR_PENALTIES = (1.0, 30.0, 1000.0)
 MAX_LEFT_OUT = 256
 MAX_GAIN = 20
+NEIGHBOURS = 3
 _CHUNK = 1024
 _FOLDS = 5
 Tensors = dict[str, NDArray]
@@ -96,12 +97,12 @@ class Ridge:
     def scores(self, points: Points, weights: NDArray) -> NDArray:
         return np.concatenate([self.kernel.basis(part.embeddings) @ weights for part in points.chunks()])
 
-    def leave_groups_out(self, points: Points, factor: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
-        """Scores (N, K) and similarity (N,) without each picture's own group, from the blocks of the hat matrix.
+    def leave_groups_out(self, points: Points, factor: NDArray, weights: NDArray) -> NDArray:
+        """Scores (N, K) without each picture's own group, from the blocks of the hat matrix.
 
         They are NaN in a group of more than MAX_LEFT_OUT.
         """
-        scores, similarity = np.full((len(points.targets), self._classes), np.nan), np.full(len(points.targets), np.nan)
+        scores = np.full((len(points.targets), self._classes), np.nan)
         order = np.argsort(points.groups, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(points.groups[order])) + 1)
         for chunk in chunks(
@@ -115,9 +116,7 @@ class Ridge:
             for group in np.split(np.arange(len(rows)), np.cumsum(list(map(len, chunk)))[:-1]):
                 kept = np.eye(len(group)) - levers[group] @ levers[group].T
                 scores[rows[group]] = wanted[group] - np.linalg.solve(kept, residuals[group]) / root[group]
-            cosines = self.kernel.cosines(part.embeddings.astype(np.float64))
-            similarity[rows] = np.where(part.groups[:, None] == points.groups[self.rows], -1, cosines).max(1)
-        return scores, similarity
+        return scores
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,6 @@ class KernelFit:
     tensors: Tensors
     rows: NDArray  # the landmarks among the N training rows, (M,)
     scores: NDArray  # from `leave_groups_out`
-    similarity: NDArray
 
 
 def fit_kernel(training: Points, validation: Points, classes: int, ridge: float | None = None) -> KernelFit:
@@ -135,10 +133,24 @@ def fit_kernel(training: Points, validation: Points, classes: int, ridge: float 
     solutions = [model.solve(gram, moments, value) for value in ridges]
     scores = np.split(model.scores(validation, np.hstack(solutions)), len(solutions), axis=1)
     best = int(np.argmin([calibrated_loss(part, validation.targets, validation.shares) for part in scores]))
-    left_out, similarity = model.leave_groups_out(training, model.factor(gram, ridges[best]), solutions[best])
+    left_out = model.leave_groups_out(training, model.factor(gram, ridges[best]), solutions[best])
     gains = _class_gains(left_out, training)
     tensors = model.tensors | {"kernel.weights": (solutions[best] * gains).astype(np.float32)}
-    return KernelFit(tensors, model.rows, left_out * gains, similarity)
+    tensors[STRETCH] = _stretch(tensors["kernel.centres"], training.groups[model.rows])
+    return KernelFit(tensors, model.rows, left_out * gains)
+
+
+def _stretch(centres: NDArray, groups: NDArray) -> NDArray:
+    """How many times sparser than usual the landmarks are around each, (M,), as in the local outlier factor.
+
+    So a few pictures of a new and varied kind make that kind familiar. A lone oddity, whose neighbours lie close to
+    each other, gets no stretch.
+    """
+    directions, count = unit(centres.astype(np.float32)), min(NEIGHBOURS, len(groups))
+    distances = np.where(groups[:, None] == groups, 2, 1 - directions @ directions.T).clip(1e-6)
+    nearest = np.argpartition(distances, count - 1)[:, :count]
+    radii = np.take_along_axis(distances, nearest, 1).max(1)
+    return (np.minimum(radii, np.median(radii[nearest], 1)) / np.median(radii)).clip(1).astype(np.float32)
 
 
 def _class_gains(left_out: NDArray, training: Points) -> NDArray:

@@ -46,6 +46,11 @@ def spec_of(candidate: Candidate, filters: Sequence[Filter] = (), rendering: Ren
     )
 
 
+def as_member(member: Candidate, of: Candidate) -> Candidate:
+    """All of a candidate's networks take the same square, so that a picture is fitted once."""
+    return member.model_copy(update={"size": spec_of(of).size, "fit": of.fit})
+
+
 def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -> Path:
     """A safetensors file in the cache that fills every layer of the backbone."""
     spec = spec_of(candidate)
