@@ -99,17 +99,11 @@ stages:
   train:
     foreach:
       grape-mobilenet: {dataset: grape, candidate: mobilenet}
-      grape-dinov2: {dataset: grape, candidate: dinov2}
-      grape-clip: {dataset: grape, candidate: clip}
-      grape-mobilenet-320: {dataset: grape, candidate: mobilenet-320}
-      grape-dinov2-views: {dataset: grape, candidate: dinov2-views}
       grape-siglip2: {dataset: grape, candidate: siglip2}
+      grape-siglip2-dinov2: {dataset: grape, candidate: siglip2-dinov2}
       logos-mobilenet: {dataset: logos, candidate: mobilenet}
-      logos-dinov2: {dataset: logos, candidate: dinov2}
-      logos-clip: {dataset: logos, candidate: clip}
-      logos-mobilenet-320: {dataset: logos, candidate: mobilenet-320}
-      logos-dinov2-views: {dataset: logos, candidate: dinov2-views}
       logos-siglip2: {dataset: logos, candidate: siglip2}
+      logos-siglip2-dinov2: {dataset: logos, candidate: siglip2-dinov2}
     do:
       cmd: vendimia stage train ${item.dataset} ${item.candidate}
       deps:

@@ -48,21 +48,25 @@ datasets:
 #   convnext: {architecture: convnext_tiny.fb_in22k, presets: [default]}
 candidates:
   mobilenet: {architecture: mobilenetv3_large_100.ra_in1k, pooling: stages, presets: [quick, default, best]}
-  dinov2: {architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, presets: [default, best]}
-  clip: {architecture: vit_base_patch32_clip_quickgelu_224.openai, precision: int8, presets: [default, best]}
+  # The screen answers what it is sure of, and passes the rest on. It trains alone only if a budget allows no more.
+  siglip2: {architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, presets: [default, best]}
 
   # Tried only when the candidate that they refine leads the race. Under a budget, the first ones come first.
-  mobilenet-320: {refines: mobilenet, architecture: mobilenetv3_large_100.ra_in1k, size: 320, pooling: stages, presets: [default, best]}
-  mobilenet-tuned: {refines: mobilenet, architecture: mobilenetv3_large_100.ra_in1k, recipe: finetune, head: kernel, unfreeze: 19, views: 2, epochs: 6, frozen_epochs: 1, presets: [best]}
-  dinov2-views: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, views: 1, presets: [default, best]}
-  dinov2-336: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 336, pooling: both, precision: int8, presets: [best]}
-  dinov2-tuned: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, recipe: finetune, head: kernel, unfreeze: 9, views: 1, epochs: 4, frozen_epochs: 1, learning_rate: 0.0001, presets: [best]}
-  siglip2: {refines: clip, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, presets: [default, best]}
-  clip-l14: {refines: clip, architecture: vit_large_patch14_clip_quickgelu_224.openai, precision: int8, presets: [best]}
+  siglip2-dinov2: {refines: siglip2, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, partner: dinov2-b, presets: [default, best]}
+  siglip2-tuned: {refines: siglip2, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, partner: dinov2-b, recipe: finetune, head: kernel, unfreeze: 20, views: 2, epochs: 6, frozen_epochs: 1, learning_rate: 0.0001, head_rate_factor: 20, presets: [best]}
 
   # In no preset, for `only`.
+  dinov2-b: {architecture: vit_base_patch14_dinov2.lvd142m, size: 224, precision: int8}
+  dinov2: {architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8}
+  clip: {architecture: vit_base_patch32_clip_quickgelu_224.openai, precision: int8}
+  mobilenet-320: {refines: mobilenet, architecture: mobilenetv3_large_100.ra_in1k, size: 320, pooling: stages}
+  mobilenet-tuned: {refines: mobilenet, architecture: mobilenetv3_large_100.ra_in1k, recipe: finetune, head: kernel, unfreeze: 19, views: 2, epochs: 6, frozen_epochs: 1}
+  dinov2-views: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, views: 1}
+  dinov2-336: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 336, pooling: both, precision: int8}
+  dinov2-tuned: {refines: dinov2, architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8, recipe: finetune, head: kernel, unfreeze: 9, views: 1, epochs: 4, frozen_epochs: 1, learning_rate: 0.0001}
   clip-b16: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, precision: int8}
   clip-b16-crop: {refines: clip, architecture: vit_base_patch16_clip_quickgelu_224.openai, fit: crop, precision: int8}
+  clip-l14: {refines: clip, architecture: vit_large_patch14_clip_quickgelu_224.openai, precision: int8}
 
   # The grape study (de la Iglesia López, 2023), as it specifies them.
   googlenet:

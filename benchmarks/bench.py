@@ -20,8 +20,9 @@ from vendimia.training.weights import spec_of
 
 def download_weights() -> None:
     """Into Hugging Face's cache, where all the contestants find them."""
-    candidates = load_params(TEMPLATE).candidates.values()
-    specs = [spec_of(each) for each in candidates if {"quick", "default", "best"} & set(each.presets)]
+    params = load_params(TEMPLATE)
+    keys = [key for key, each in params.candidates.items() if {"quick", "default", "best"} & set(each.presets)]
+    specs = [spec_of(each) for key in keys for each in (params.candidates[key], *params.members(key).values())]
     for architecture, size in {spec.architecture: spec.size for spec in specs}.items():
         find(architecture).download(size)
 

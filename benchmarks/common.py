@@ -21,6 +21,10 @@ def read_labels(table: Path) -> list[Row]:
         return [row | {"file": str(table.resolve().parent / row["file"])} for row in csv.DictReader(stream)]
 
 
+def pictures(folder: Path) -> list[Row]:
+    return [{"file": str(file), "label": file.parent.name} for file in sorted(folder.glob("*/*"))]
+
+
 def write_labels(table: Path, rows: list[Row]) -> Path:
     table.parent.mkdir(parents=True, exist_ok=True)
     with table.open("w", newline="") as stream:

@@ -7,7 +7,6 @@ Usage: python benchmarks/honest_scores.py TRIAL SCRATCH INPUT...
     raw FOLDER             as it is
     burst FOLDER           2,000 alike frames beside 20 distinct pictures of their class
     rare FOLDER            ten pictures of each class in turn, against up to 2,000 of the others
-    field grape.csv FOLDER with 20 of the folder's photos from elsewhere
 """
 
 import csv
@@ -18,16 +17,10 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
-from common import metrics, predict, read_labels, vendimia, write_labels
+from common import metrics, pictures, predict, read_labels, vendimia, write_labels
 from PIL import Image, ImageEnhance, ImageOps
 
-from vendimia.models.classifier import Classifier
-
 rng = random.Random(0)
-
-
-def pictures(folder):
-    return [{"file": str(file), "label": file.parent.name} for file in sorted(folder.glob("*/*"))]
 
 
 def run(scratch, name, source, preset="quick"):
@@ -112,19 +105,8 @@ def rare(scratch, folder):
         )
 
 
-def field(scratch, table, folder):
-    lab, outdoors = read_labels(table), pictures(folder)
-    rng.shuffle(outdoors)
-    run(scratch, "field", table, "default")
-    run(scratch, "field", lab + [row | {"group": "", "split": ""} for row in outdoors[:20]], "default")
-    for bundle in sorted(scratch.glob("ws/runs/field/candidates/*/bundle")):
-        answers = Classifier(bundle).predict([row["file"] for row in outdoors[20:]])
-        print(f"{bundle.parent.name}: {accuracy(outdoors[20:], [each.label for each in answers]):.0%} in the field")
-    print(vendimia(scratch / "ws", "models", "field"))
-
-
 if __name__ == "__main__":
     trial, place, *inputs = sys.argv[1:]
     Path(place).mkdir(parents=True, exist_ok=True)
-    trials = {each.__name__: each for each in (edited, leaves, raw, burst, rare, field)}
+    trials = {each.__name__: each for each in (edited, leaves, raw, burst, rare)}
     trials[trial](*(Path(each).resolve() for each in (place, *inputs)))

@@ -7,7 +7,7 @@ from vendimia.models.classifier import Classifier
 from vendimia.tables import read_rows
 from vendimia.training import job as training
 from vendimia.training.recipes import Job
-from vendimia.training.weights import starting_weights
+from vendimia.training.weights import as_member, starting_weights
 
 SCRATCH = {"architecture": "grape-cnn", "recipe": "scratch", "size": 32, "epochs": 3, "batch_size": 8}
 
@@ -16,8 +16,9 @@ def examples_of(workspace):
     return read_rows(workspace.dataset("leaves").examples, Example)
 
 
-def make_job(workspace, folder, *, examples=None, seed=0, filters=(), **settings):
+def make_job(workspace, folder, *, examples=None, seed=0, filters=(), members=None, **settings):
     candidate = Candidate(**settings)
+    members = {role: as_member(Candidate(**each), candidate) for role, each in (members or {}).items()}
     return Job(
         title="job",
         candidate=candidate,
@@ -27,6 +28,9 @@ def make_job(workspace, folder, *, examples=None, seed=0, filters=(), **settings
         pictures=Pictures.at(workspace.dataset("leaves").shards),
         start=starting_weights(candidate, seed, folder, folder / "cache"),
         cache=folder / "cache",
+        members={
+            role: (each, starting_weights(each, seed, folder, folder / "cache")) for role, each in members.items()
+        },
     )
 
 

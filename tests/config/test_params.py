@@ -19,14 +19,15 @@ def test_presets_hold_the_candidates_that_the_design_names():
         return params.validate(changed(preset=preset)).entrants("g")
 
     assert len(entrants("quick")) == 1
-    assert len(entrants("Default")) >= 3
+    assert entrants("Default") == ["mobilenet", "siglip2", "siglip2-dinov2"]
     assert entrants("grape-study") == ["googlenet", "resnet50", "grape-cnn"]
     assert entrants("logo-study") == ["logo-cnn", "inception-v3", "nasnet-large", "resnet50v2", "resnet101"]
 
 
 def test_a_workspace_takes_new_presets_only_when_asked_and_keeps_its_own_changes():
     document = changed("clip-b16.presets=[default, mine]", "clip-b16-crop.presets=best", "clip-b16-crop.size=112")
-    del document["candidates"]["siglip2"]
+    for key in ("siglip2", "siglip2-dinov2", "siglip2-tuned", "dinov2-b"):
+        del document["candidates"][key]
     params.apply(document, Changes())
     assert "siglip2" not in params.validate(document).candidates
     params.apply(document, Changes(update_presets=True))
@@ -58,6 +59,10 @@ def test_the_grape_study_is_as_the_thesis_has_it(key):
     ("assignment", "message"),
     [
         ("candidates.resnet50.epoch=3", "candidates.resnet50: 'epoch' is not a setting; did you mean 'epochs'?"),
+        ("siglip2.screen=mobilnet", "'mobilnet' cannot be the screen of siglip2; did you mean 'mobilenet'?"),
+        ("siglip2.partner=resnet50", "'resnet50' cannot be the partner of siglip2; name a frozen candidate"),
+        ("siglip2.head=linear", "'screen' and 'partner' need a kernel head"),
+        ("mobilenet.max_passed=5", "'max_passed' has no effect without a 'screen'"),
         ("resnet50.epochs=many", "candidates.resnet50.epochs: should be a valid integer"),
         ("mobilenet.learning_rate=0.1", "'learning_rate' has no effect on recipe 'head'"),
         ("split.val=0.5", "must add up to 1, not 1.3"),

@@ -56,6 +56,14 @@ def test_the_confidence_bar_rises_until_what_passes_is_right_and_corrections_do_
     assert thresholds_for(sure(confidence, confidence > 0) + hard, Unsure()).confidence == 0.8
 
 
+@pytest.mark.parametrize(("lowest", "bar"), [(0.9, 0.65 * 0.95), (0.0, 0.05)])
+def test_the_support_bar_doubts_few_right_answers_however_widely_supports_spread(lowest, bar):
+    rows = sure(np.ones(1000), np.ones(1000))
+    rows = [replace(row, support=value) for row, value in zip(rows, np.linspace(lowest, 1, 1000), strict=True)]
+    assert thresholds_for(rows, Unsure()).support == pytest.approx(bar, abs=0.002)
+    assert thresholds_for(rows, Unsure(min_support=0.325)).support == pytest.approx(bar / 2, abs=0.002)
+
+
 def test_the_error_among_sure_answers_holds_on_pictures_that_did_not_set_the_bar():
     rng, errors = np.random.default_rng(0), []
     for _ in range(100):
@@ -85,10 +93,10 @@ def test_the_best_wins_unless_a_cheaper_one_ties():
     assert choose_winner({"big": outcomes(range(5)), "small": outcomes(range(20))}, COST) == ("big", "")
 
 
-@pytest.mark.parametrize("marks", [{"labelled_by": "person", "similarity": 0.9}, {"similarity": 0.2}])
+@pytest.mark.parametrize("marks", [{"labelled_by": "person", "distance": 0.1}, {"distance": 0.8}])
 def test_twenty_pictures_of_a_new_kind_decide_a_tie_but_not_a_defeat(marks):
     def candidate(wrong, right_in_field):
-        usual = [replace(each, similarity=0.9 + int(each.hash) % 9 / 200) for each in outcomes(range(wrong), 800)]
+        usual = [replace(each, distance=0.1 - int(each.hash) % 9 / 200) for each in outcomes(range(wrong), 800)]
         field = answers(
             "a" * 20, "a" * right_in_field + "b" * (20 - right_in_field), split="train", cross_validated=True, **marks
         )

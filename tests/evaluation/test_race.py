@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,8 +57,19 @@ def test_the_races_sample_has_as_many_of_each_class():
         Example(hash=f"{n:05}", label="ab"[n % 10 == 0], group="", split="train", repeats=3) for n in range(3000)
     ]
     assert [sum(e.repeats for e in race.sample(examples) if e.label == label) for label in "ab"] == [160, 160]
-    assert race.is_worth_racing(examples)
-    assert not race.is_worth_racing(examples[:300])
+    assert race.sample(examples[:300]) == examples[:300]
+
+
+def test_trials_are_compared_on_the_pictures_that_all_of_them_answered():
+    rows = [replace(each, likelihood=0.5 if n < 100 else 1) for n, each in enumerate(outcomes(count=300))]
+    compared = race.comparable({"frozen": race.Trial(rows, 0.23, 1), "tuned": race.Trial(rows[:100], 0.69, 1)})
+    assert compared["frozen"].loss == compared["tuned"].loss == pytest.approx(0.693, abs=1e-3)
+
+
+@pytest.mark.parametrize(("allowance", "limits"), [(400, {}), (150, {"cascade": 250}), (90, {"cascade": 0})])
+def test_a_cascade_trains_on_as_many_passed_pictures_as_the_time_allows(allowance, limits):
+    each = budget.Estimate(fixed=100, per_epoch=0, epochs=1, trial=0, saved_by_trial=0, passed=1000, passed_work=200)
+    assert budget.limit_passed(budget.Plan(allowance, {"cascade": each}), {"cascade": 1}) == limits
 
 
 @given(st.lists(st.tuples(st.integers(1, 100), st.integers(0, 30)), min_size=1, max_size=5), st.integers(-10, 500))

@@ -14,6 +14,7 @@ from vendimia.files import read_json
 from vendimia.models.architectures import find
 from vendimia.report.leaderboard import leaderboard
 from vendimia.stages import run_stage
+from vendimia.training.loop import Loop
 
 
 @pytest.fixture
@@ -63,10 +64,15 @@ def test_the_leaders_refinements_are_tried_within_the_presets_budget_and_kept_if
     assert said["endless"] == "skipped: it does not fit in the budget"
 
 
-def test_with_too_few_pictures_for_a_race_a_refinement_trains_like_any_other(verdicts, monkeypatch):
+def test_with_few_pictures_the_trials_take_them_all_and_the_winner_is_not_tuned_twice(verdicts, workspace, monkeypatch):
     monkeypatch.setattr(race, "SAMPLE", {"train": (300, 1), "val": (30, 1), "test": (6, 1)})
-    said = verdicts({"blind": "blind.safetensors", "finer": "good.safetensors, refines: blind"})
-    assert said == {"finer": "winner", "blind": "beaten"}
+    train_epoch, epochs = Loop.train_epoch, []
+    monkeypatch.setattr(Loop, "train_epoch", lambda self, rows, n: epochs.append(n) or train_epoch(self, rows, n))
+    tuning = "good.safetensors, refines: blind, recipe: finetune, head: kernel, unfreeze: 1, views: 1, epochs: 2"
+    said = verdicts({"blind": "blind.safetensors", "tuned": tuning})
+    assert (said["tuned"], epochs) == ("winner", [0, 1])
+    assert said["blind"].startswith("dropped: outclassed")
+    assert not workspace.checkpoints("more", "tuned").exists()
 
 
 def test_a_candidate_that_cannot_load_leaves_the_race_to_the_others_and_is_tried_again(verdicts, workspace, tmp_path):

@@ -73,8 +73,9 @@ def test_a_run_resumes_on_another_kind_of_device(drawn, tmp_path, train_in, firs
         ({**LEARNER, "epochs": 8}, FP16),
         ({**VIT, "precision": "int8"}, BF16),
         ({**VIT, **TUNED, "architecture": "vit_tiny_patch16_224", "size": 32, "precision": "int8"}, BF16),
+        ({**CNN, **TUNED, "head": "kernel", "members": {"screen": CNN, "partner": VIT}}, BF16),
     ],
-    ids=["scratch", "frozen-int8", "tuned-int8"],
+    ids=["scratch", "frozen-int8", "tuned-int8", "cascade"],
 )
 def test_a_whole_job_reports_what_the_cpu_predictor_gives(card, drawn, tmp_path, train_in, settings, dtype):
     train_in(dtype if card == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False) else FP16)

@@ -110,14 +110,18 @@ def test_a_bundle_answers_the_same_after_the_code_that_made_it_changes(trained, 
     wide = leaf.resize((300, 100))
     bounded = wide.resize((103, 34), Image.Resampling.BICUBIC, reducing_gap=3)
     squeezed = np.asarray(bounded.resize((64, 64), Image.Resampling.BICUBIC))
-    assert model.predict(wide) == model.decide([model.engine.run_trunk(squeezed)])
+
+    def confidences(squares):
+        return model.scores(squares, lambda model, squares: map(model.engine.run, squares))[0].max(1).tolist()
+
+    assert [each.confidence for each in model.predict(wide)] == confidences([squeezed])
     scored, pictures = (
         read_rows(tmp_path / "out/outcomes.parquet", Outcome),
         Pictures.at(trained.dataset("leaves").shards),
     )
     scored = [each for each in scored if not each.cross_validated]
-    features = [model.engine.run_trunk(model.engine.spec.pixels(pictures[each.hash])) for each in scored]
-    assert [each.confidence for each in model.decide(features)] == pytest.approx([each.confidence for each in scored])
+    squares = [model.engine.spec.pixels(pictures[each.hash]) for each in scored]
+    assert confidences(squares) == pytest.approx([each.confidence for each in scored])
 
 
 @pytest.mark.parametrize(

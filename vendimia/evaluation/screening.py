@@ -1,6 +1,6 @@
 """A cascade: which pictures its small screen answers, and which ones its broad network must see."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,13 +10,14 @@ from vendimia.config.schema import Unsure
 from vendimia.data.records import TRAIN, VAL, Example
 from vendimia.evaluation import race
 from vendimia.evaluation.calibration import thresholds_for
+from vendimia.evaluation.gate import TIE
 from vendimia.evaluation.metrics import Outcome, weights_of
 from vendimia.models.bundle import Thresholds
 
 # The broad network sees this sample, as `race.SAMPLE` gives sizes, beside what the screen passes on.
 SAMPLE = {TRAIN: (640, 10), VAL: race.SAMPLE[VAL]}
 FAMILIAR = Unsure(outliers=0.01, max_error=1)
-MAX_COST = 0.002  # the class-balanced accuracy that screening may lose
+MAX_COST = TIE  # the class-balanced accuracy that screening may lose
 
 
 def thresholds(screen: Sequence[Outcome], broad: Mapping[int, Outcome]) -> Thresholds:
@@ -55,7 +56,10 @@ def for_broad(examples: Sequence[Example], screen: Sequence[Outcome], max_passed
     rows.update([row for row in unfamiliar_first if screen[row].split == TRAIN][:max_passed])
     rows.update(row for row in passed if screen[row].split != TRAIN)
     # Common classes are thinned out here, so rare ones need fewer repeats.
-    sizes = Counter(examples[row].label for row in rows if examples[row].split == TRAIN)
+    training = [screen[row] for row in sorted(rows) if screen[row].split == TRAIN]
+    sizes: dict[str, float] = defaultdict(float)
+    for each, weight in zip(training, weights_of(training), strict=True):
+        sizes[each.label] += weight
     limits = {label: round(max(sizes.values()) / size) for label, size in sizes.items()}
     chosen = ((row, examples[row]) for row in sorted(rows))
     return {row: replace(each, repeats=min(each.repeats, limits.get(each.label, 1))) for row, each in chosen}

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +18,14 @@ from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, nor
 from vendimia.images.preprocess import Pixels
 from vendimia.models.bundle import Bundle
 from vendimia.models.engine import TAIL, TRUNK, Engine
-from vendimia.models.head import PARTNER_WEIGHT, Answers, Head, blend, softmax
+from vendimia.models.head import Answers, Head, blend, softmax
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
 Item = TypeVar("Item")
 # Gives a model's features, or a member's, for each of these pictures.
-FeatureSource = Callable[["Classifier", Sequence[Item]], Iterable[NDArray]]
+FeatureSource = Callable[["Classifier", Sequence[Item]], Iterable[NDArray[Any]]]
 CHUNK = 64
 OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
 # BLAS has one thread limit for the whole process. Two threads that lowered it together would each take the other's
@@ -100,7 +100,7 @@ class Classifier:
         answers = self._answers(features(self, pictures))
         if self.partner:
             scores = self.partner._answers(features(self.partner, pictures))[0]
-            answers = blend(answers, scores, float(self.bundle.tensors[PARTNER_WEIGHT]))
+            answers = blend(answers, scores, self.bundle.tensors)
         return softmax(answers[0] / self.bundle.card.temperature), *answers[1:]
 
     def _answers(self, features: Iterable[NDArray]) -> Answers:

@@ -18,7 +18,7 @@ from vendimia.models import graphs, networks
 from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import TRUNK, WEIGHTS, open_session
-from vendimia.models.head import PARTNER_WEIGHT, Head, blend, softmax
+from vendimia.models.head import Head, blend, softmax
 
 FORMAT = 1
 TOLERANCE = 5e-3
@@ -36,7 +36,7 @@ class Decision(nn.Module):
     def forward(self, *activations: torch.Tensor) -> tuple[torch.Tensor, ...]:
         answers, *others = (head(tail(x)) for head, tail, x in zip(self.heads, self.tails, activations, strict=True))
         for scores, _, _ in others:
-            answers = blend(answers, scores, float(self.bundle.tensors[PARTNER_WEIGHT]), torch)
+            answers = blend(answers, scores, self.bundle.tensors, torch)
         confidence = (probabilities := softmax(answers[0] / self.bundle.card.temperature, torch)).amax(1)
         doubts = self.bundle.card.thresholds.doubts(confidence, *answers[1:])
         return probabilities, doubts, confidence < self.min_confidence

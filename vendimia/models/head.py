@@ -15,7 +15,7 @@ import numpy as np
 Array = Any
 Tensors = Mapping[str, Array]
 Answers = tuple[Array, Array, Array]  # logits (N, K), support (N,) and similarity (N,)
-STRETCH, PARTNER_WEIGHT = "kernel.stretch", "partner.weight"
+STRETCH, REACH, SMOOTH, PARTNER_WEIGHT = "kernel.stretch", "kernel.reach", "kernel.smooth", "partner.weight"
 
 
 def embedding(features: Array, length: int) -> Array:
@@ -56,8 +56,12 @@ class Kernel:
         """The kernel between each embedding and each landmark, (N, M)."""
         return self.xp.exp(self.tensors["kernel.width"] * (2 * self._standard(embeddings) @ self._standard_centres - 2))
 
-    def scores(self, embeddings: Array) -> Array:
-        return self.basis(embeddings) @ self.tensors["kernel.weights"]
+    def scores(self, embeddings: Array, similarity: Array) -> Array:
+        """Out of the landmarks' reach, the fine detail of the fit only misleads, so a smoother fit answers there."""
+        scores = (basis := self.basis(embeddings)) @ self.tensors["kernel.weights"]
+        if SMOOTH not in self.tensors:
+            return scores
+        return self.xp.where(similarity[:, None] < self.tensors[REACH], basis @ self.tensors[SMOOTH], scores)
 
     def cosines(self, embeddings: Array) -> Array:
         """To each landmark, (N, M)."""
@@ -79,15 +83,17 @@ class Head:
     def __call__(self, features: Array) -> Answers:
         """Support is the kernel's best score, and similarity is that to the nearest landmark."""
         embeddings = embedding(features, self._tensors["kernel.centres"].shape[1])
-        scores = self._kernel.scores(embeddings)
-        logits = scores
+        similarity = self._kernel.similarity(self._kernel.cosines(embeddings))
+        logits = scores = self._kernel.scores(embeddings, similarity)
         if (first := self._tensors.get("dense.0.weight")) is not None:
             # A solved head saw only the embeddings; a trained one, all the features.
             logits = dense_logits(self._tensors, embeddings if first.shape[1] == embeddings.shape[1] else features)
-        return logits, self._xp.amax(scores, 1), self._kernel.similarity(self._kernel.cosines(embeddings))
+        return logits, self._xp.amax(scores, 1), similarity
 
 
-def blend(own: Answers, partner_scores: Array, weight: float, xp: Any = np) -> Answers:
-    """The weighted mean of two kernel heads' scores."""
-    scores = (1 - weight) * own[0] + weight * partner_scores
-    return scores, xp.amax(scores, 1), own[2]
+def blend(own: Answers, partner_scores: Array, tensors: Tensors, xp: Any = np) -> Answers:
+    """The weighted mean of two kernel heads' scores, within the reach of the pictures that the weight was chosen on."""
+    scores, _, similarity = own
+    mean = scores + float(tensors[PARTNER_WEIGHT]) * (partner_scores - scores)
+    scores = xp.where(similarity[:, None] < float(tensors[REACH]), scores, mean)
+    return scores, xp.amax(scores, 1), similarity

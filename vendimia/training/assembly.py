@@ -9,7 +9,7 @@ from vendimia.evaluation.calibration import thresholds_for
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features
 from vendimia.models.bundle import Thresholds
-from vendimia.models.head import PARTNER_WEIGHT, STRETCH
+from vendimia.models.head import PARTNER_WEIGHT
 from vendimia.training import device as devices
 from vendimia.training import fitting
 from vendimia.training.checkpoints import Checkpoint
@@ -39,10 +39,8 @@ def assemble(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool) ->
         features = held_out = job.features(trained.backbone)
         if final and isinstance(features.engine, devices.TorchEngine):
             held_out = job.features(trained.backbone, on_cpu=True)
-        fit, members = fitting.fit_head(job, trained.dense, features, held_out), {}
-        if is_screen:  # it keeps only the usual kind of picture
-            tensors = {key: value for key, value in fit.tensors.items() if key != STRETCH}
-            fit = replace(fit, tensors=tensors, similarity=1 - fit.distance)
+        # A screen keeps only the usual kind of picture, so sparse kinds get no allowance there.
+        fit, members = fitting.fit_head(job, trained.dense, features, held_out, stretch=not is_screen), {}
         if PARTNER in job.members:
             fit = fitting.with_partner(job, fit, (partner := fitted(job.member(PARTNER))).fit)
             members = {PARTNER: partner} if fit.tensors[PARTNER_WEIGHT] else {}

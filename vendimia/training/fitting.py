@@ -8,19 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from vendimia.config.schema import Unsure
 from vendimia.data.balance import group_weights
 from vendimia.data.records import MODEL, PERSON, TRAIN, VAL
 from vendimia.errors import UserError
 from vendimia.evaluation.calibration import calibrated_loss, fit_temperature
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features, View
-from vendimia.models.head import PARTNER_WEIGHT, Head, Kernel, blend, dense_logits, embedding, softmax
+from vendimia.models.head import PARTNER_WEIGHT, REACH, STRETCH, Head, Kernel, blend, dense_logits, embedding, softmax
 from vendimia.parallel import chunks
 from vendimia.training import solvers
 from vendimia.training.recipes import Job
 from vendimia.training.solvers import Points, Tensors
 
 MAX_EMBEDDING = 4096
+REACH_FACTOR = 1.5  # times the distance at which a picture is, by default, unfamiliar
 PARTNER_WEIGHTS = (0, 0.25, 0.5, 0.75)
 
 
@@ -38,7 +40,7 @@ class Fit:
     cross_validated: NDArray  # the training pictures whose outputs leave their group out, (N,)
 
 
-def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -> Fit:
+def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features, *, stretch: bool) -> Fit:
     """Solve the kernel model, and the linear head if there is one. `dense` holds the layers that were trained.
 
     Validation and test go through `held_out`: a bundle's scores and thresholds must be the CPU predictor's, which
@@ -60,6 +62,8 @@ def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -
 
     is_kernel = candidate.head_kind == "kernel"
     kernel = solvers.fit_kernel(training, validation, classes, candidate.regularisation if is_kernel else None)
+    if not stretch:
+        del kernel.tensors[STRETCH]
     solved = kernel.tensors
     if candidate.is_solved and not is_kernel:
         solved |= solvers.fit_linear(training, validation, classes, candidate.regularisation)
@@ -68,16 +72,15 @@ def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -
     left_out = np.zeros(len(splits), bool)
     left_out[trains] = np.isfinite(kernel.scores[: len(trains), 0]) & (candidate.is_solved and is_kernel)
     left_out &= [example.labelled_by != MODEL for example in job.examples]
-    scores, (support, similarity, distance) = np.empty((len(splits), classes)), np.empty((3, len(splits)))
+    similarity, distance = _nearness(kernel, training, points, left_out)
+    outlying = np.quantile(similarity[left_out | (splits == VAL)], Unsure().outliers, method="lower")
+    solved[REACH] = np.array(round(1 - REACH_FACTOR * (1 - outlying), 4))
+    scores, support = np.empty((len(splits), classes)), np.empty(len(splits))
     scores[left_out] = kernel.scores[np.flatnonzero(left_out[trains])]
     support[left_out] = scores[left_out].max(1)
-    head, landmarks = Head(solved), Kernel({key: value.astype(np.float64) for key, value in kernel.tensors.items()})
+    head = Head(solved)
     for chunk in chunks(np.flatnonzero(~left_out), 1024):
         scores[chunk], support[chunk], _ = head(embeddings[chunk].astype(np.float64))
-    for chunk in chunks(np.arange(len(splits)), 1024):
-        cosines = landmarks.cosines(embeddings[chunk].astype(np.float64))
-        cosines[left_out[chunk, None] & (groups[chunk, None] == training.groups[kernel.rows])] = -1
-        similarity[chunk], distance[chunk] = landmarks.similarity(cosines), 1 - cosines.max(1)
     return Fit(
         tensors=solved | dense,
         centres=[views[row] for row in kernel.rows],
@@ -90,14 +93,26 @@ def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features) -
     )
 
 
+def _nearness(fit: solvers.KernelFit, training: Points, points: Points, left_out: NDArray) -> tuple[NDArray, NDArray]:
+    """Similarity (N,) and distance (N,). A picture that is left out does not see the landmarks of its own group."""
+    kernel = Kernel({key: value.astype(np.float64) for key, value in fit.tensors.items()})
+    similarity, distance = np.empty((2, len(left_out)))
+    for chunk in chunks(np.arange(len(left_out)), 1024):
+        cosines = kernel.cosines(points.embeddings[chunk].astype(np.float64))
+        cosines[left_out[chunk, None] & (points.groups[chunk, None] == training.groups[fit.rows])] = -1
+        similarity[chunk], distance[chunk] = kernel.similarity(cosines), 1 - cosines.max(1)
+    return similarity, distance
+
+
 def with_partner(job: Job, own: Fit, partner: Fit) -> Fit:
     """Blend in another network's scores, with the weight that does best on pictures that neither head saw."""
     used = np.array([e.split == VAL for e in job.examples])
     used |= own.cross_validated & [e.labelled_by != PERSON for e in job.examples]
 
     def blended(weight: float) -> Fit:
-        logits, support, _ = blend((own.logits, own.support, own.similarity), partner.logits, weight)
-        return replace(own, logits=logits, support=support, tensors=own.tensors | {PARTNER_WEIGHT: np.array(weight)})
+        tensors = own.tensors | {PARTNER_WEIGHT: np.array(weight)}
+        logits, support, _ = blend((own.logits, own.support, own.similarity), partner.logits, tensors)
+        return replace(own, logits=logits, support=support, tensors=tensors)
 
     truth = own.points[used]
     return min(

@@ -9,12 +9,13 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from vendimia.evaluation.calibration import calibrated_loss
-from vendimia.models.head import STRETCH, Kernel, dense_logits, unit
+from vendimia.models.head import SMOOTH, STRETCH, Kernel, dense_logits, unit
 from vendimia.parallel import chunks
 
 MAX_CENTRES = 3072
 KERNEL_WIDTH = 0.7  # by cross-validation on the training and validation pictures of the two study data sets
 RIDGES = (0.01, 0.05, 0.25)
+SMOOTH_RIDGE = 3  # the best on validation pictures that were given other backgrounds, framing and light
 LINEAR_PENALTIES = (1.0, 30.0, 1000.0)
 MAX_LEFT_OUT = 256
 MAX_GAIN = 20
@@ -45,9 +46,9 @@ class Points:
 
 def _moments(points: Points) -> tuple[NDArray, NDArray]:
     """Mean and standard deviation, each (D,). The floor keeps a constant feature from swamping the rest."""
-    total = points.shares.sum()
-    mean = sum(part.shares @ part.embeddings for part in points.chunks()) / total
-    spread = np.sqrt(sum(part.shares @ (part.embeddings - mean) ** 2 for part in points.chunks()) / total)
+    total = points.weights.sum()
+    mean = sum(part.weights @ part.embeddings for part in points.chunks()) / total
+    spread = np.sqrt(sum(part.weights @ (part.embeddings - mean) ** 2 for part in points.chunks()) / total)
     return mean.astype(np.float32), (spread + 0.01 * spread.mean() + 1e-8).astype(np.float32)
 
 
@@ -136,6 +137,7 @@ def fit_kernel(training: Points, validation: Points, classes: int, ridge: float 
     left_out = model.leave_groups_out(training, model.factor(gram, ridges[best]), solutions[best])
     gains = _class_gains(left_out, training)
     tensors = model.tensors | {"kernel.weights": (solutions[best] * gains).astype(np.float32)}
+    tensors[SMOOTH] = (model.solve(gram, moments, max(SMOOTH_RIDGE, ridges[best])) * gains).astype(np.float32)
     tensors[STRETCH] = _stretch(tensors["kernel.centres"], training.groups[model.rows])
     return KernelFit(tensors, model.rows, left_out * gains)
 
@@ -143,8 +145,8 @@ def fit_kernel(training: Points, validation: Points, classes: int, ridge: float 
 def _stretch(centres: NDArray, groups: NDArray) -> NDArray:
     """How many times sparser than usual the landmarks are around each, (M,), as in the local outlier factor.
 
-    So a few pictures of a new and varied kind make that kind familiar. A lone oddity, whose neighbours lie close to
-    each other, gets no stretch.
+    So a few pictures of a new and varied kind make that kind familiar. A lone oddity gets no more stretch than its
+    neighbours, or everything would be familiar.
     """
     directions, count = unit(centres.astype(np.float32)), min(NEIGHBOURS, len(groups))
     distances = np.where(groups[:, None] == groups, 2, 1 - directions @ directions.T).clip(1e-6)

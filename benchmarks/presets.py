@@ -1,0 +1,88 @@
+"""Trials of the presets. Each prints its lines of docs/results.md.
+
+Usage: python benchmarks/presets.py TRIAL SCRATCH INPUT...
+
+    rates labels.csv          `predict` on the test files: `default`, its broad network alone, and `quick`
+    field labels.csv FOLDER   on photos from elsewhere, before and after 20 of them join the source; three draws
+    seeds FOLDER PRESET       test accuracy with five seeds
+"""
+
+import os
+import random
+import sys
+import time
+from pathlib import Path
+from statistics import fmean
+
+from common import metrics, pictures, predict, read_labels, vendimia, write_labels
+
+from vendimia import load
+from vendimia.images.decode import decode
+from vendimia.parallel import ordered_map
+
+
+def summary(workspace, name, rows):
+    answers = list(zip(rows, predict(workspace, name, rows), strict=True))
+    filed = [row["label"] == answer["label"] for row, answer in answers if answer["status"] == "ok"]
+    right = fmean(row["label"] == answer["label"] for row, answer in answers)
+    return f"{right:.1%} right; {len(filed)} of {len(rows)} ok, and {sum(filed)} of those right"
+
+
+def rates(scratch, table):
+    files = [row["file"] for row in read_labels(Path(table)) if row["split"] == "test"]
+    for preset in ("quick", "default"):
+        vendimia(scratch / "ws", "run", table, "--name", preset, "--preset", preset)
+    quick, default = (load(preset, scratch / "ws") for preset in ("quick", "default"))
+    spec = default.engine.spec
+
+    def alone(file):
+        return default.engine.run(spec.pixels(decode(Path(file).read_bytes(), spec.bound, spec.rendering)))
+
+    contestants = {
+        "quick": lambda: quick.predict(files),
+        "default": lambda: default.predict(files),
+        "the broad network alone": lambda: list(ordered_map(alone, files)),
+        "quick, whole command": lambda: vendimia(scratch / "ws", "predict", "quick", *files),
+        "default, whole command": lambda: vendimia(scratch / "ws", "predict", "default", *files),
+    }
+    for title, work in contestants.items():
+        started = time.perf_counter()
+        work()
+        print(f"{title}: {len(files) / (time.perf_counter() - started):.1f} pictures a second", flush=True)
+
+
+def field(scratch, table, folder):
+    lab, outdoors = read_labels(Path(table)), pictures(Path(folder).resolve())
+    for draw in range(3):
+        workspace, source = scratch / f"ws{draw}", write_labels(scratch / "field.csv", lab)
+        vendimia(workspace, "run", source)
+        print("before:", summary(workspace, "field", outdoors), flush=True)
+        shuffled = random.Random(draw).sample(outdoors, len(outdoors))
+        write_labels(source, lab + [row | {"group": "", "split": ""} for row in shuffled[:20]])
+        vendimia(workspace, "run")
+        print(f"after, {load('field', workspace).version}:", summary(workspace, "field", shuffled[20:]), flush=True)
+
+
+def seeds(scratch, folder, preset):
+    scores = []
+    for seed in range(5):
+        vendimia(
+            workspace := scratch / f"{preset}{seed}",
+            "run",
+            folder,
+            "--name",
+            "set",
+            "--preset",
+            preset,
+            "--set",
+            f"seed={seed}",
+        )
+        scores.append((found := metrics(workspace, "set"))["test"]["accuracy"])
+        print(seed, found["winner"], f"{scores[-1]:.1%}", flush=True)
+    print(f"mean: {fmean(scores):.1%}")
+
+
+if __name__ == "__main__":
+    trial, place, *inputs = sys.argv[1:]
+    os.environ.setdefault("VENDIMIA_CACHE", str(Path(place).resolve() / "cache"))
+    {each.__name__: each for each in (rates, field, seeds)}[trial](Path(place).resolve(), *inputs)

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.outcomes import answers
+from vendimia.data.records import Example
+from vendimia.evaluation import screening
+
+
+def screen_outcomes(seed, count=3000, noise=0.0, rare=0.5):
+    """Its mistakes grow rarer as the support rises. A share `noise` of the labels is wrong, whatever the support."""
+    rng = np.random.default_rng(seed)
+    labels, support = (rng.random(count) < rare).astype(int), rng.uniform(0.5, 1, count)
+    noisy = rng.random(count) < noise
+    wrong = noisy | (rng.random(count) < 0.5 * np.clip(0.85 - support, 0, 1))
+    rows = answers(labels, labels ^ wrong, similarity=0.9, distance=0.1, split="train", cross_validated=True)
+    return [replace(row, support=value) for row, value in zip(rows, support.tolist(), strict=True)], noisy
+
+
+def kept(outcomes, bars):
+    return [each for each in outcomes if not screening.passes(each, bars)]
+
+
+def test_the_screen_keeps_what_costs_next_to_nothing_on_fresh_pictures():
+    bars, fresh = screening.thresholds(screen_outcomes(0)[0], {}), screen_outcomes(1, 20_000)[0]
+    assert len(kept(fresh, bars)) > 0.4 * len(fresh)
+    assert sum(not each.is_right for each in kept(fresh, bars)) < 2 * screening.MAX_COST * len(fresh)
+
+
+def test_wrong_labels_that_the_broad_network_misses_too_do_not_idle_the_screen():
+    screen, noisy = screen_outcomes(0, noise=0.05)
+    broad = {row: each if noisy[row] else replace(each, predicted=each.label) for row, each in enumerate(screen)}
+    assert len(kept(screen, screening.thresholds(screen, {}))) < 0.1 * len(screen)
+    assert len(kept(screen, screening.thresholds(screen, broad))) > 0.4 * len(screen)
+
+
+def test_a_rare_class_is_not_given_up_for_speed():
+    screen = answers("a" * 2000 + "b" * 5, "a" * 2005, support=1.0, similarity=0.9)
+    screen[-5:] = [replace(each, support=0.9) for each in screen[-5:]]
+    assert {each.label for each in kept(screen, screening.thresholds(screen, {}))} == {"a"}
+
+
+@given(st.integers(0, 9), st.none() | st.integers(0, 200))
+def test_every_held_out_picture_that_is_passed_on_gets_the_broad_answer(seed, max_passed):
+    screen = screen_outcomes(seed, 300, noise=0.02, rare=0.2)[0]
+    screen = [replace(each, split=("train", "train", "val", "test")[n % 4]) for n, each in enumerate(screen)]
+    screen[0] = replace(screen[0], labelled_by="person")
+    examples = [Example(hash=e.hash, label=e.label, group=e.group, split=e.split, repeats=1) for e in screen]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(screening, "SAMPLE", {"train": (20, 1), "val": (10, 1)})
+        seen = screening.for_broad(examples, screen, max_passed)
+    broad = {row: replace(screen[row], confidence=0.123) for row in seen}
+    bars = screening.thresholds(screen, broad)
+    assert 0 in seen
+    assert max_passed is None or sum(each.split == "train" for each in seen.values()) <= 21 + max_passed
+    for first, outcome in zip(screen, screening.combined(screen, broad, bars), strict=True):
+        if outcome.may_decide or outcome.split == "test":
+            assert (outcome.confidence == 0.123) == screening.passes(first, bars) == (not outcome.screened)
