@@ -66,7 +66,7 @@ def test_a_stage_that_the_user_added_is_kept(workspace):
     command("dvc", "stage", "add", "-n", "mine", "-d", "metrics/leaves.json", "echo", "hello", cwd=workspace.root)
     setup.configure(workspace, Changes(preset="default"))
     stages = command("dvc", "stage", "list", "--name-only", cwd=workspace.root).stdout.split()
-    assert {"mine", "race@leaves", "train@leaves-dinov2"} <= set(stages)
+    assert {"mine", "race@leaves", "train@leaves-siglip2"} <= set(stages)
 
 
 def test_a_users_stage_with_one_of_our_names_is_not_overwritten(workspace):

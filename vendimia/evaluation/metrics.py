@@ -168,6 +168,7 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "calibration_error": calibration_error(outcomes),
         "unsure": float(np.mean([outcome.unsure for outcome in outcomes])),
         "error_when_ok": float(np.mean(wrong)) if wrong else None,
+        "screened": float(np.mean([outcome.screened for outcome in outcomes])),
         "pictures": len(outcomes),
         "groups": len({outcome.group for outcome in outcomes}),
         "recall": dict(zip(classes, recall.tolist(), strict=True)),

@@ -44,6 +44,7 @@ class Scorer:
                 labelled_by=each.labelled_by,
                 predicted=classes[(probabilities @ merging).argmax()],
                 confidence=float(probabilities.max()),
+                screened=bool(np.isinf(support)),
                 similarity=float(similarity),
                 unsure=bool(model.bundle.card.thresholds.doubts(probabilities.max(), support, similarity)),
             )
