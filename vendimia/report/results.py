@@ -23,6 +23,7 @@ class Scores:
     calibration_error: float
     unsure: float
     error_when_ok: float | None
+    screened: float = 0.0  # the share that a screen answered
     pictures: int
     groups: int
     recall: dict[str, float]
