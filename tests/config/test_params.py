@@ -39,6 +39,11 @@ def test_a_workspace_takes_new_presets_only_when_asked_and_keeps_its_own_changes
     assert params.dump(document) == once
 
 
+def test_a_screen_is_the_frozen_backbone_of_a_candidate_whatever_its_recipe():
+    screen = params.validate(changed("mobilenet.recipe=finetune", "mobilenet.pooling=own")).members("siglip2")["screen"]
+    assert (screen.is_solved, screen.head_kind, screen.pooling) == (True, "kernel", "own")
+
+
 def test_best_plans_for_under_an_hour_unless_told_otherwise():
     options = ({}, {"budget": "5h"}, {"only": "clip"})
     assert [params.validate(changed(preset="best", **each)).budget("g") for each in options] == ["55m", "5h", None]
@@ -60,7 +65,6 @@ def test_the_grape_study_is_as_the_thesis_has_it(key):
     [
         ("candidates.resnet50.epoch=3", "candidates.resnet50: 'epoch' is not a setting; did you mean 'epochs'?"),
         ("siglip2.screen=mobilnet", "'mobilnet' cannot be the screen of siglip2; did you mean 'mobilenet'?"),
-        ("siglip2.partner=resnet50", "'resnet50' cannot be the partner of siglip2; name a frozen candidate"),
         ("siglip2.head=linear", "'screen' and 'partner' need a kernel head"),
         ("mobilenet.max_passed=5", "'max_passed' has no effect without a 'screen'"),
         ("resnet50.epochs=many", "candidates.resnet50.epochs: should be a valid integer"),

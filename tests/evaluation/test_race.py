@@ -83,6 +83,7 @@ def test_a_plan_fits_its_budget_or_is_the_least_that_can_run(costs, allowance):
     assert all(1 <= count <= 5 for count in epochs.values())
     work = sum(estimates[name].work(count) for name, count in epochs.items())
     assert work <= max(allowance, min(each.work(1) for each in estimates.values()))
+    assert sum(estimates[name].trial for name in budget.choose_racers(estimates, allowance)) <= max(allowance, 0)
     tried = [estimates[name] for name in budget.choose_refinements(estimates, allowance)]
     assert all(sum(other.trial for other in tried) + each.work() <= allowance for each in tried)
 

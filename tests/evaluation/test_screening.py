@@ -20,12 +20,21 @@ def screen_outcomes(seed, count=3000, noise=0.0, rare=0.5):
     return [replace(row, support=value) for row, value in zip(rows, support.tolist(), strict=True)], noisy
 
 
+def bars_for(screen):
+    """Against a broad network that is always right."""
+    return screening.thresholds(screen, {row: replace(each, predicted=each.label) for row, each in enumerate(screen)})
+
+
+def examples_of(screen):
+    return [Example(hash=e.hash, label=e.label, group=e.group, split=e.split, repeats=1) for e in screen]
+
+
 def kept(outcomes, bars):
     return [each for each in outcomes if not screening.passes(each, bars)]
 
 
 def test_the_screen_keeps_what_costs_next_to_nothing_on_fresh_pictures():
-    bars, fresh = screening.thresholds(screen_outcomes(0)[0], {}), screen_outcomes(1, 20_000)[0]
+    bars, fresh = bars_for(screen_outcomes(0)[0]), screen_outcomes(1, 20_000)[0]
     assert len(kept(fresh, bars)) > 0.4 * len(fresh)
     assert sum(not each.is_right for each in kept(fresh, bars)) < 2 * screening.MAX_COST * len(fresh)
 
@@ -33,14 +42,16 @@ def test_the_screen_keeps_what_costs_next_to_nothing_on_fresh_pictures():
 def test_wrong_labels_that_the_broad_network_misses_too_do_not_idle_the_screen():
     screen, noisy = screen_outcomes(0, noise=0.05)
     broad = {row: each if noisy[row] else replace(each, predicted=each.label) for row, each in enumerate(screen)}
-    assert len(kept(screen, screening.thresholds(screen, {}))) < 0.1 * len(screen)
-    assert len(kept(screen, screening.thresholds(screen, broad))) > 0.4 * len(screen)
+    assert len(kept(screen, bars_for(screen))) < 0.1 * len(screen)
+    probed = screening.for_probe(examples_of(screen), screen)
+    assert len(probed) < 0.4 * len(screen)
+    assert len(kept(screen, screening.thresholds(screen, {row: broad[row] for row in probed}))) > 0.4 * len(screen)
 
 
 def test_a_rare_class_is_not_given_up_for_speed():
     screen = answers("a" * 2000 + "b" * 5, "a" * 2005, support=1.0, similarity=0.9)
     screen[-5:] = [replace(each, support=0.9) for each in screen[-5:]]
-    assert {each.label for each in kept(screen, screening.thresholds(screen, {}))} == {"a"}
+    assert {each.label for each in kept(screen, bars_for(screen))} == {"a"}
 
 
 @given(st.integers(0, 9), st.none() | st.integers(0, 200))
@@ -48,14 +59,16 @@ def test_every_held_out_picture_that_is_passed_on_gets_the_broad_answer(seed, ma
     screen = screen_outcomes(seed, 300, noise=0.02, rare=0.2)[0]
     screen = [replace(each, split=("train", "train", "val", "test")[n % 4]) for n, each in enumerate(screen)]
     screen[0] = replace(screen[0], labelled_by="person")
-    examples = [Example(hash=e.hash, label=e.label, group=e.group, split=e.split, repeats=1) for e in screen]
+    bars = bars_for(screen)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screening, "SAMPLE", {"train": (20, 1), "val": (10, 1)})
-        seen = screening.for_broad(examples, screen, max_passed)
+        seen = screening.for_broad(examples_of(screen), screen, bars, max_passed)
     broad = {row: replace(screen[row], confidence=0.123) for row in seen}
-    bars = screening.thresholds(screen, broad)
     assert 0 in seen
     assert max_passed is None or sum(each.split == "train" for each in seen.values()) <= 21 + max_passed
-    for first, outcome in zip(screen, screening.combined(screen, broad, bars), strict=True):
+    outcomes = screening.combined(screen, broad, bars)
+    assert all(outcomes[row].may_decide for row, each in seen.items() if each.split != "test")
+    assert len({each.calibrates for each in outcomes[1:] if each.split == "train"}) == 1
+    for first, outcome in zip(screen, outcomes, strict=True):
         if outcome.may_decide or outcome.split == "test":
             assert (outcome.confidence == 0.123) == screening.passes(first, bars) == (not outcome.screened)

@@ -48,7 +48,7 @@ def train_in(card, monkeypatch):
         monkeypatch.setattr(devices, "choose", choose if is_card else partial(torch.device, "cpu"))
         monkeypatch.setattr(devices, "precision", lambda device: dtype)
         if card == "cpu":
-            monkeypatch.setattr(devices, "engine_class", lambda: devices.TorchEngine if is_card else devices.Engine)
+            monkeypatch.setattr(devices, "runs_backbones", lambda: is_card)
             monkeypatch.setattr(
                 loop, "make_optimizer", lambda *args, fused: optimizers.make_optimizer(*args, fused=is_card)
             )

@@ -34,10 +34,13 @@ LEARNER = {**SCRATCH, "augment": False, "learning_rate": 0.002}
 def test_the_gpus_engine_agrees_with_the_cpus(card, drawn, tmp_path, settings, tolerance):
     job = make_job(drawn, tmp_path, **settings)
     pixels = [job.spec.pixels(job.pictures[example.hash]) for example in job.examples[: TorchEngine.BATCH + 3]]
-    files = job.backbone(job.start)
-    engines = [kind(job.spec, lambda name: files[name].read_bytes()) for kind in (Engine, TorchEngine)]
-    expected, found = (np.array(list(engine.activations(lambda p: p, pixels)), float) for engine in engines)
-    assert next(engines[1]._trunk.parameters()).device.type == card
+    weights = networks.restore(job.spec, job.start).state_dict()
+    last = list(weights)[-5:] if job.spec.tail_layers else []
+    tuned = {key: 2 * weights[key].numpy() for key in last if key.endswith(".weight")}
+    files = {name: path.read_bytes() for name, path in job.backbone(job.start, tuned).items()}
+    engines = Engine(job.spec, files.get), TorchEngine(job.spec, files.get, tuned)
+    expected, found = (np.array(list(e.features(e.activations(lambda p: p, pixels))), float) for e in engines)
+    assert {weight.device.type for weight in engines[1]._halves.parameters()} == {card}
     errors = np.linalg.norm((found - expected).reshape(len(pixels), -1), axis=1)
     assert (errors < tolerance * np.linalg.norm(expected.reshape(len(pixels), -1), axis=1)).all()
 

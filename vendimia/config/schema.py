@@ -210,6 +210,11 @@ class Candidate(Settings):
     schedule: Annotated[Literal["constant", "cosine", "plateau"], AnyCase] = "cosine"
     patience: Count | None = None
 
+    def frozen(self) -> "Candidate":
+        """A kernel head on its starting backbone."""
+        backbone = {"architecture", "pretrained", "weights", "size", "fit", "pooling", "precision", "oversample"}
+        return Candidate(**self.model_dump(include=backbone))
+
     @property
     def recipe_settings(self) -> dict[str, Any]:
         """All but those that say when it is trained."""
@@ -296,9 +301,9 @@ class Params(Settings):
         return list(dict.fromkeys(dataset.only)) or in_preset
 
     def members(self, key: str) -> dict[str, Candidate]:
-        """The candidates whose networks this one takes in, by their role."""
+        """The backbones of other candidates that this one takes in, by their role."""
         names = {role: getattr(self.candidates[key], role) for role in MEMBERS}
-        return {role: self.candidates[name] for role, name in names.items() if name}
+        return {role: self.candidates[name].frozen() for role, name in names.items() if name}
 
     def racers(self, name: str) -> list[str]:
         """The entrants that must first do well on a sample. On AWS Batch a race would save no waiting."""
@@ -336,16 +341,9 @@ class Params(Settings):
         for key, candidate in self.candidates.items():
             if candidate.refines and candidate.refines not in plain:
                 raise ValueError(f"{key} cannot refine '{candidate.refines}'; {suggestion(candidate.refines, plain)}")
-        frozen = [
-            key
-            for key, each in self.candidates.items()
-            if each.is_solved and each.head_kind == "kernel" and not (each.screen or each.partner)
-        ]
         for (key, candidate), role in itertools.product(self.candidates.items(), MEMBERS):
-            if (member := getattr(candidate, role)) and member not in frozen:
-                advice = "name a frozen candidate with a kernel head, and neither a screen nor a partner"
-                advice = advice if member in self.candidates else suggestion(member, frozen)
-                raise ValueError(f"'{member}' cannot be the {role} of {key}; {advice}")
+            if (member := getattr(candidate, role)) and member not in self.candidates:
+                raise ValueError(f"'{member}' cannot be the {role} of {key}; {suggestion(member, self.candidates)}")
         for name, dataset in self.datasets.items():
             if not dataset.only and dataset.preset not in presets:
                 raise ValueError(f"'{dataset.preset}' is not a preset; {suggestion(dataset.preset, presets)}")

@@ -25,8 +25,7 @@ class Outcome:
     label: str
     predicted: str
     confidence: float = 1.0
-    # Whether a cascade's screen gave the answer. The next two are still the broad network's, if it saw the picture.
-    screened: bool = False
+    screened: bool = False  # a cascade's screen gave the answer, so the next two do not bear on it
     support: float | None = None  # also None in the outcomes that release 0.1.0 stored
     similarity: float | None = None
     distance: float | None = None  # the cosine distance to the nearest training picture
@@ -34,6 +33,7 @@ class Outcome:
     labelled_by: str = SOURCE
     # For a training picture: whether these are the answers of the head solved without its group.
     cross_validated: bool = False
+    representative: bool = True  # false where only the easier training pictures are cross-validated
     likelihood: float = 0.0  # the probability that it gave the label
     # The out-of-fold guess, and by how much its score beats the given label's.
     audit_label: str = ""
@@ -55,7 +55,7 @@ class Outcome:
     @property
     def calibrates(self) -> bool:
         """Corrections were picked for being hard, so they say nothing about rates."""
-        return self.may_decide and not self.is_correction
+        return self.may_decide and self.representative and not self.is_correction
 
 
 def macro_f1(truth: ArrayLike, predicted: ArrayLike, weights: NDArray | None = None) -> float:

@@ -1,13 +1,14 @@
 """A cascade: which pictures its small screen answers, and which ones its broad network must see."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from vendimia.config.schema import Unsure
-from vendimia.data.records import TRAIN, VAL, Example
+from vendimia.data.balance import group_weights
+from vendimia.data.records import TEST, TRAIN, VAL, Example
 from vendimia.evaluation import race
 from vendimia.evaluation.calibration import thresholds_for
 from vendimia.evaluation.gate import TIE
@@ -20,49 +21,45 @@ FAMILIAR = Unsure(outliers=0.01, max_error=1)
 MAX_COST = TIE  # the class-balanced accuracy that screening may lose
 
 
-def thresholds(screen: Sequence[Outcome], broad: Mapping[int, Outcome]) -> Thresholds:
-    """When the screen passes a picture on. `broad` has the broad network's outcomes by row, as far as they are known.
+def for_probe(examples: Sequence[Example], screen: Sequence[Outcome]) -> dict[int, Example]:
+    """By row: the sample, and to be tested on, the mistakes that the screen would keep at its lowest bars."""
+    lowest = thresholds_for(screen, FAMILIAR)
+    mistakes = {row: replace(examples[row], split=TEST) for row in _kept_mistakes(screen, lowest)}
+    return dict(sorted((mistakes | _balanced(examples, _sample(examples, screen))).items()))
+
+
+def thresholds(screen: Sequence[Outcome], probe: Mapping[int, Outcome]) -> Thresholds:
+    """When the screen passes a picture on. `probe` has the frozen broad network's outcomes for `for_probe`.
 
     The bar for support rises until the mistakes that the screen keeps cost at most MAX_COST. One that the broad
     network makes too costs nothing, or wrong labels would leave the screen idle.
     """
-    base = thresholds_for(screen, FAMILIAR)
-    rows = [row for row, each in enumerate(screen) if each.calibrates]
+    lowest, rows = thresholds_for(screen, FAMILIAR), [row for row, each in enumerate(screen) if each.calibrates]
     used = [screen[row] for row in rows]
     labels, weights = np.unique([each.label for each in used], return_inverse=True)[1], weights_of(used)
-    weights = weights / np.bincount(labels, weights)[labels] / (labels.max() + 1)
-    needless = [
-        (each.support or 0, weight)
-        for row, each, weight in zip(rows, used, weights, strict=True)
-        if not each.is_right and not passes(each, base) and (row not in broad or broad[row].is_right)
-    ]
-    cost = 0.0
-    for support, weight in sorted(needless, reverse=True):
-        if (cost := cost + weight) > MAX_COST:
-            return base.model_copy(update={"support": round(support + 1e-4, 4)})
-    return base
+    costs = dict(zip(rows, weights / np.bincount(labels, weights)[labels] / (labels.max() + 1), strict=True))
+    needless = [(screen[row].support or 0, costs[row]) for row in _kept_mistakes(screen, lowest) if probe[row].is_right]
+    total = 0.0
+    for support, cost in sorted(needless, reverse=True):
+        if (total := total + cost) > MAX_COST:
+            return lowest.model_copy(update={"support": round(support + 1e-4, 4)})
+    return lowest
 
 
 def passes(outcome: Outcome, bars: Thresholds) -> bool:
     return bool(bars.doubts(outcome.confidence, outcome.support, outcome.similarity))
 
 
-def for_broad(examples: Sequence[Example], screen: Sequence[Outcome], max_passed: int | None) -> dict[int, Example]:
-    """By row: the sample, the corrections, and what the screen may pass on. Of that, at most `max_passed` train."""
-    bars, sampled = thresholds(screen, {}), {(e.hash, e.split) for e in race.balanced_sample(examples, SAMPLE)}
-    rows = {row for row, e in enumerate(screen) if (e.hash, e.split) in sampled or e.is_correction}
+def for_broad(
+    examples: Sequence[Example], screen: Sequence[Outcome], bars: Thresholds, max_passed: int | None
+) -> dict[int, Example]:
+    """By row: the sample, and what the screen passes on. Of that, at most `max_passed` train."""
+    rows = _sample(examples, screen)
     passed = [row for row, each in enumerate(screen) if row not in rows and passes(each, bars)]
     unfamiliar_first = sorted(passed, key=lambda row: (screen[row].similarity or 0) >= bars.similarity)
     rows.update([row for row in unfamiliar_first if screen[row].split == TRAIN][:max_passed])
     rows.update(row for row in passed if screen[row].split != TRAIN)
-    # Common classes are thinned out here, so rare ones need fewer repeats.
-    training = [screen[row] for row in sorted(rows) if screen[row].split == TRAIN]
-    sizes: dict[str, float] = defaultdict(float)
-    for each, weight in zip(training, weights_of(training), strict=True):
-        sizes[each.label] += weight
-    limits = {label: round(max(sizes.values()) / size) for label, size in sizes.items()}
-    chosen = ((row, examples[row]) for row in sorted(rows))
-    return {row: replace(each, repeats=min(each.repeats, limits.get(each.label, 1))) for row, each in chosen}
+    return _balanced(examples, rows)
 
 
 def combined(screen: Sequence[Outcome], broad: Mapping[int, Outcome], bars: Thresholds) -> list[Outcome]:
@@ -82,5 +79,26 @@ def combined(screen: Sequence[Outcome], broad: Mapping[int, Outcome], bars: Thre
     outcomes = [outcome(first, broad.get(row)) for row, first in enumerate(screen)]
     # Without the pictures that it passes on, the screen's cross-validated answers would flatter the cascade.
     if any(a.cross_validated and not b.cross_validated for a, b in zip(screen, outcomes, strict=True)):
-        return [replace(each, cross_validated=each.cross_validated and each.is_correction) for each in outcomes]
+        return [replace(each, representative=each.split != TRAIN) for each in outcomes]
     return outcomes
+
+
+def _kept_mistakes(screen: Sequence[Outcome], bars: Thresholds) -> list[int]:
+    return [row for row, each in enumerate(screen) if each.calibrates and not each.is_right and not passes(each, bars)]
+
+
+def _sample(examples: Sequence[Example], screen: Sequence[Outcome]) -> set[int]:
+    """With the corrections."""
+    sampled = set(race.balanced_sample(examples, SAMPLE))
+    return {row for row, each in enumerate(examples) if each in sampled or screen[row].is_correction}
+
+
+def _balanced(examples: Sequence[Example], rows: Collection[int]) -> dict[int, Example]:
+    """Common classes are thinned out among these rows, so rare ones need fewer repeats."""
+    chosen = {row: examples[row] for row in sorted(rows)}
+    training = [each for each in chosen.values() if each.split == TRAIN]
+    sizes: dict[str, float] = defaultdict(float)
+    for each, weight in zip(training, group_weights([each.group for each in training]), strict=True):
+        sizes[each.label] += weight
+    limits = {label: round(max(sizes.values()) / size) for label, size in sizes.items()}
+    return {row: replace(each, repeats=min(each.repeats, limits.get(each.label, 1))) for row, each in chosen.items()}

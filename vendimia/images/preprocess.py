@@ -15,7 +15,9 @@ MAX_ASPECT = 2
 def pad(image: Image.Image, size: int, max_aspect: float = MAX_ASPECT) -> Pixels:
     """Show the whole picture, padded with its border's median colour. Past `max_aspect` it is squeezed."""
     width, height = (max(int(size / max_aspect), round(size * side / max(image.size))) for side in image.size)
-    pixels = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+    pixels = np.array(image.resize((width, height), Image.Resampling.BICUBIC))
+    if width == height == size:
+        return pixels
     border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     square = np.full((size, size, 3), np.median(border, axis=0), np.uint8)
     top, left = (size - height) // 2, (size - width) // 2

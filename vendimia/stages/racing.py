@@ -69,8 +69,8 @@ def _plan(context: Context, examples: list[Example], counted: dict[str, dict[str
         raise UserError("A budget needs this machine's speed: run `vendimia sync` to record it.")
     machine = budget.Machine(context.dataset.speed, context.dataset.gpu_speed)
     counts, sample = budget.count(examples), budget.count(rules.sample(examples))
-    unscreened = {(each.hash, each.split) for each in rules.balanced_sample(examples, screening.SAMPLE)}
-    least = budget.count([each for each in examples if each.split != TRAIN or (each.hash, TRAIN) in unscreened])
+    held_out = [each for each in examples if each.split != TRAIN][::2]  # a guess at how many a screen passes on
+    least = budget.count([*{*held_out, *rules.balanced_sample(examples, screening.SAMPLE)}])
     costs = {key: {role: Cost(**cost) for role, cost in each.items()} for key, each in counted.items()}
 
     def estimate(key: str) -> budget.Estimate:
@@ -84,12 +84,11 @@ def _plan(context: Context, examples: list[Example], counted: dict[str, dict[str
 
 def _screens(context: Context, loaded: Collection[str], plan: Plan | None) -> dict[str, str]:
     """A preset's candidates that do not train alone, and why. One would tie with its cascade, and win by its cost."""
-    cascades = {key: context.params.candidates[key] for key in loaded if not context.dataset.only}
-    return {
-        str(each.screen): f"it is the screen of {key}"
-        for key, each in cascades.items()
-        if each.screen in loaded and not each.refines and (not plan or plan.estimates[key].work(1) <= plan.allowance)
-    }
+    candidates = context.params.candidates
+    cascades = [key for key in loaded if not candidates[key].refines and not context.dataset.only]
+    screened = {candidates[key].screen: key for key in cascades if not plan or plan.fits(key)}
+    frozen = [key for key in loaded if candidates[key].recipe_settings == candidates[key].frozen().recipe_settings]
+    return {key: f"it is the screen of {screened[key]}" for key in frozen if key in screened}
 
 
 def _racers(context: Context, screens: Collection[str], plan: Plan | None) -> list[str]:

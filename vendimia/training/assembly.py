@@ -1,6 +1,7 @@
 """Train a candidate's network with its screen and partner, and put their answers together."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from vendimia.config.schema import PARTNER, SCREEN, Unsure
@@ -33,36 +34,39 @@ class Model:
 
 def assemble(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool) -> Model:
     """A `final` model is audited, and scored by the CPU's predictor."""
-
-    def fitted(job: Job, *, is_screen: bool = False) -> Model:
-        trained = train_network(job, checkpoint, scratch)
-        features = held_out = job.features(trained.backbone)
-        if final and isinstance(features.engine, devices.TorchEngine):
-            held_out = job.features(trained.backbone, on_cpu=True)
-        # A screen keeps only the usual kind of picture, so sparse kinds get no allowance there.
-        fit, members = fitting.fit_head(job, trained.dense, features, held_out, stretch=not is_screen), {}
-        if PARTNER in job.members:
-            fit = fitting.with_partner(job, fit, (partner := fitted(job.member(PARTNER))).fit)
-            members = {PARTNER: partner} if fit.tensors[PARTNER_WEIGHT] else {}
-        temperature, outcomes = fitting.calibrate(job, fit)
-        return Model(
-            job=job,
-            trained=trained,
-            features=held_out,
-            fit=fit,
-            temperature=temperature,
-            thresholds=thresholds_for(outcomes, Unsure()),
-            outcomes=fitting.audit(job, fit, outcomes) if final else outcomes,
-            members=members,
-        )
-
+    fitted = partial(_fitted, checkpoint=checkpoint, scratch=scratch, final=final)
     if SCREEN not in job.members:
         return fitted(job)
-    screen = fitted(job.member(SCREEN), is_screen=True)
-    seen = screening.for_broad(job.examples, screen.outcomes, job.candidate.max_passed)
+    screen = fitted(job.member(SCREEN), stretch=False)  # it is to keep only the usual kind of picture
+    probed = screening.for_probe(job.examples, screen.outcomes)
+    probe = replace(job, candidate=job.candidate.frozen(), examples=list(probed.values()), members={})
+    bars = screening.thresholds(screen.outcomes, dict(zip(probed, fitted(probe, final=False).outcomes, strict=True)))
+    seen = screening.for_broad(job.examples, screen.outcomes, bars, job.candidate.max_passed)
     broad = fitted(replace(job, examples=list(seen.values())))
-    answers = dict(zip(seen, broad.outcomes, strict=True))
-    screen = replace(screen, thresholds=screening.thresholds(screen.outcomes, answers))
-    outcomes = screening.combined(screen.outcomes, answers, screen.thresholds)
-    thresholds = thresholds_for(outcomes, Unsure())
-    return replace(broad, thresholds=thresholds, outcomes=outcomes, members=broad.members | {SCREEN: screen})
+    outcomes = screening.combined(screen.outcomes, dict(zip(seen, broad.outcomes, strict=True)), bars)
+    members = broad.members | {SCREEN: replace(screen, thresholds=bars)}
+    return replace(broad, thresholds=thresholds_for(outcomes, Unsure()), outcomes=outcomes, members=members)
+
+
+def _fitted(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool, stretch: bool = True) -> Model:
+    """One network with its partner."""
+    trained = train_network(job, checkpoint, scratch)
+    features = held_out = job.features(trained)
+    if final and isinstance(features.engine, devices.TorchEngine):
+        held_out = job.features(trained, on_cpu=True)
+    fit, members = fitting.fit_head(job, trained.dense, features, held_out, stretch=stretch), {}
+    if PARTNER in job.members:
+        partner = _fitted(job.member(PARTNER), checkpoint, scratch, final=final)
+        fit = fitting.with_partner(job, fit, partner.fit)
+        members = {PARTNER: partner} if fit.tensors[PARTNER_WEIGHT] else {}
+    temperature, outcomes = fitting.calibrate(job, fit)
+    return Model(
+        job=job,
+        trained=trained,
+        features=held_out,
+        fit=fit,
+        temperature=temperature,
+        thresholds=thresholds_for(outcomes, Unsure()),
+        outcomes=fitting.audit(job, fit, outcomes) if final else outcomes,
+        members=members,
+    )

@@ -14,6 +14,7 @@ _PER_MILLION_WEIGHTS = 0.1  # loading, export and copies
 # The rest is counted in the GFLOP of matrix product that would take as long:
 _PER_PREPARE = 0.4
 _PER_DECODE = 0.3
+_PER_GROUPING = 1.0  # its network's pass, which a screen cannot share as it takes another square
 _PER_HEAD = 700
 _PER_VALUE = 5e-8  # norms, activations and rounding to 8 bits
 _PER_TRAINED_VALUE = 4e-7  # training is bound by memory where layers are thin
@@ -70,7 +71,7 @@ class Estimate:
         return self.fixed + self.per_epoch * (self.epochs if epochs is None else epochs)
 
     def after_trial(self) -> "Estimate":
-        return replace(self, fixed=self.fixed - self.saved_by_trial)
+        return replace(self, fixed=max(0, self.fixed - self.saved_by_trial))
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ class Plan:
 
     def of(self, keys: Iterable[str]) -> dict[str, Estimate]:
         return {key: self.estimates[key] for key in keys if key in self.estimates}
+
+    def fits(self, key: str) -> bool:
+        return self.estimates[key].work(1) <= self.allowance
 
     def after_trials(self, tried: Collection[str]) -> "Plan":
         spent = sum(each.trial for each in self.of(tried).values())
@@ -146,9 +150,9 @@ def estimate_whole(
 
     if SCREEN not in networks:
         return total(counts)
-    return replace(
-        total(least), passed=counts.train - least.train, passed_work=total(counts).work() - total(least).work()
-    )
+    fewest, grouping = total(least), counts.total * machine.seconds(other=_PER_GROUPING)
+    more = total(counts).work() - fewest.work()
+    return replace(fewest, fixed=fewest.fixed + grouping, passed=counts.train - least.train, passed_work=more)
 
 
 def limit_passed(plan: Plan, epochs: Mapping[str, int]) -> dict[str, int]:
@@ -179,7 +183,7 @@ def choose_racers(estimates: Mapping[str, Estimate], allowance: float) -> list[s
     chosen: list[str] = []
     for name in sorted(estimates, key=lambda name: estimates[name].work(1)):
         trials = sum(estimates[other].trial for other in [*chosen, name])
-        if chosen and trials + estimates[name].after_trial().work(1) > allowance:
+        if trials + estimates[name].after_trial().work(1) > allowance:
             break
         chosen.append(name)
     return chosen

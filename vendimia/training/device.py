@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import TypeVar
@@ -16,6 +16,7 @@ from vendimia import machine, progress
 from vendimia.images.preprocess import Pixels
 from vendimia.models import networks
 from vendimia.models.engine import WEIGHTS, Engine
+from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, cores, ordered_map
 
 Item = TypeVar("Item")
@@ -61,27 +62,39 @@ def loader_workers(device: torch.device) -> int:
     return min(cores() - 1, 16) if device.type == "cuda" else 0
 
 
-def engine_class() -> type[Engine]:
-    return TorchEngine if choose().type == "cuda" else Engine
+def runs_backbones() -> bool:
+    """Whether there is a GPU to take frozen backbones from ONNX Runtime."""
+    return choose().type == "cuda"
 
 
 class TorchEngine(Engine):
-    """The trunk on a GPU, in float32. Its results are close to the CPU predictor's, but not equal.
+    """The backbone on a GPU, in float32. Its results are close to the CPU predictor's, but not equal.
 
     An int8 trunk gets the predictor's rounded weights, while its activations stay unrounded.
     """
 
     BATCH = 32
 
+    def __init__(self, spec: BackboneSpec, read: Callable[[str], bytes], tuned: Mapping[str, NDArray]) -> None:
+        super().__init__(spec, read)
+        self._tuned = tuned
+
     @cached_property
-    def _trunk(self) -> nn.Module:
-        return networks.trunk_and_tail(self.spec, networks.restore(self.spec, self.read(WEIGHTS)))[0].to(choose())
+    def _halves(self) -> nn.ModuleList:
+        backbone = networks.restore(self.spec, self.read(WEIGHTS), self._tuned)
+        return nn.ModuleList(networks.trunk_and_tail(self.spec, backbone)).to(choose())
 
     def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
+        return self._batched(0, ordered_map(load, items))
+
+    def features(self, activations: Iterable[NDArray]) -> Iterator[NDArray]:
+        return self._batched(1, activations) if self.spec.tail_layers else iter(activations)
+
+    def _batched(self, half: int, inputs: Iterable[NDArray]) -> Iterator[NDArray]:
         device = choose()
-        for chunk in chunks(ordered_map(load, items), self.BATCH):
+        for chunk in chunks(inputs, self.BATCH):
             # Always a full batch: kernels are chosen by shape, and round differently.
             batch = np.stack(chunk + chunk[-1:] * (self.BATCH - len(chunk)))
             with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                results = self._trunk(torch.from_numpy(batch).to(device)).cpu().numpy()
+                results = self._halves[half](torch.from_numpy(batch).to(device)).cpu().numpy()
             yield from results[: len(chunk)]

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 import vendimia
 from vendimia.cache_keys import key_of, version_of
 from vendimia.caching import mark_used
-from vendimia.config.schema import PARTNER, SCREEN, Candidate
+from vendimia.config.schema import PARTNER, SCREEN
 from vendimia.data.records import TRAIN, VAL, Example
 from vendimia.evaluation.calibration import mark_unsure
 from vendimia.evaluation.metrics import OUTCOMES, Outcome, cross_entropy, held_out_scores
@@ -67,8 +67,7 @@ def trial(job: Job, scratch: Path) -> Trial:
     """
     started = time.monotonic()
     if not job.candidate.refines:
-        backbone = {"architecture", "weights", "size", "fit", "pooling", "precision", "oversample"}
-        job = replace(job, candidate=Candidate(**job.candidate.model_dump(include=backbone)))
+        job = replace(job, candidate=job.candidate.frozen())
     lineage = _lineage(job)
     cached = job.cache / "trials" / f"{digest(_key(lineage), lineage['machine'], key_of('models'))}.json"
     if not cached.exists():

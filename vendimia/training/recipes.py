@@ -59,9 +59,12 @@ class Job:
     def views(self, numbers: range, split: str | None = None) -> list[View]:
         return [(e.hash, number) for number in numbers for e in self.examples if split in (None, e.split)]
 
-    def features(self, backbone: Mapping[str, Path], *, on_cpu: bool = False) -> Features:
-        """`backbone` is what `graph_files` returns."""
-        engine = (Engine if on_cpu else devices.engine_class())(self.spec, lambda name: backbone[name].read_bytes())
+    def features(self, trained: "Trained", *, on_cpu: bool = False) -> Features:
+        def read(name: str) -> bytes:
+            return trained.backbone[name].read_bytes()
+
+        on_gpu = devices.runs_backbones() and not on_cpu
+        engine = devices.TorchEngine(self.spec, read, trained.tuned) if on_gpu else Engine(self.spec, read)
         return Features(engine, self.pictures, self.cache, f"{self.title} features", self.seed)
 
     def backbone(self, weights: Path, tuned: Mapping[str, NDArray] | None = None) -> dict[str, Path]:
@@ -111,7 +114,7 @@ def _body_and_batches(job: Job, backbone: nn.Module) -> tuple[nn.Module, Batches
         batches = PixelBatches(job.pictures, job.spec, job.cache, job.seed, augment=job.candidate.augment)
         batches.cache([example.hash for example in job.examples if example.split in (TRAIN, VAL)], job.title)
         return nn.Sequential(networks.Normalise(job.spec), backbone), batches
-    views, features = job.candidate.views or 0, job.features(job.backbone(job.start))
+    views, features = job.candidate.views or 0, job.features(Trained(backbone=job.backbone(job.start)))
     features.fill(job.views(range(1)) + job.views(range(1, views + 1), TRAIN))
     return networks.trunk_and_tail(job.spec, backbone)[1], CachedBatches(features.cached, views)
 

@@ -70,7 +70,7 @@ def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -
 
 
 def grouping_network(workspace: Workspace) -> dict[str, Any]:
-    """The presets' `mobilenet`, so that its features are computed once for grouping and for training."""
+    """The presets' `mobilenet`, so that its features are computed once for grouping and for `quick`."""
     candidate = Candidate(architecture="mobilenetv3_large_100.ra_in1k", pooling="stages")
     try:
         weights = starting_weights(candidate, 0, workspace.root, workspace.cache)

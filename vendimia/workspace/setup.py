@@ -145,16 +145,17 @@ def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept
 
 def _weights_hash(workspace: Workspace, params: Params, key: str) -> str:
     """With the settings and weights of its members, which params.yaml holds under other keys."""
+
+    def own(name: str) -> str:
+        weights = params.candidates[name].weights
+        path = workspace.root / Path(weights or "").expanduser()
+        if weights and not path.is_file():
+            raise UserError(f"params.yaml: candidates.{name}.weights: there is no file {path}.")
+        return file_hash(path) if weights else ""
+
     candidate = params.candidates[key]
-    path = workspace.root / Path(candidate.weights or "").expanduser()
-    if candidate.weights and not path.is_file():
-        raise UserError(f"params.yaml: candidates.{key}.weights: there is no file {path}.")
-    members = [
-        (member.recipe_settings, _weights_hash(workspace, params, getattr(candidate, role)))
-        for role, member in params.members(key).items()
-    ]
-    own = file_hash(path) if candidate.weights else ""
-    return digest(own, members) if members else own
+    members = [(each.recipe_settings, own(getattr(candidate, role))) for role, each in params.members(key).items()]
+    return digest(own(key), members) if members else own(key)
 
 
 def _initialise(workspace: Workspace) -> None:
