@@ -64,7 +64,10 @@ def test_the_grape_study_is_as_the_thesis_has_it(key):
     ("assignment", "message"),
     [
         ("candidates.resnet50.epoch=3", "candidates.resnet50: 'epoch' is not a setting; did you mean 'epochs'?"),
-        ("siglip2.screen=mobilnet", "'mobilnet' cannot be the screen of siglip2; did you mean 'mobilenet'?"),
+        (
+            "siglip2.screen=mobilnet",
+            "'mobilnet' cannot be the screen of siglip2 (null means none); did you mean 'mobilenet'?",
+        ),
         ("siglip2.head=linear", "'screen' and 'partner' need a kernel head"),
         ("mobilenet.max_passed=5", "'max_passed' has no effect without a 'screen'"),
         ("resnet50.epochs=many", "candidates.resnet50.epochs: should be a valid integer"),

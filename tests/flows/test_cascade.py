@@ -41,6 +41,7 @@ CANDIDATES = (
 def small_sample():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screening, "SAMPLE", {"train": (30, 1), "val": (15, 1)})
+        patch.setattr(screening, "MIN_PICTURES", 200)
         patch.setattr(fitting, "PARTNER_WEIGHTS", (0.25, 0.5))
         yield
 
@@ -143,11 +144,22 @@ def test_the_gates_refit_and_a_remote_job_rebuild_it(copy, model, tmp_path):
 def test_a_change_to_a_member_retrains_and_the_gate_compares_the_two(copy):
     bench.run_here(copy, "candidates.other.pooling=own")
     latest = bench.versions(copy)[-1]
-    assert (latest["version"], latest["lineage"]["settings"]["members"]["partner"]["pooling"]) == ("v2.0.0", "own")
+    assert (latest["version"], "pooling" in latest["lineage"]["settings"]["members"]["partner"]) == ("v2.0.0", False)
     assert "against" in latest["gate"]["reason"]
 
 
 def test_the_screen_trains_alone_if_the_budget_allows_no_more(copy):
     bench.run_here(copy, "speed=100", budget="10s")
     metrics = read_json(copy.dataset("leaves").metrics)
-    assert (metrics["winner"], metrics["skipped"]) == ("small", {"broad": "it does not fit in the budget"})
+    assert (metrics["winner"], metrics["skipped"]) == (
+        "small",
+        {"broad": "it does not fit in the budget; alone it needs about 2m"},
+    )
+
+
+def test_with_few_pictures_there_is_no_screen(copy, leaves):
+    bench.run_here(copy, source=str(leaves), name="few", preset="c")
+    assert vendimia.load("few", copy.root).screen is None
+    run_stage(copy, "report", "few")
+    page = (copy.root / "reports/few/index.html").read_text()
+    assert ("Its screen" in page, "Its partner, other," in page) == (False, True)

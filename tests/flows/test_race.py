@@ -46,7 +46,7 @@ def test_the_race_and_the_budget_leave_candidates_out_and_say_why(verdicts):
     assert said["good"] == "winner"
     assert re.fullmatch(r"dropped: [\d.]+ points of macro-F1 behind good on the sample", said["blind"])
     assert said["finer"] == "skipped: it refines blind, which does not lead the race"
-    assert said["slow"] == "skipped: it does not fit in the budget"
+    assert re.fullmatch(r"skipped: it does not fit in the budget; alone it needs about \d+m", said["slow"])
 
 
 def test_the_leaders_refinements_are_tried_within_the_presets_budget_and_kept_if_they_pay(verdicts):

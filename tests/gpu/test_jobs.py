@@ -9,6 +9,7 @@ import torch
 
 from tests.jobs import SCRATCH, make_job, train
 from vendimia import progress
+from vendimia.evaluation import screening
 from vendimia.evaluation.metrics import Outcome
 from vendimia.files import read_json
 from vendimia.models import networks
@@ -80,7 +81,10 @@ def test_a_run_resumes_on_another_kind_of_device(drawn, tmp_path, train_in, firs
     ],
     ids=["scratch", "frozen-int8", "tuned-int8", "cascade"],
 )
-def test_a_whole_job_reports_what_the_cpu_predictor_gives(card, drawn, tmp_path, train_in, settings, dtype):
+def test_a_whole_job_reports_what_the_cpu_predictor_gives(
+    card, drawn, tmp_path, train_in, monkeypatch, settings, dtype
+):
+    monkeypatch.setattr(screening, "MIN_PICTURES", 0)
     train_in(dtype if card == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False) else FP16)
     model = train(drawn, tmp_path, **settings)
     assert model.bundle.card.backbone.precision == settings.get("precision", "fp32")

@@ -59,7 +59,11 @@ def test_a_transformer_that_reads_only_its_class_token_has_a_heat_map(trained, t
     assert (grid.shape, grid.min(), grid.max()) == ((6, 6), 0, 1)
 
 
-@pytest.mark.parametrize("network", [{"architecture": "logo-cnn"}, {"architecture": "test_vit", "pooling": "both"}])
+@pytest.mark.parametrize(
+    "network",
+    [{"architecture": "logo-cnn"}, {"architecture": "test_vit", "pooling": "both"}, {"architecture": "test_vit3"}],
+    ids=["convolutions", "token-and-mean", "attention"],
+)
 def test_the_heat_is_where_the_subject_is(trained, tmp_path, network):
     model = train(trained, tmp_path, **network, pretrained=False, size=96, head="linear")
     target = model.classes.index("mildew")

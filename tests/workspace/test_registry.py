@@ -96,6 +96,15 @@ def test_new_thresholds_do_not_undo_a_rollback(workspace):
     assert stages_of(workspace) == [("v1.0.0", "prod"), ("v2.0.0", None), ("v3.0.0", None)]
 
 
+def test_a_threshold_that_is_set_back_takes_effect(workspace):
+    for value in (0.999, 0.8):
+        run_here(workspace, f"unsure.min_confidence={value}")
+    registry = Registry(workspace, "leaves")
+    assert (registry.champion.version, registry.champion.identity) == ("v3.0.0", registry.versions[0].identity)
+    vendimia(workspace, "rollback", "leaves")
+    assert (run_here(workspace), Registry(workspace, "leaves").champion.version) == ([], "v2.0.0")
+
+
 def test_a_person_promotes_a_finalist_and_the_choice_lasts_until_it_is_retrained(workspace):
     run_here(workspace, *HOPELESS, only="tiny,hopeless")
     assert "trained in full (hopeless, tiny)" in vendimia(workspace, "promote", "leaves", "other", ok=False).stderr

@@ -140,7 +140,7 @@ def _update_presets(document: Any) -> None:
     for key, new in template.items():
         if key not in ours:
             ours[key] = inline(json.loads(json.dumps(new)))  # without the template's comments
-            progress.say(f"Added the candidate {key}.")
+            progress.say(f"The new presets add the candidate {key}.")
             continue
         old = before[key]
         if old.model_dump(exclude={"presets"}) != Candidate.model_validate(new).model_dump(exclude={"presets"}):
@@ -149,7 +149,7 @@ def _update_presets(document: Any) -> None:
             *old.presets
         }:
             ours[key]["presets"] = inline(presets)
-            progress.say(f"The candidate {key} is now in {', '.join(presets) or 'no preset'}.")
+            progress.say(f"The new presets have the candidate {key} in {', '.join(presets) or 'no preset'}.")
 
 
 def complete(document: Any) -> None:

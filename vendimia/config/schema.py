@@ -343,7 +343,8 @@ class Params(Settings):
                 raise ValueError(f"{key} cannot refine '{candidate.refines}'; {suggestion(candidate.refines, plain)}")
         for (key, candidate), role in itertools.product(self.candidates.items(), MEMBERS):
             if (member := getattr(candidate, role)) and member not in self.candidates:
-                raise ValueError(f"'{member}' cannot be the {role} of {key}; {suggestion(member, self.candidates)}")
+                advice = suggestion(member, self.candidates)
+                raise ValueError(f"'{member}' cannot be the {role} of {key} (null means none); {advice}")
         for name, dataset in self.datasets.items():
             if not dataset.only and dataset.preset not in presets:
                 raise ValueError(f"'{dataset.preset}' is not a preset; {suggestion(dataset.preset, presets)}")

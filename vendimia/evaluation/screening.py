@@ -17,8 +17,14 @@ from vendimia.models.bundle import Thresholds
 
 # The broad network sees this sample, as `race.SAMPLE` gives sizes, beside what the screen passes on.
 SAMPLE = {TRAIN: (640, 10), VAL: race.SAMPLE[VAL]}
+MIN_PICTURES = 400
 FAMILIAR = Unsure(outliers=0.01, max_error=1)
 MAX_COST = TIE  # the class-balanced accuracy that screening may lose
+
+
+def has_enough(examples: Sequence[Example]) -> bool:
+    """Fewer pictures could not show that a bar costs as little as MAX_COST."""
+    return sum(each.split in (TRAIN, VAL) for each in examples) >= MIN_PICTURES
 
 
 def for_probe(examples: Sequence[Example], screen: Sequence[Outcome]) -> dict[int, Example]:

@@ -1,4 +1,4 @@
-"""Where a model looked: Grad-CAM, on the last layer whose positions still bear on the answer."""
+"""Where a model looked. Mostly Grad-CAM, on the last layer whose positions still bear on the answer."""
 
 import math
 
@@ -35,16 +35,27 @@ class Explainer:
 
     def heat(self, pixels: Pixels, target: int) -> NDArray:
         """Shape (rows, columns), from 0 to 1: how much each position raised that class's logit above the mean."""
-        self._outputs = []
-        logits = self._head(self._backbone(self._normalise(torch.from_numpy(pixels[None])).requires_grad_()))[0][0]
+        self._outputs, inputs = [], self._normalise(torch.from_numpy(pixels[None]))
+        pools_by_attention = isinstance(self._backbone, VisionTransformer) and self._backbone.global_pool == "map"
+        grid = self._patch_scores(inputs, target) if pools_by_attention else self._grad_cam(inputs, target)
+        return np.clip(grid, 0, None) / max(np.max(grid), 1e-12)
+
+    def _patch_scores(self, inputs: torch.Tensor, target: int) -> NDArray:
+        """Each patch is classified alone. Gradients would only show the few tokens that gather the whole picture."""
+        patches = self._backbone.forward_features(inputs)[0, self._backbone.num_prefix_tokens :]
+        logits = self._head(self._backbone.attn_pool(patches[:, None]))[0]
+        scores = (logits[:, target] - logits.mean(1)).numpy()
+        return (scores - np.median(scores)).reshape(self._backbone.patch_embed.grid_size)
+
+    def _grad_cam(self, inputs: torch.Tensor, target: int) -> NDArray:
+        logits = self._head(self._backbone(inputs.requires_grad_()))[0][0]
         score = logits[target] - logits.mean()
         grids = (
             grid for layer, output in reversed(self._outputs) if (grid := _evidence(score, layer, output)) is not None
         )
         # The class token reads the patches in the last block; their mean, if it is pooled too, after it.
         blank: NDArray = np.zeros((1, 1), np.float32)
-        grid = sum(grids, blank) if self._is_transformer else next(grids, blank)
-        return np.clip(grid, 0, None) / max(np.max(grid), 1e-12)
+        return sum(grids, blank) if self._is_transformer else next(grids, blank)
 
 
 def _evidence(score: torch.Tensor, layer: nn.Module, output: torch.Tensor) -> NDArray | None:

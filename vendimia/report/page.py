@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vendimia.config.schema import Params
+from vendimia.config.schema import SCREEN, Params
 from vendimia.data.groups import describe_ignored
 from vendimia.data.links import Link
 from vendimia.data.manifest import summarise
@@ -19,6 +19,7 @@ from vendimia.evaluation.shortcut import border_check
 from vendimia.files import read_json
 from vendimia.layout import DatasetPaths, Workspace
 from vendimia.models.bundle import Bundle
+from vendimia.models.head import PARTNER_WEIGHT
 from vendimia.report import freshness, plots
 from vendimia.report.gallery import Gallery
 from vendimia.report.headline import headline, is_too_few
@@ -70,6 +71,8 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
         by_photo=params.datasets[name].split.by == "photo",
         winner=winner,
         is_augmented=candidate.augment and (bool(candidate.views) or not candidate.caches_activations),
+        has_screen=bool(bundle.member(SCREEN)),
+        partner_weight=bundle.tensors.get(PARTNER_WEIGHT),
         is_oversampled=candidate.oversample,
         classes=bundle.card.classes,
         lineage=bundle.card.lineage,

@@ -1,5 +1,6 @@
 """The race stage: decide which candidates train in full, from trials on a sample and within the budget."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
 from typing import Any
@@ -50,7 +51,9 @@ def race(context: Context) -> None:
         left = plan.after_trials(trials)
         allotted = budget.allot(left.of(finalists), left.allowance)
         epochs, max_passed = {**allotted}, budget.limit_passed(left, allotted)
-        reasons |= {key: OVER_BUDGET for key in finalists if key not in epochs}
+        for key in (key for key in finalists if key not in epochs):
+            needed = seconds(params.budget(name) or "0s") - left.allowance + left.estimates[key].work(1)
+            reasons[key] = f"{OVER_BUDGET}; alone it needs about {math.ceil(needed / 60)}m"
     write_json(paths.estimates, asdict(plan) if plan else {"allowance": None, "estimates": {}})
     brief = {key: replace(trial, outcomes=[]) for key, trial in trials.items()}
     write_json(paths.standings, {k: asdict(Standing(reasons.get(k), brief.get(k))) for k in params.entrants(name)})

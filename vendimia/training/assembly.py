@@ -35,7 +35,7 @@ class Model:
 def assemble(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool) -> Model:
     """A `final` model is audited, and scored by the CPU's predictor."""
     fitted = partial(_fitted, checkpoint=checkpoint, scratch=scratch, final=final)
-    if SCREEN not in job.members:
+    if SCREEN not in job.members or not screening.has_enough(job.examples):
         return fitted(job)
     screen = fitted(job.member(SCREEN), stretch=False)  # it is to keep only the usual kind of picture
     probed = screening.for_probe(job.examples, screen.outcomes)

@@ -150,7 +150,7 @@ def _lineage(job: Job) -> dict[str, Any]:
             "seed": job.seed,
             "filters": [spec.model_dump() for spec in job.filters],
             **candidate.recipe_settings,
-            "members": {role: member.recipe_settings for role, (member, _) in job.members.items()},
+            "members": {role: member.model_dump(exclude_defaults=True) for role, (member, _) in job.members.items()},
         },
         "base_weights": {
             "name": origin,

@@ -20,8 +20,15 @@ from vendimia.workspace.registry import Registry, Version
 
 
 def registered(workspace: Workspace, name: str) -> Version | None:
-    """The version that holds the selected model. A bundle is gated once, so a rollback stays."""
-    return Registry(workspace, name).holding(Bundle.at(workspace.dataset(name).model).identity)
+    """The version that holds the selected model. A bundle is gated once, so a rollback stays.
+
+    But one whose thresholds were changed and then set back is registered anew, or that setting would have no effect.
+    """
+    registry = Registry(workspace, name)
+    found = registry.holding(Bundle.at(workspace.dataset(name).model).identity)
+    if found and found not in (latest := registry.versions[-1], registry.champion) and latest == registry.champion:
+        return None if found.record.get("weights") == latest.record.get("weights", "") else found
+    return found
 
 
 def gate(workspace: Workspace, params: Params, name: str) -> Verdict:

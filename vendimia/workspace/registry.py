@@ -99,7 +99,7 @@ class Registry:
         return any(assignment.commit == version.commit for assignment in self.assignments)
 
     def holding(self, identity: str) -> Version | None:
-        return next((each for each in self.versions if each.identity == identity), None)
+        return next((each for each in reversed(self.versions) if each.identity == identity), None)
 
     @staticmethod
     def is_reference(word: str) -> bool:
