@@ -148,7 +148,7 @@ def _stretch(centres: NDArray, groups: NDArray) -> NDArray:
     So a few pictures of a new and varied kind make that kind familiar. A lone oddity gets no more stretch than its
     neighbours, or everything would be familiar.
     """
-    directions, count = unit(centres.astype(np.float32)), min(NEIGHBOURS, len(groups))
+    directions, count = unit(centres.astype(np.float64)), min(NEIGHBOURS, len(groups))
     distances = np.where(groups[:, None] == groups, 2, 1 - directions @ directions.T).clip(1e-6)
     nearest = np.argpartition(distances, count - 1)[:, :count]
     radii = np.take_along_axis(distances, nearest, 1).max(1)
