@@ -12,6 +12,8 @@ stages:
         - datasets.${item.dataset}.layout
         - datasets.${item.dataset}.columns
         - datasets.${item.dataset}.group_pattern
+        - datasets.${item.dataset}.classes
+        - datasets.${item.dataset}.few_shot
         - datasets.${item.dataset}.rename
         - inputs.json: [code.ingest, 'sources.${item.dataset}']
       outs:
@@ -40,6 +42,8 @@ stages:
         - data/${item.dataset}/shards
       params:
         - datasets.${item.dataset}.split
+        - datasets.${item.dataset}.classes
+        - datasets.${item.dataset}.few_shot
         - inputs.json: [code.group, 'group_network.${item.dataset}']
       outs:
         - data/${item.dataset}/links.parquet
@@ -56,6 +60,9 @@ stages:
       params:
         - seed
         - datasets.${item.dataset}.split
+        - datasets.${item.dataset}.classes
+        - datasets.${item.dataset}.few_shot
+        - datasets.${item.dataset}.rename
         - inputs.json: [code.split]
       outs:
         - data/${item.dataset}/placed.parquet
@@ -114,6 +121,9 @@ stages:
         - seed
         - candidates.${item.candidate}
         - datasets.${item.dataset}.filters
+        - datasets.${item.dataset}.classes
+        - datasets.${item.dataset}.few_shot
+        - datasets.${item.dataset}.rename
         - inputs.json: [code.train, 'weights.${item.candidate}']
       outs:
         - runs/${item.dataset}/candidates/${item.candidate}

@@ -21,6 +21,7 @@ def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = Fal
     """Pull, save the changes to params.yaml and scan the sources. Returns each data set's stale stages."""
     sync.pull(workspace)
     labels.restore(workspace)
+    labels.seal(workspace)
     names = setup.configure(workspace, setup.with_source(workspace, changes), accept_shrink=accept_shrink)
     for name in names:
         labels.track(workspace, name)

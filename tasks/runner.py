@@ -58,7 +58,7 @@ class Runner:
         if stage.place is Place.DRIVER:
             calls = {"parallel": partial(self._fan_out, name), "in_worker": lambda step: self.run(step, name)}
             return run_stage(self.workspace, stage.name, name, *candidate, **calls)
-        if stage.place is Place.WORKER_OR_BATCH and self._batch:
+        if stage.place is Place.WORKER_OR_BATCH and self._batch and not self.params.datasets[name].is_few_shot:
             [key] = candidate
             if read_json(self.workspace.dataset(name).order(key))["train"]:
                 return self._batch.train(name, key, self.run(LOAD, name, key)["weights"])

@@ -5,9 +5,11 @@ from tests.bench import ROOT
 # Each may import only those after it. Modules at the top of vendimia/ come last.
 LAYERS = [
     "cli",
+    "web",
     "flows",
     "tasks",
     "stages",
+    "labelling",
     "sorting",
     "report",
     "workspace",

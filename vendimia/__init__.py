@@ -56,6 +56,7 @@ def run(
     workspace: str | os.PathLike[str] = ".",
     *,
     name: str | None = None,
+    classes: str | Sequence[str] | Mapping[str, str] | None = None,
     preset: str | None = None,
     only: str | Sequence[str] | None = None,
     budget: str | None = None,
@@ -72,6 +73,7 @@ def run(
     changes = Changes(
         name=name,
         source=None if source is None else os.fspath(source),
+        classes=classes,
         preset=preset,
         only=only if only is None or isinstance(only, str) else ",".join(only),
         budget=budget,

@@ -29,6 +29,7 @@ class Output:
 class Stage:
     name: str
     function: str  # `module:function` in vendimia.stages, imported only where it runs
+    few_shot_function: str = ""  # takes its place for a few-shot data set
     place: Place
     per_candidate: bool = False
     reads: Callable[[DatasetPaths], Sequence[Path]] = lambda paths: ()
@@ -44,11 +45,12 @@ def _own(*keys: str) -> list[str]:
     return [f"datasets.{DATASET}.{key}" for key in keys]
 
 
+_NAMES = ("classes", "few_shot", "rename")
 INGEST = Stage(
     name="ingest",
     function="data:ingest",
     place=Place.DRIVER,
-    settings=_own("source", "part", "layout", "columns", "group_pattern", "rename"),
+    settings=_own("source", "part", "layout", "columns", "group_pattern", *_NAMES),
     inputs=[f"sources.{DATASET}"],
     writes=lambda paths: [Output(paths.originals, persist=True), Output(paths.files, persist=True)],
 )
@@ -65,7 +67,7 @@ GROUP = Stage(
     function="grouping:group",
     place=Place.DRIVER,
     reads=lambda paths: [paths.files, paths.shards],
-    settings=_own("split"),
+    settings=_own("split", "classes", "few_shot"),
     inputs=[f"group_network.{DATASET}"],
     writes=lambda paths: [Output(paths.links)],
     caches=["links"],
@@ -73,15 +75,17 @@ GROUP = Stage(
 SPLIT = Stage(
     name="split",
     function="data:split",
+    few_shot_function="data:split_heap",
     place=Place.DRIVER,
     reads=lambda paths: [paths.files, paths.shards, paths.links],
     version=2,
-    settings=["seed", *_own("split")],
+    settings=["seed", *_own("split", *_NAMES)],
     writes=lambda paths: [Output(paths.placed), Output(paths.ledger, persist=True, in_git=True)],
 )
 OVERSAMPLE = Stage(
     name="oversample",
     function="data:oversample",
+    few_shot_function="data:list_heap",
     place=Place.DRIVER,
     reads=lambda paths: [paths.placed],
     settings=_own("balance"),
@@ -101,10 +105,11 @@ RACE = Stage(
 TRAIN = Stage(
     name="train",
     function="training:train",
+    few_shot_function="training:train_few_shot",
     place=Place.WORKER_OR_BATCH,
     per_candidate=True,
     reads=lambda paths: [paths.examples, paths.shards, paths.order(CANDIDATE)],
-    settings=["seed", f"candidates.{CANDIDATE}", *_own("filters")],
+    settings=["seed", f"candidates.{CANDIDATE}", *_own("filters", *_NAMES)],
     inputs=[f"weights.{CANDIDATE}"],
     writes=lambda paths: [Output(paths.candidate(CANDIDATE))],
     caches=["models"],
@@ -112,6 +117,7 @@ TRAIN = Stage(
 SELECT = Stage(
     name="select",
     function="selection:select",
+    few_shot_function="selection:select_few_shot",
     place=Place.WORKER,
     reads=lambda paths: [paths.candidates, paths.standings],
     settings=_own("unsure", "choice"),
@@ -131,6 +137,8 @@ CHECK = Stage(name="check", function="training:check", place=Place.WORKER)
 GRAPH = Stage(name="graph", function="training:grouping_graph", place=Place.WORKER)
 LOAD = Stage(name="load", function="training:load", place=Place.WORKER, per_candidate=True)
 TRIAL = Stage(name="trial", function="training:trial", place=Place.WORKER, per_candidate=True)
-REPORT = Stage(name="report", function="reporting:report", place=Place.WORKER)
+REPORT = Stage(
+    name="report", function="reporting:report", few_shot_function="reporting:report_heap", place=Place.WORKER
+)
 
 BY_NAME = {stage.name: stage for stage in (*DATA, *MODELS, CHECK, GRAPH, LOAD, TRIAL, REPORT)}

@@ -19,7 +19,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     *(pipeline.demo, pipeline.run, registry.manifest, registry.models, registry.promote, registry.rollback),
     *(scores.evaluate, scores.diff),
-    *(pictures.predict, pictures.sort, labels.feedback, registry.export, pictures.filter_),
+    *(pictures.predict, pictures.sort, labels.queue, labels.review, labels.feedback, registry.export, pictures.filter_),
     *(pipeline.schedule, pipeline.doctor, pipeline.sync, pipeline.stage),
 ):
     app.command(command.__name__.rstrip("_"))(command)

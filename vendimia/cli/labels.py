@@ -19,19 +19,45 @@ _KINDS = {PERSON: "labelled by a person", MODEL: "model-labelled, for training o
 _HISTORY = ("batch", "file", "before", "before_by", "after", "after_by", "undoes", "hash", "copy")
 
 
+def queue(
+    context: Context, name: str, count: Annotated[int, Option(min=1, max=1000, help="How many pictures.")] = 20
+) -> None:
+    """Print a CSV of the pictures most worth labelling next, each with the model's guess and a reason."""
+    from vendimia.cli.display import showing_progress
+    from vendimia.labelling.queue import table
+
+    with showing_progress():
+        sys.stdout.write(table(context.obj, name, count))
+
+
+def review(
+    context: Context,
+    name: str,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="By default 8765, or a free one if that is taken.")
+    ] = None,
+) -> None:
+    """Serve the page for labelling, on this machine only, until interrupted."""
+    from vendimia.web.review import serve
+
+    serve(context.obj, name, port)
+
+
 def feedback(
     context: Context,
     name: str,
-    folder: Annotated[str | None, Argument(metavar="[DEST]", help="A folder that `sort` filled.")] = None,
+    folder: Annotated[str | None, Argument(metavar="[DEST|CSV]", help="A sorted folder, or a table of labels.")] = None,
+    checked: Annotated[bool, Option("--checked", help="A person has checked every guess in the CSV.")] = False,
     guesses: Annotated[bool, Option("--include-guesses", help="Also add the model's own, for training only.")] = False,
     whole: Annotated[bool, Option("--whole-folders", help="Also take a renamed class folder as a new class.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the changes and make none.")] = False,
     undo: Annotated[bool, Option("--undo", help="Cancel the last feedback, or the last from DEST.")] = False,
     history: Annotated[bool, Option("--history", help="Print a CSV of every change so far.")] = False,
 ) -> None:
-    """Add the moves that a person made in a sorted folder to the data set, for the next run."""
+    """Add a person's labels to the data set, for the next run: moves in a sorted folder, or the rows of a CSV."""
     from vendimia import storage
     from vendimia.cli.display import showing_progress
+    from vendimia.data.label_tables import SUFFIXES
     from vendimia.sorting import corrections
     from vendimia.workspace import labels
 
@@ -41,15 +67,24 @@ def feedback(
         _print_history(context.obj, name)
         return
     folder = folder and storage.absolute(folder)
+    is_table = bool(
+        folder and (Path(folder).is_file() or (folder.lower().endswith(SUFFIXES) and not Path(folder).is_dir()))
+    )
+    if (guesses or whole) if is_table else checked:
+        raise UserError("--checked is for a CSV, and --include-guesses and --whole-folders are for a sorted folder.")
     with showing_progress():
         if undo:
             changes = corrections.undo(context.obj, name, folder, dry_run=dry_run)
+        elif folder and is_table:
+            from vendimia.labelling.answers import take
+
+            changes = take(context.obj, name, folder, checked=checked, dry_run=dry_run)
         elif folder:
             changes = corrections.learn(
                 context.obj, name, folder, guesses=guesses, whole_folders=whole, dry_run=dry_run
             )
         else:
-            raise UserError("Name the sorted folder to read, or give --undo or --history.")
+            raise UserError("Name the sorted folder or the CSV to read, or give --undo or --history.")
     in_source = (
         labels.source_labels(context.obj, name) if changes and context.obj.dataset(name).manifest.exists() else {}
     )

@@ -47,8 +47,8 @@ def sort(
 ) -> None:
     """File a heap of pictures into a folder per class, plus _unsure/. Run it again to resume or update."""
     from vendimia import storage
+    from vendimia.data.names import DECISIONS
     from vendimia.flows import launch
-    from vendimia.sorting.folders import TABLE
     from vendimia.sorting.job import open_job
     from vendimia.sorting.journal import write_table
 
@@ -60,7 +60,7 @@ def sort(
         counts = launch.sort(context.obj, job.model, job.source, job.destination, move=move)
     for outcome, count in counts.items():
         print(f"{count:>9,}  {outcome}")
-    print(f"Every decision is in {storage.join(job.destination, TABLE)}")
+    print(f"Every decision is in {storage.join(job.destination, DECISIONS)}")
 
 
 def filter_(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option
 
 from vendimia.cli.display import print_json, print_table, showing_progress
+from vendimia.data.records import DRAWN
 from vendimia.errors import UserError
 from vendimia.layout import Workspace
 
@@ -42,6 +43,9 @@ def run(
     context: Context,
     source: Annotated[str | None, Argument(help="A folder, archive, table, s3://prefix or kaggle:owner/name.")] = None,
     name: Annotated[str | None, Option(help="The data set; by default all, or named after SOURCE.")] = None,
+    classes: Annotated[
+        str | None, Option(metavar="NAME[: DESCRIPTION],…", help="Start from these names, with few labels or none.")
+    ] = None,
     preset: Annotated[str | None, Option(help="quick, default, best, grape-study or logo-study.")] = None,
     only: Annotated[str | None, Option(metavar="CANDIDATE,…", help="Train these, in place of the preset's.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
@@ -57,6 +61,7 @@ def run(
     changes = Changes(
         name=name,
         source=source,
+        classes=classes,
         preset=preset,
         only=only,
         budget=budget,
@@ -92,8 +97,9 @@ def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = Fals
         return
     for name, result in results.items():
         if result.changed:
-            rows = leaderboard(read_json(workspace.dataset(name).metrics))
-            print_table(rows, "* on a sample" if any("*" in row["Val macro-F1"] for row in rows) else None)
+            if DRAWN not in (metrics := read_json(workspace.dataset(name).metrics)):  # a few-shot model has no rivals
+                rows = leaderboard(metrics)
+                print_table(rows, "* on a sample" if any("*" in row["Val macro-F1"] for row in rows) else None)
             print(*result.headline, sep="\n")
         print(f"{name}: {'' if result.changed else 'nothing changed. '}{result.verdict}")
         print(f"Report: {result.report}")
@@ -127,10 +133,12 @@ def doctor(context: Context) -> None:
 def sync(context: Context) -> None:
     """Rewrite dvc.yaml and inputs.json from params.yaml and the sources, before a plain `dvc repro`."""
     from vendimia.config.params import Changes
+    from vendimia.workspace import labels
     from vendimia.workspace.guard import exclusive
     from vendimia.workspace.setup import configure
 
     with exclusive(context.obj):
+        labels.seal(context.obj)
         configure(context.obj, Changes())
 
 

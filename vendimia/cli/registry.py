@@ -58,14 +58,15 @@ def models(
 
 
 def _line(version: dict[str, Any]) -> dict[str, str]:
-    metrics, gate = version.get("metrics"), version.get("gate")
+    from vendimia.report.leaderboard import score_cells
+
+    gate = version.get("gate")
     return {
         "Version": version["version"],
         "Stage": version["stage"] or "",
         "Registered": version["registered"][:10],
         "Winner": version.get("winner", ""),
-        "Val macro-F1": f"{metrics['val']['macro_f1']:.2%}" if metrics else "",
-        "Test accuracy": f"{metrics['test']['accuracy']:.2%}" if metrics else "",
+        **score_cells(version.get("metrics", {})),
         "Data": version.get("lineage", {}).get("data_hash", "")[:8],
         "Gate": f"{'passed' if gate['promote'] else 'held'}: {gate['reason']}" if gate else "",
     }

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap
 
 from vendimia import progress
-from vendimia.config.schema import Candidate, Dataset, Params, suggestion
+from vendimia.config.schema import HEAP_CANDIDATE, Candidate, Dataset, Params, parse_classes, suggestion
 from vendimia.errors import UserError
 
 TEMPLATE = Path(__file__).with_name("template.yaml")
@@ -26,6 +26,7 @@ class Changes:
 
     name: str | None = None
     source: str | None = None
+    classes: str | Sequence[str] | Mapping[str, str] | None = None
     preset: str | None = None
     only: str | None = None
     budget: str | None = None
@@ -112,8 +113,12 @@ def apply(document: Any, changes: Changes) -> None:
         datasets.fa.set_block_style()
         _section(datasets, changes.name)["source"] = changes.source
     names = [known_dataset(datasets, changes.name)] if changes.name else list(datasets)
+    if changes.classes is not None and len(names) > 1:
+        raise UserError("--classes is for one data set: say which with --name.")
     for name in names:
         dataset = _section(datasets, name)
+        if changes.classes is not None:
+            dataset["classes"] = _classes(changes.classes)
         if changes.preset:
             dataset.update(preset=changes.preset, only=[])
         if changes.only is not None:
@@ -130,6 +135,17 @@ def apply(document: Any, changes: Changes) -> None:
     for key, value in changes.values.items():
         for section, last, _ in _resolve(document, names, key):
             section[last] = inline(json.loads(json.dumps(value, default=str)))  # as plain data, with paths as text
+    candidates = _section(document, "candidates")
+    if HEAP_CANDIDATE not in candidates and any(each.get("classes") for each in datasets.values()):
+        candidates[HEAP_CANDIDATE] = inline(dict(read_document(TEMPLATE)["candidates"][HEAP_CANDIDATE]))
+
+
+def _classes(given: str | Sequence[str] | Mapping[str, str]) -> CommentedMap:
+    plain = given if isinstance(given, str) else dict(given) if isinstance(given, Mapping) else list(given)
+    try:
+        return CommentedMap(parse_classes(plain))
+    except ValueError as error:
+        raise UserError(f"--classes: {error}.") from None
 
 
 def _update_presets(document: Any) -> None:
@@ -187,7 +203,7 @@ def _resolve(document: Any, names: list[str], key: str) -> Iterator[tuple[Any, s
     targets = [["datasets", name, *path] for name in names] if path[0] in Dataset.model_fields else [path]
     for target in targets:
         # Class names and Spark's keys may hold dots themselves.
-        depth = 3 if target[2:3] == ["rename"] else 2 if target[1:2] == ["spark_conf"] else len(target)
+        depth = 3 if target[2:3] in (["rename"], ["classes"]) else 2 if target[1:2] == ["spark_conf"] else len(target)
         free_key = ".".join(target[depth:])
         *parents, last = [*target[:depth], free_key] if free_key else target
         section = document

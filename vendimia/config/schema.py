@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -11,6 +12,7 @@ FORMAT = 1
 # The roles of a candidate's networks. The settings of the last two names take in other candidates'.
 OWN, SCREEN, PARTNER = "own", "screen", "partner"
 MEMBERS = SCREEN, PARTNER
+HEAP_CANDIDATE = "heap"  # what a few-shot data set trains, unless its `only` names another
 SMOOTHING_FILTERS = ("mean", "weighted-mean", "gaussian", "minimum", "maximum")
 EDGE_FILTERS = (
     *(name + axis for name in ("roberts", "sobel", "prewitt") for axis in ("", "-x", "-y")),
@@ -139,6 +141,24 @@ class Gate(Settings):
 Text = Annotated[str, BeforeValidator(str)]  # YAML reads a name such as 2026 as a number
 
 
+def parse_classes(given: Any) -> dict[str, str]:
+    """Each class's description, from a mapping, a list, or text such as `Audi: four rings, Opel`."""
+    if isinstance(given, str):
+        given = given.strip().split(next((mark for mark in "\n;" if mark in given.strip()), ","))
+    pairs: list[tuple[Any, Any]] = []
+    for entry in given if isinstance(given, list) else [given]:
+        pairs += entry.items() if isinstance(entry, dict) else [str(entry).partition(":")[::2]]
+    classes = [[" ".join(str("" if part is None else part).split()) for part in pair] for pair in pairs]
+    counts = Counter(name.casefold() if len(name) > 1 else name for name, _ in classes if name)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"'{repeated[0]}' is listed twice")
+    if nameless := [description for name, description in classes if description and not name]:
+        raise ValueError(f"the description '{nameless[0]}' has no name before its colon")
+    if len(counts) == 1:
+        raise ValueError("name at least two classes, with commas between them")
+    return {name: description for name, description in classes if name}
+
+
 class Columns(Settings):
     file: Text | None = None
     label: Text | None = None
@@ -151,6 +171,8 @@ class Dataset(Settings):
     part: Text | None = None
     layout: Annotated[Literal["classes", "batches"], AnyCase] | None = None
     columns: Columns = Columns()
+    classes: Annotated[dict[str, str], BeforeValidator(parse_classes)] = {}
+    few_shot: bool = True
     preset: Annotated[str, AnyCase] = "default"
     only: Names = []
     budget: Duration | None = None
@@ -167,6 +189,11 @@ class Dataset(Settings):
     unsure: Unsure = Unsure()
     gate: Gate = Gate()
     choice: str | None = None
+
+    @property
+    def is_few_shot(self) -> bool:
+        """Whether it learns from the classes' names and every label, and holds none out."""
+        return bool(self.classes) and self.few_shot
 
 
 Optimizer = Literal["sgd", "momentum", "nesterov", "rmsprop", "adagrad", "adadelta", "adam", "adamw", "nadam"]
@@ -298,7 +325,7 @@ class Params(Settings):
         """The candidates that a data set trains."""
         dataset = self.datasets[name]
         in_preset = [key for key, candidate in self.candidates.items() if dataset.preset in candidate.presets]
-        return list(dict.fromkeys(dataset.only)) or in_preset
+        return list(dict.fromkeys(dataset.only)) or ([HEAP_CANDIDATE] if dataset.is_few_shot else in_preset)
 
     def members(self, key: str) -> dict[str, Candidate]:
         """The backbones of other candidates that this one takes in, by their role."""
@@ -325,6 +352,8 @@ class Params(Settings):
     def budget(self, name: str) -> str | None:
         """The data set's own budget, or else its preset's."""
         dataset = self.datasets[name]
+        if dataset.is_few_shot:
+            return None
         if dataset.budget or dataset.only or self.compute.batch:
             return dataset.budget
         return self.budgets.get(dataset.preset)
@@ -348,9 +377,12 @@ class Params(Settings):
         for name, dataset in self.datasets.items():
             if not dataset.only and dataset.preset not in presets:
                 raise ValueError(f"'{dataset.preset}' is not a preset; {suggestion(dataset.preset, presets)}")
-            for key in dataset.only:
+            for key in self.entrants(name):
                 if key not in self.candidates:
                     raise ValueError(f"'{key}' is not a candidate; {suggestion(key, self.candidates)}")
+            first, *others = (self.candidates[key] for key in self.entrants(name))
+            if dataset.is_few_shot and (others or not first.is_solved or first.head_kind != "kernel"):
+                raise ValueError(f"'{name}' is few-shot, so its 'only' takes one candidate, with a frozen kernel head")
             if sum(other.lower() == name.lower() for other in self.datasets) > 1:
                 raise ValueError(f"two data sets are called '{name}' but for letter case")
         jobs = [f"{name}-{key}" for name in self.datasets for key in self.entrants(name)]

@@ -19,6 +19,9 @@ candidates:
   siglip2-dinov2: {refines: siglip2, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, partner: dinov2-b, presets: [default, best]}
   siglip2-tuned: {refines: siglip2, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, partner: dinov2-b, recipe: finetune, head: kernel, unfreeze: 20, views: 2, epochs: 6, frozen_epochs: 1, learning_rate: 0.0001, head_rate_factor: 20, presets: [best]}
 
+  # For a data set that starts from the names of its classes, whatever its preset.
+  heap: {architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, partner: mobilenet}
+
   # In no preset, for `only`.
   dinov2-b: {architecture: vit_base_patch14_dinov2.lvd142m, size: 224, precision: int8}
   dinov2: {architecture: vit_small_patch14_dinov2.lvd142m, size: 224, pooling: both, precision: int8}

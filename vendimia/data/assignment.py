@@ -20,7 +20,7 @@ class Member:
     row: SourceFile
     declared: str  # the split that the user gave it
     declared_groups: set[str]
-    is_correction: bool  # labelled through feedback, and not in the source
+    is_correction: bool  # labelled through feedback, not drawn at random, and not in the source
     split: str = ""
 
     @property

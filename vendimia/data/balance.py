@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vendimia.config.schema import Balance
-from vendimia.data.records import OK, TRAIN, Example, SourceFile
+from vendimia.data.records import HEAP, OK, TRAIN, Example, SourceFile
 
 
 def group_weights(groups: ArrayLike) -> NDArray:
@@ -59,7 +59,9 @@ def _spread(spark: Any, rows: Sequence[SourceFile], raised: Mapping[str, int]) -
 
 
 def examples_of(manifest: Sequence[SourceFile]) -> list[Example]:
-    used = sorted((row for row in manifest if row.status == OK), key=lambda row: (row.hash, row.split))
+    used = sorted(
+        (row for row in manifest if row.status == OK or row.split == HEAP), key=lambda row: (row.hash, row.split)
+    )
     first: dict[str, str] = {}
     return [
         # Named by hash, since a group's own name may come from a file name.
@@ -70,6 +72,7 @@ def examples_of(manifest: Sequence[SourceFile]) -> list[Example]:
             split=r.split,
             repeats=r.repeats,
             labelled_by=r.labelled_by,
+            drawn=r.drawn,
         )
         for r in used
     ]

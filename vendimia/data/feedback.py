@@ -2,23 +2,30 @@
 
 Each change adds one batch folder, which never changes again, so that clones cannot conflict. A later
 batch overrides an earlier one, and an undo is a batch that names the one it cancels.
+
+The review page saves many small batches, also while a run is reading the others. They gather in one folder, the inbox,
+which `seal` turns into a batch folder with several indexes.
 """
 
+import functools
 import hashlib
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from vendimia import storage
-from vendimia.data.records import MODEL, PERSON, TRAIN, SourceFile
+from vendimia.data.records import DRAWN, MODEL, PERSON, SUSPECTED, TRAIN, SourceFile
 from vendimia.data.sources import Found
 from vendimia.errors import TransientError, UserError
-from vendimia.files import atomic, digest, read_json, write_json
+from vendimia.files import PARTIAL, atomic, digest, read_json, write_json
 
 FORMAT = 2
 INDEX = "labels.json"
+INBOX = "0-inbox"  # the digit makes Git ignore it, as it does the batches
+Contents = Callable[[str], bytes]  # a picture's file, by its hash
 _TIME = "%Y%m%dT%H%M%S%f"
 
 
@@ -30,6 +37,7 @@ class Label:
     location: str  # where the picture is now
     batch: str = ""  # empty until it is stored
     group: str = ""  # in a saved set, the one that its source declared
+    picked: str = ""  # DRAWN, CHOSEN or SUSPECTED, if the queue asked for it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,16 +68,21 @@ class Change:
 
 
 def batch_folders(folder: Path) -> list[Path]:
-    return sorted(index.parent for index in folder.glob(f"[0-9]*/{INDEX}"))
+    return sorted({index.parent for index in _indexes(folder)} - {folder / INBOX})
+
+
+def _indexes(folder: Path) -> list[Path]:
+    return list(folder.glob("[0-9]*/*.json"))
 
 
 def surplus(pointer: Path) -> int:
     """How many more files a batch's folder holds than its DVC pointer records. Negative if some are missing."""
-    recorded = re.search(rb"nfiles: (\d+)", pointer.read_bytes())
-    return len(list(pointer.with_suffix("").glob("*"))) - int(recorded[1]) if recorded else 0
+    recorded, folder = re.search(rb"nfiles: (\d+)", pointer.read_bytes()), pointer.with_suffix("")
+    present = len(os.listdir(folder)) if folder.is_dir() else 0  # noqa: PTH208 (thousands of Paths are slow)
+    return present - int(recorded[1]) if recorded else 0
 
 
-def read_batches(folder: Path) -> list[Batch]:
+def read_batches(folder: Path, *, inbox: bool = False) -> list[Batch]:
     """Oldest first."""
     for pointer in folder.glob("*.dvc"):
         if surplus(pointer) < 0:
@@ -77,17 +90,20 @@ def read_batches(folder: Path) -> list[Batch]:
                 f"The feedback in {pointer.with_suffix('')} is missing: get it with `dvc pull`, after a `dvc push` in "
                 "the clone where it was given."
             )
-    return [_read(batch) for batch in batch_folders(folder)]
+    indexes = (index for index in _indexes(folder) if inbox or index.parent.name != INBOX)
+    return sorted((_read(index, index.stat().st_mtime_ns) for index in indexes), key=lambda batch: batch.name)
 
 
-def _read(batch: Path) -> Batch:
-    stored = read_json(batch / INDEX)
+@functools.cache
+def _read(index: Path, changed: int) -> Batch:
+    stored, folder = read_json(index), index.parent
     if stored["format"] > FORMAT:
-        raise UserError(f"The feedback in {batch} has format {stored['format']}: upgrade Vendimia to read it.")
+        raise UserError(f"The feedback in {folder} has format {stored['format']}: upgrade Vendimia to read it.")
+    name = folder.name if index.name == INDEX else index.stem
     labels = {
-        key: Label(**fields, location=f"{batch}/{key}", batch=batch.name) for key, fields in stored["pictures"].items()
+        key: Label(**fields, location=f"{folder}/{key}", batch=name) for key, fields in stored["pictures"].items()
     }
-    return Batch(name=batch.name, labels=labels, origin=stored.get("origin", ""), undoes=stored.get("undoes", ""))
+    return Batch(name=name, labels=labels, origin=stored.get("origin", ""), undoes=stored.get("undoes", ""))
 
 
 def in_force(batches: Sequence[Batch]) -> list[Batch]:
@@ -104,10 +120,16 @@ def latest(batches: Sequence[Batch]) -> dict[str, Label]:
     return labels
 
 
+def confirmed(batches: Sequence[Batch]) -> set[str]:
+    """The pictures whose label a person has looked at again, because the queue suspected it."""
+    return {key for batch in in_force(batches) for key, each in batch.labels.items() if each.picked == SUSPECTED}
+
+
 def _overriding(labels: Mapping[str, Label], batch: Batch) -> dict[str, Label]:
     """A guess never replaces a person's label, even if it was stored later, by a clone that lacked the label."""
     return {
-        key: label
+        # A second look at a picture leaves it part of the random sample.
+        key: replace(label, picked=DRAWN) if key in labels and labels[key].picked == DRAWN else label
         for key, label in batch.labels.items()
         if label.by == PERSON or key not in labels or labels[key].by == MODEL or not labels[key].label
     }
@@ -136,21 +158,36 @@ def next_name(batches: Sequence[Batch], content: object) -> str:
     return f"{time:{_TIME}}-{digest(content)[:6]}"
 
 
-def write_batch(folder: Path, batch: Batch) -> None:
-    pictures = {
-        k: {"label": each.label, "by": each.by, "name": each.name, "group": each.group}
-        for k, each in sorted(batch.labels.items())
-    }
+def write_batch(folder: Path, batch: Batch, contents: Contents | None = None) -> None:
+    """Without `contents`, each picture is read from its location."""
     with atomic(folder / batch.name) as draft:
-        write_json(
-            draft / INDEX, {"format": FORMAT, "origin": batch.origin, "undoes": batch.undoes, "pictures": pictures}
-        )
-        for key, each in batch.labels.items():
-            if each.label:
-                content = storage.read(each.location)
-                if hashlib.sha256(content).hexdigest() != key:
-                    raise TransientError(f"{each.location} changed while it was being read: run the command again.")
-                (draft / key).write_bytes(content)
+        _write(draft / INDEX, batch, contents)
+
+
+def write_to_inbox(folder: Path, batch: Batch, contents: Contents) -> None:
+    _write(folder / INBOX / f"{batch.name}.json", batch, contents)
+
+
+def _write(index: Path, batch: Batch, contents: Contents | None) -> None:
+    """The index comes last, so a kill leaves no label without its picture."""
+    for key, each in batch.labels.items():
+        if each.label and not (copy := index.with_name(key)).exists():
+            content = contents(key) if contents else storage.read(each.location)
+            if hashlib.sha256(content).hexdigest() != key:
+                raise TransientError(f"{each.location} changed while it was being read: run the command again.")
+            with atomic(copy) as draft:
+                draft.write_bytes(content)
+    fields = ("label", "by", "name", "group", "picked")
+    pictures = {key: {f: getattr(each, f) for f in fields} for key, each in sorted(batch.labels.items())}
+    write_json(index, {"format": FORMAT, "origin": batch.origin, "undoes": batch.undoes, "pictures": pictures})
+
+
+def seal(folder: Path) -> None:
+    """Make the inbox a batch folder, named after its first batch."""
+    for draft in (inbox := folder / INBOX).glob(f".*{PARTIAL}"):
+        draft.unlink()
+    if first := min(inbox.glob("*.json"), default=None):
+        inbox.rename(folder / first.stem)
 
 
 def listing(folder: Path) -> list[Found]:
@@ -161,6 +198,7 @@ def listing(folder: Path) -> list[Found]:
                 file=f"feedback/{each.by}-labelled/{key[:12]}/{each.name}",
                 label=each.label,
                 labelled_by=each.by,
+                drawn=each.picked == DRAWN,
                 split=TRAIN if each.by == MODEL else "",
             )
             found.append(Found(row, each.location, storage.describe(each.location, row.file)))

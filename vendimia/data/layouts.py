@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from vendimia.data.names import (
+    DECISIONS,
     UNSURE_FOLDER,
     is_document,
     label_key,
@@ -156,6 +157,23 @@ def read_folders(names: Sequence[str], chosen: str | None = None, part: str = ""
     patterns = dict.fromkeys(_read_level(tree, part, part, "", chosen))
     _drop_unlabelled_splits(rows)
     return rows, f"folders, as {listed(list(patterns), 3)}"
+
+
+def read_heap(names: Sequence[str], classes: Collection[str]) -> list[SourceFile]:
+    """A picture has the label of the innermost folder whose `label_key` is in `classes`, unless `sort` put it there."""
+    sorted_folders = tuple(name.removesuffix(DECISIONS) for name in names if name.rpartition("/")[2] == DECISIONS)
+    rows = []
+    for name in names:
+        folders = [] if name.startswith(sorted_folders) else name.split("/")[:-1]
+        label = next((folder for folder in reversed(folders) if label_key(folder) in classes), "")
+        if is_system_file(name) or is_document(name):
+            rows.append(SourceFile(file=name, status=SYSTEM_FILE if is_system_file(name) else "not a picture"))
+        elif label:
+            split = next(filter(None, (split_named(each) for each in folders if each != label)), "")
+            rows.append(SourceFile(file=name, label=label, split=split))
+        else:
+            rows.append(SourceFile(file=name, status=NO_LABEL))
+    return rows
 
 
 def _read_level(tree: Tree, path: str, pattern: str, split: str, chosen: str | None) -> Iterator[str]:

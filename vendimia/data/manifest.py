@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from vendimia.data.records import OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.records import HEAP, NO_LABEL, OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.shards import Pictures
-from vendimia.data.split import LEAK
+from vendimia.data.split import LABELLED_ELSEWHERE, LEAK
 from vendimia.tables import write_csv
 
 COLUMNS = ("file", "hash", "label", "group", "split", "repeats", "status")
@@ -19,7 +19,7 @@ def write_manifest(stream: TextIO, rows: Sequence[SourceFile]) -> None:
 def describe_levels(rows: Sequence[SourceFile], pictures: Pictures) -> Iterator[str]:
     """How pictures of over 8 bits are scaled, and whether some seem to come from a camera of another depth."""
     for kind, (black, white) in pictures.rendering.levels.items():
-        extents = ((row.file, pictures.extents.get(row.hash)) for row in rows if row.status == OK)
+        extents = ((row.file, pictures.extents.get(row.hash)) for row in rows if row.status == OK or row.split == HEAP)
         highs = sorted((each[1][1], file) for file, each in extents if each and each[0] == kind)
         sentence = (
             f"Pictures with {kind} values of over 8 bits are read with {black:,g} as black and {white:,g} as white."
@@ -29,6 +29,16 @@ def describe_levels(rows: Sequence[SourceFile], pictures: Pictures) -> Iterator[
         if bright := [file for high, file in highs if high - black > 2 * (white - black)]:
             sentence += f" {len(bright):,} are far brighter, such as {bright[-1]}."
         yield sentence + " If their depths differ, convert them to one." * bool(dark or bright)
+
+
+def summarise_heap(rows: Sequence[SourceFile]) -> list[str]:
+    used = [row for row in rows if row.labelled_by != SAVED and (row.status == OK or row.split == HEAP)]
+    labelled, groups = sum(row.status == OK for row in used), len({row.group for row in used})
+    others = Counter(row.status.split(":")[0] for row in rows if row.status not in (OK, NO_LABEL, LABELLED_ELSEWHERE))
+    return [
+        f"{len(used):,} pictures in {groups:,} groups of copies or of one subject. {labelled:,} have a label.",
+        *[f"Left out: {', '.join(f'{count:,} {why}' for why, count in others.most_common())}."] * bool(others),
+    ]
 
 
 def summarise(rows: Sequence[SourceFile]) -> list[str]:

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from vendimia.config.schema import Dataset
 from vendimia.data.records import TEST, TRAIN, VAL
 
-UNSURE_FOLDER = "_unsure"
+UNSURE_FOLDER, DECISIONS = "_unsure", "decisions.csv"  # what `sort` puts beside the classes' folders
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "trainval", "entrenamiento"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "validacion"), VAL),
@@ -86,6 +87,12 @@ def label_key(label: str) -> str:
     """Equal for spellings of one class. Single letters keep their case, as 'a' and 'A' may be two classes."""
     label = tidy(label)
     return label.casefold() if len(label) > 1 else label
+
+
+def named_classes(dataset: Dataset) -> dict[str, str]:
+    """The description of each class in the setting `classes`, under the name that `rename` gives it."""
+    renamed = {label_key(old): new for old, new in dataset.rename.items()}
+    return {tidy(renamed.get(label_key(name), name)): description for name, description in dataset.classes.items()}
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from vendimia.config.schema import Dataset
-from vendimia.data.names import is_document, listed
+from vendimia.data.names import is_document, listed, named_classes
 from vendimia.data.records import OK, SOURCE, SPLITS, SYSTEM_FILE
 from vendimia.data.sources import Source
 
@@ -17,6 +17,7 @@ class Overview:
     splits: dict[str, int]  # the pictures whose split the source gives
     left_out: dict[str, int]  # the pictures that are not used, by reason
     examples: dict[str, str]  # one for each reason
+    unlabelled: int | None = None  # the pictures of a few-shot data set that wait for a label
 
     @classmethod
     def of(cls, source: Source, dataset: Dataset) -> Self:
@@ -24,9 +25,13 @@ class Overview:
         used = [row for row in rows if row.status == OK and not is_document(row.file)]
         others = [row for row in rows if row.status != OK and not is_document(row.file)]
         splits = Counter(row.split for row in used if dataset.split.by == "group")
+        classes = Counter(dict.fromkeys(named_classes(dataset), 0))
+        classes.update(row.label for row in used)
+        unlabelled = classes.pop("", 0)
         return cls(
             layout=source.layout,
-            classes=dict(sorted(Counter(row.label for row in used).items())),
+            unlabelled=unlabelled if dataset.is_few_shot else None,
+            classes=dict(sorted(classes.items())),
             splits={split: splits[split] for split in SPLITS if splits[split]},
             left_out=dict(Counter(row.status for row in others).most_common()),
             examples={row.status: row.file for row in reversed(others)},
@@ -45,8 +50,12 @@ class Overview:
         reasons = ", ".join(
             f"{count:,} {reason} (such as {self.examples[reason]})" for reason, count in self.left_out.items()
         )
-        return [
-            f"{name}: read from {self.layout}. {split}.",
-            f"{name}: {total:,} pictures in {len(self.classes):,} classes: {counts}."
-            + (f" Left out: {reasons}." if reasons else ""),
-        ]
+        how, what = (
+            f"read from {self.layout}. {split}",
+            f"{total:,} pictures in {len(self.classes):,} classes: {counts}",
+        )
+        if self.unlabelled is not None:
+            how = f"read from {self.layout}"
+            what = what if total else f"{len(self.classes):,} classes: {listed(list(self.classes), 20)}"
+            what = f"{self.unlabelled:,} pictures without a label, and {what}"
+        return [f"{name}: {how}.", f"{name}: {what}." + (f" Left out: {reasons}." if reasons else "")]

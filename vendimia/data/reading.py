@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from vendimia.config.schema import Dataset
 from vendimia.data import label_tables
 from vendimia.data.columns import is_same_partition, labels_in
-from vendimia.data.layouts import DOCUMENTATION, read_folders
+from vendimia.data.layouts import DOCUMENTATION, read_folders, read_heap
 from vendimia.data.lookup import Files
 from vendimia.data.names import is_picture, label_key, listed, split_of_path
-from vendimia.data.records import OK, SPLITS, SYSTEM_FILE, SourceFile
+from vendimia.data.records import NONE, OK, SPLITS, SYSTEM_FILE, SourceFile
 from vendimia.data.table_rows import Matched, NamesNoFiles, Rows, check_columns
 from vendimia.errors import UserError
 from vendimia.listing import is_system_file
@@ -20,6 +20,7 @@ Reading = tuple[list[SourceFile], str]  # the rows, and a phrase that says how t
 MAX_LOOSE_FILES = 20  # more .txt or .json files than this are not tables, but notes on single pictures
 # Kaggle's sample_submission.csv and a sorted folder's decisions.csv hold no one's labels.
 _GUESSES = re.compile(r"submission|^sample[-_ ]?(sub|sol)|^(predictions?|decisions)\.", re.IGNORECASE)
+_GUESSED_COLUMNS = re.compile(rb"label\W+confidence\W+(reason|status)")  # nor does what `queue` and `predict` print
 
 
 def read_table(name: str, data: bytes, files: Files, settings: Dataset) -> Reading:
@@ -37,6 +38,8 @@ def read_listing(names: Sequence[str], read: Callable[[str], bytes], settings: D
         raise UserError(f"The setting 'part' is '{settings.part}', which is not in the source. It holds {there}.")
     if part in names:
         rows, how = read_table(part, read(part), Files(lambda: names), settings)
+    elif settings.classes:
+        rows, how = _read_heap(inside, read, settings)
     else:
         rows, how = _read_part(inside, prefix, read, settings)
     named = {row.file for row in rows}
@@ -74,6 +77,28 @@ def _read_part(names: Sequence[str], prefix: str, read: Callable[[str], bytes], 
     return rows, how + _complete(rows, views)
 
 
+def _read_heap(names: Sequence[str], read: Callable[[str], bytes], settings: Dataset) -> Reading:
+    """A heap's folders and tables are of anything, so only those that use the classes' names give labels."""
+    known = set(map(label_key, (*settings.classes, *settings.rename, *settings.rename.values(), NONE)))
+    tables = _find_tables(names, read, settings.model_copy(update={"layout": "classes"}))[0]
+    check_columns(tables, settings)
+
+    def has_labels(table: Matched) -> bool:
+        view = Rows([table], settings)
+        values = (
+            each for option in view.label_options for labels in labels_in(view.columns, option) for each in labels
+        )
+        return any(settings.columns.label or label_key(value) in known for value in values)
+
+    tables = [] if settings.layout else list(filter(has_labels, tables))
+    rows, how = _from_tables(tables, settings) if tables else ([], "")
+    in_table = {row.file for row in rows if row.label}
+    others = read_heap([name for name in names if name not in in_table], known)
+    sources = [how] * bool(how) + ["folders with a class's name"] * any(row.label for row in others)
+    how = f"a heap, with labels from {' and from '.join(sources)}" if sources else "a heap without labels"
+    return [row for row in rows if row.label] + others, how
+
+
 def _find_tables(
     names: Sequence[str], read: Callable[[str], bytes], settings: Dataset
 ) -> tuple[list[Matched], list[UserError]]:
@@ -87,7 +112,8 @@ def _find_tables(
         is_loose = suffix.lower() in ("txt", "json") and counts[suffix.lower()] > MAX_LOOSE_FILES
         if is_loose or stem in stems or _GUESSES.search(posixpath.basename(name)):
             continue
-        data = read(name)
+        if _GUESSED_COLUMNS.search((data := read(name))[:200].replace(b"\0", b"")):
+            continue
         try:
             tables += _as_table(data, name, files, settings)
         except NamesNoFiles as error:

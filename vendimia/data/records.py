@@ -8,6 +8,9 @@ OK, NO_LABEL, SYSTEM_FILE = "ok", "no label", "system file"
 PERSON, SOURCE, MODEL = LABELLERS = ("person", "source", "model")
 SAVED = "saved"  # in place of a labeller, for a picture of a saved evaluation set
 SET = "set:"  # and such a picture's split is this and the set's name
+HEAP = "heap"  # the split of a few-shot data set's unlabelled pictures
+NONE = "none of these"  # the label that a person gives a picture of no class
+DRAWN, CHOSEN, SUSPECTED = "drawn", "chosen", "suspected"  # how the queue came to ask for a label
 MIN_PER_CLASS = 3  # one for each split
 
 
@@ -23,6 +26,7 @@ class SourceFile:
     repeats: int = 0
     status: str = OK
     labelled_by: str = SOURCE
+    drawn: bool = False  # the queue drew it at random
     twin: str = ""  # the file on whose account this one was left out
     etag: str = ""  # on S3, tells an unchanged file without a download
 
@@ -37,6 +41,7 @@ class Example:
     split: str
     repeats: int
     labelled_by: str = SOURCE
+    drawn: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

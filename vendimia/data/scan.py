@@ -9,9 +9,21 @@ from pathlib import Path
 from vendimia import progress, storage
 from vendimia.config.schema import Dataset
 from vendimia.data import feedback, saved_sets
-from vendimia.data.names import label_key, tidy, usual_spellings
+from vendimia.data.names import label_key, named_classes, tidy, usual_spellings
 from vendimia.data.overview import Overview
-from vendimia.data.records import MIN_PER_CLASS, MODEL, OK, SAVED, SOURCE, SYSTEM_FILE, TEST, VAL, SourceFile
+from vendimia.data.records import (
+    MIN_PER_CLASS,
+    MODEL,
+    NO_LABEL,
+    NONE,
+    OK,
+    SAVED,
+    SOURCE,
+    SYSTEM_FILE,
+    TEST,
+    VAL,
+    SourceFile,
+)
 from vendimia.data.sources import Found, Source, list_source
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, read_json, write_json
@@ -25,12 +37,14 @@ MAX_SHRINK = 0.3
 @dataclass(frozen=True)
 class Scan:
     found: list[Found]
+    is_heap: bool
 
     @property
     def summary(self) -> dict[str, str | int]:
         """The entry of inputs.json. It is the same on every machine that sees the same pictures."""
         rows = [entry.row for entry in self.found]
         pictures = {row.hash or row.etag for row in rows if row.status == OK and row.labelled_by == SOURCE}
+        pictures.update(row.file for row in rows if self.is_heap and row.status == NO_LABEL)
         # DVC gives up on a folder that holds a broken link or a file that it may not read.
         hashable = all(entry.listed.size >= 0 and "permission" not in entry.row.status for entry in self.found)
         hashable &= not any(row.file.endswith(".dvcignore") or "\\" in row.file for row in rows)
@@ -40,7 +54,9 @@ class Scan:
 def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) -> Source:
     """The source with its feedback and saved sets, checked as far as the names allow. No picture is opened."""
     source = list_source(dataset, workspace.root, scratch)
-    _check_found(found := source.found, dataset.source)
+    for entry in (found := source.found) if dataset.is_few_shot else ():
+        entry.row.status = OK if entry.row.status == NO_LABEL else entry.row.status  # so that it is ingested
+    _check_found(found, dataset)
     paths = workspace.dataset(name)
     found += feedback.listing(paths.feedback) + saved_sets.listing(paths.saved_sets)
     _name_groups(found, dataset.group_pattern)
@@ -49,10 +65,11 @@ def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) ->
         if entry.row.status == OK and not 0 < entry.listed.size <= MAX_BYTES:
             size = entry.listed.size
             entry.row.status = f"unreadable: {'no such file' if size < 0 else TOO_LARGE if size else 'empty file'}"
-    _name_classes(rows := [entry.row for entry in found], dataset.rename)
-    check_classes(rows)
-    if dataset.split.by == "group":
-        _check_trainable(rows)
+    _name_classes(rows := [entry.row for entry in found], dataset)
+    if not dataset.is_few_shot:
+        check_classes(rows)
+        if dataset.split.by == "group":
+            _check_trainable(rows)
     return source
 
 
@@ -63,8 +80,9 @@ def scan(workspace: Workspace, name: str, dataset: Dataset, *, announce: bool = 
         progress.say(line)
     source.unpack()
     _identify(source.found, scratch)
-    check_classes([entry.row for entry in source.found])
-    return Scan(source.found)
+    if not dataset.is_few_shot:
+        check_classes([entry.row for entry in source.found])
+    return Scan(source.found, bool(dataset.classes))
 
 
 def check_not_shrunk(name: str, before: int, now: int) -> None:
@@ -91,7 +109,7 @@ def check_classes(rows: Sequence[SourceFile]) -> None:
             raise UserError(
                 f"The class '{label}' has only {len(hashes)} usable picture{'s' * (len(hashes) > 1)} and needs at "
                 f"least {MIN_PER_CLASS} different ones, for training, validation and test. "
-                f"Check the label of {file}, add pictures, or remove the class."
+                f"Check the label of {file}, add pictures, remove the class, or start with few labels by --classes."
             )
 
 
@@ -105,12 +123,18 @@ def _check_trainable(rows: Sequence[SourceFile]) -> None:
         )
 
 
-def _check_found(found: list[Found], source: str) -> None:
-    labelled = [entry for entry in found if entry.row.status == OK]
+def _check_found(found: list[Found], dataset: Dataset) -> None:
+    usable, source = (OK, NO_LABEL) if dataset.classes else (OK,), dataset.source
+    labelled = [entry for entry in found if entry.row.status in usable]
     if not any(entry.row.status != SYSTEM_FILE for entry in found):
         raise UserError(f"The source {source} is empty; if it is on a drive, check that it is mounted.")
+    if not labelled and dataset.classes:
+        raise UserError(f"The source {source} has no pictures.")
     if not labelled:
-        raise UserError(f"The source {source} has no labelled pictures: give each class a folder, or add a table.")
+        raise UserError(
+            f"The source {source} has no labelled pictures: give each class a folder, add a table, or start from the "
+            "classes' names with --classes."
+        )
     missing = [entry for entry in labelled if entry.listed.size < 0]
     if len(missing) > MAX_SHRINK * len(labelled):
         raise UserError(
@@ -140,12 +164,13 @@ def group_by_pattern(pattern: str, row: SourceFile) -> str:
     return "/".join(filter(None, match.groups())) or match[0] if match else ""
 
 
-def _name_classes(rows: list[SourceFile], rename: dict[str, str]) -> None:
-    new_names = {label_key(old): tidy(new) for old, new in rename.items()}
+def _name_classes(rows: list[SourceFile], dataset: Dataset) -> None:
+    new_names = {label_key(old): tidy(new) for old, new in dataset.rename.items()}
     for row in rows:
         row.label = new_names.get(label_key(row.label), row.label)
     spellings = usual_spellings(row.label for row in rows)
     spellings |= usual_spellings(row.label for row in rows if row.labelled_by == SOURCE)
+    spellings |= usual_spellings([NONE, *named_classes(dataset)]) if dataset.classes else {}
     spellings |= usual_spellings(new_names.values())
     for row in rows:
         row.label = spellings[label_key(row.label)]

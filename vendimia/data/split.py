@@ -1,7 +1,7 @@
 """Decide which files are used, and in which split. A pure function of the files and the ledger."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from vendimia.config.schema import Split
@@ -11,9 +11,12 @@ from vendimia.data.ledger import Entry
 from vendimia.data.links import EDITED_COPY, NEAR_COPY, Link
 from vendimia.data.neighbours import close_hashes
 from vendimia.data.records import (
+    HEAP,
     LABELLERS,
     MIN_PER_CLASS,
     MODEL,
+    NO_LABEL,
+    NONE,
     OK,
     PERSON,
     SAVED,
@@ -29,6 +32,8 @@ from vendimia.errors import UserError
 from vendimia.files import digest
 
 LEAK = "leak"
+LABELLED_ELSEWHERE = "labelled by a person"
+_IN_SAVED_SET = f"{LEAK}: copy of a saved set's picture"
 
 
 def place(
@@ -41,10 +46,8 @@ def place(
 ) -> tuple[list[SourceFile], list[Entry]]:
     """The files with their group, split and status, and the entries to add to the ledger."""
     by_group = settings.by == "group"
-    rows = [replace(row) for row in files]
+    rows = _with_problems(files, prints)
     for row in rows:
-        if row.status == OK and prints[row.hash].problem:
-            row.status = f"unreadable: {prints[row.hash].problem}"
         if not by_group and row.labelled_by not in (MODEL, SAVED):
             row.split = row.group = ""
     declared = _declared_pairs(rows)
@@ -63,7 +66,7 @@ def place(
     groups: dict[str, Group] = defaultdict(list)
     for content, member in members.items():
         if (root := roots[content]) in reserved and content not in known:  # whichever of the two came first stays
-            member.row.status, member.row.twin = f"{LEAK}: copy of a saved set's picture", reserved[root].file
+            member.row.status, member.row.twin = _IN_SAVED_SET, reserved[root].file
         else:
             groups[root].append(member)
     placed = [member for group in groups.values() for member in group]
@@ -71,15 +74,8 @@ def place(
     predecessors = _predecessors([each for each in placed if not each.split], departed, prints, settings.near_copies)
     assign(list(groups.values()), predecessors, settings, seed)
 
-    copies = Components((link.first, link.second) for link in links if link.kind in (NEAR_COPY, EDITED_COPY))
-    for group in groups.values():
-        _write_group(group, copies)
-    for row in rows:
-        if row.status != OK and row.hash in members and row.labelled_by != SAVED:
-            row.split = row.split if row.status.startswith(LEAK) else members[row.hash].split
-        if mates := groups.get(roots[row.hash]):
-            row.group = mates[0].row.group
-    _write_saved(saved, groups, roots, members)
+    _write_groups(rows, groups, roots, members, links)
+    _write_saved(saved, groups, roots, members, {m.row.label for m in members.values() if m.row.status == OK})
     entries = [
         Entry(
             hash=member.row.hash,
@@ -96,6 +92,41 @@ def place(
         or (member.declared not in ("", entry.declared) and not member.is_guess)
     ]
     return rows, entries
+
+
+def place_heap(
+    files: Sequence[SourceFile], prints: Mapping[str, Fingerprint], links: Sequence[Link], classes: Collection[str]
+) -> list[SourceFile]:
+    """For a few-shot data set: every label trains, unless the user held it out. Nothing is drawn, so no ledger."""
+    rows = _with_problems(files, prints)
+    roots = Components([*_declared_pairs(rows), *((link.first, link.second) for link in links)])
+    usable = [row for row in rows if row.status == OK]
+    saved, unlabelled = [row for row in usable if row.labelled_by == SAVED], [row for row in usable if not row.label]
+    members = _one_per_hash([row for row in usable if row.label and row.labelled_by in (PERSON, SOURCE)])
+    reserved, groups = {roots[row.hash]: row for row in saved}, defaultdict(list)
+    for content, member in members.items():
+        member.split = member.declared or TRAIN
+        if (root := roots[content]) in reserved:
+            member.row.status, member.row.twin = _IN_SAVED_SET, reserved[root].file
+        else:
+            groups[root].append(member)
+    first: dict[str, SourceFile] = {}
+    for row in usable:
+        row.group = row.group if row.labelled_by == SAVED else roots[row.hash][:12]
+        row.status = (
+            "model-labelled, which a few-shot model does not learn from" if row.labelled_by == MODEL else row.status
+        )
+    for row in unlabelled:
+        twin = members[row.hash].row if row.hash in members else first.setdefault(row.hash, row)
+        if twin is not row:
+            row.status, row.twin = LABELLED_ELSEWHERE if twin.labelled_by == PERSON else "duplicate", twin.file
+        elif (root := roots[row.hash]) in reserved:
+            row.status, row.twin = _IN_SAVED_SET, reserved[root].file
+        else:
+            row.status, row.split = NO_LABEL, HEAP
+    _write_groups(rows, groups, roots, members, links)
+    _write_saved(saved, groups, roots, members, {*classes, *(member.row.label for member in members.values())})
+    return [replace(row, repeats=int(row.status == OK)) for row in rows]
 
 
 def describe_moves(ledger: Sequence[Entry], entries: Sequence[Entry]) -> list[str]:
@@ -122,6 +153,14 @@ def check_splits(rows: Sequence[SourceFile]) -> None:
     for split in SPLITS:
         if len({label for label, where in used if where == split}) < (2 if split == VAL else 1):
             raise UserError(f"Too few independent groups of pictures are left to fill the {split} split: {advice}.")
+
+
+def _with_problems(files: Sequence[SourceFile], prints: Mapping[str, Fingerprint]) -> list[SourceFile]:
+    rows = [replace(row) for row in files]
+    for row in rows:
+        if row.status == OK and prints[row.hash].problem:
+            row.status = f"unreadable: {prints[row.hash].problem}"
+    return rows
 
 
 def _declared_pairs(rows: Sequence[SourceFile]) -> list[tuple[str, str]]:
@@ -154,7 +193,7 @@ def _one_per_hash(rows: list[SourceFile]) -> dict[str, Member]:
                     row.status = f"{LEAK}: copy of a {declared} picture"
                 else:
                     row.status = "duplicate"
-        is_correction = authority == PERSON and all(row.labelled_by != SOURCE for row in same)
+        is_correction = authority == PERSON and not kept.drawn and all(row.labelled_by != SOURCE for row in same)
         pictures[content] = Member(kept, declared, {row.group for row in same} - {""}, is_correction)
     return pictures
 
@@ -165,7 +204,9 @@ def _without_small_classes(pictures: dict[str, Member]) -> dict[str, Member]:
     sizes = Counter(row.label for row in rows if row.labelled_by != MODEL)
     in_source = {row.label for row in rows if row.labelled_by == SOURCE}
     for row in rows:
-        if row.label not in in_source and sizes[row.label] < MIN_PER_CLASS:
+        if row.label == NONE and row.label not in in_source:
+            row.status = "none of the classes"
+        elif row.label not in in_source and sizes[row.label] < MIN_PER_CLASS:
             row.status = f"its class has fewer than {MIN_PER_CLASS} pictures"
     return {content: picture for content, picture in pictures.items() if picture.row.status == OK}
 
@@ -182,6 +223,23 @@ def _predecessors(
             if i < len(new) <= j:
                 splits.setdefault(new[i].row.hash, departed[j - len(new)].split)
     return splits
+
+
+def _write_groups(
+    rows: Sequence[SourceFile],
+    groups: Mapping[str, Group],
+    roots: Components,
+    members: Mapping[str, Member],
+    links: Sequence[Link],
+) -> None:
+    copies = Components((link.first, link.second) for link in links if link.kind in (NEAR_COPY, EDITED_COPY))
+    for group in groups.values():
+        _write_group(group, copies)
+    for row in rows:
+        if row.status != OK and row.hash in members and row.labelled_by != SAVED:
+            row.split = row.split if row.status.startswith(LEAK) else members[row.hash].split
+        if mates := groups.get(roots[row.hash]):
+            row.group = mates[0].row.group
 
 
 def _write_group(group: Group, copies: Components) -> None:
@@ -201,10 +259,13 @@ def _write_group(group: Group, copies: Components) -> None:
 
 
 def _write_saved(
-    saved: Sequence[SourceFile], groups: Mapping[str, Group], roots: Components, members: Mapping[str, Member]
+    saved: Sequence[SourceFile],
+    groups: Mapping[str, Group],
+    roots: Components,
+    members: Mapping[str, Member],
+    classes: Collection[str],
 ) -> None:
     """A saved set's picture is scored unless its group trains, or its class is not one of today's."""
-    classes = {member.row.label for member in members.values() if member.row.status == OK}
     for row in saved:
         mates = [member.row for member in groups.get(roots[row.hash], [])]
         if row.hash in members and members[row.hash].row.labelled_by == PERSON:

@@ -9,11 +9,13 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from vendimia.config.schema import Unsure
+from vendimia.data.records import HEAP, TRAIN
 from vendimia.evaluation.metrics import Outcome, weights_of
 from vendimia.models.bundle import Thresholds
 
 # Where supports spread widely, as with hundreds of classes, the default bar doubts only this share of right answers.
 NEEDLESS_DOUBTS = 0.05
+MIN_LEAD = 0.15  # of a few-shot model's best class over none of the classes
 
 
 def _loss(logits: NDArray, targets: NDArray, weights: NDArray, temperature: float) -> float:
@@ -60,13 +62,31 @@ def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
         mistakes = passing[~right].sum()
         return bool(not mistakes or mistakes + 1 <= settings.max_error * (passing.sum() + 1))
 
-    bars = np.linspace(settings.min_confidence, max(0.99, settings.min_confidence), 40)
+    bars = _bars(settings)
     # Rounded down, so that none of these pictures sits exactly on a threshold.
     return Thresholds(
         confidence=round(float(next(filter(holds, bars), bars[-1])), 4),
         support=round(min_support, 4),
         similarity=round(min_similarity - 1e-4, 5),
     )
+
+
+def few_shot_thresholds(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
+    """A few labels cannot show an error rate, so the bar goes by the errors that the confidences lead one to expect."""
+    used = [each for each in outcomes if each.split in (HEAP, TRAIN)]
+    confidence, support, similarity = np.array([(e.confidence, e.support, e.similarity) for e in used], float).T
+    bars, doubts = _bars(settings), 1 - confidence[support >= MIN_LEAD]
+    passing = (bar for bar in bars if (doubts - settings.max_error)[doubts <= 1 - bar].sum() <= 0)
+    lowest = np.quantile(similarity, settings.outliers, method="lower") if settings.outliers else -1
+    return Thresholds(
+        confidence=round(float(next(passing, bars[-1])), 4),
+        support=MIN_LEAD if settings.min_support else -10,
+        similarity=round(float(lowest) - 1e-4, 5),
+    )
+
+
+def _bars(settings: Unsure) -> NDArray:
+    return np.linspace(settings.min_confidence, max(0.99, settings.min_confidence), 40)
 
 
 def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:

@@ -1,13 +1,23 @@
 """Gather the gate's evidence: a champion's and a challenger's answers on pictures that are new to both."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from vendimia.config.schema import Dataset
 from vendimia.data.records import PERSON, SET, TEST, TRAIN, VAL, Example, SourceFile
-from vendimia.evaluation.gate import MIN_SLICE, SLICE, Evidence, Outcomes, Pair, Verdict, by_label, decide
+from vendimia.evaluation.gate import (
+    MIN_SLICE,
+    SLICE,
+    Evidence,
+    Outcomes,
+    Pair,
+    Verdict,
+    by_label,
+    decide,
+    decide_few_shot,
+)
 from vendimia.evaluation.metrics import Outcome
 from vendimia.evaluation.scoring import Scorer, current_names
 from vendimia.models.bundle import Bundle
@@ -15,6 +25,14 @@ from vendimia.models.classifier import Classifier
 
 MIN_FAIR_SHARE = 0.5  # of the validation groups; with fewer that are new to the champion, its recipe is refitted
 MAX_NEW_PICTURES = 2000  # of the training pictures that the champion is asked about
+
+
+Judged = Mapping[tuple[str, str], Outcome]  # the challenger's, by hash and split
+
+
+def _pair(answers: Iterable[Outcome], judged: Judged) -> Pair:
+    old = [each for each in answers if (each.hash, each.split) in judged]
+    return old, [judged[each.hash, each.split] for each in old]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,13 +47,16 @@ class Comparison:
     cache: Path
     dataset: Dataset
     refit: Callable[[], Outcomes]  # the outcomes of the champion's recipe, trained on `examples`
+    stored: Callable[[], Outcomes]  # the champion's own outcomes
 
     def verdict(self, challenger: Bundle, outcomes: Outcomes) -> Verdict:
+        judged = {(o.hash, o.split): o for o in outcomes if o.may_decide or o.split.startswith(SET)}
+        if challenger.is_few_shot:
+            return self._few_shot_verdict(judged)
         classes, known = set(challenger.card.classes), set(self._names)
         if vanished := sorted(known - classes):
             listed = f"the class{'es' * (len(vanished) > 1)} {', '.join(map(repr, vanished))}"
             return Verdict(False, f"it does not know {listed}; promote it by hand, or set 'rename'")
-        judged = {(o.hash, o.split): o for o in outcomes if o.may_decide or o.split.startswith(SET)}
         title, restricted, answers = str(self.champion.version), None, self._answers
         validation = answers
         if self._needs_refit:
@@ -48,23 +69,36 @@ class Comparison:
                 Classifier(challenger, self.cache), shared, challenger.card.classes, known
             )
 
-        def pair(rows: Iterable[Outcome]) -> Pair:
-            old = [each for each in rows if (each.hash, each.split) in judged]
-            return old, [judged[each.hash, each.split] for each in old]
-
-        novel = pair(filter(self._is_new_in_kind, answers))
+        novel = _pair(filter(self._is_new_in_kind, answers), judged)
         slices = {SLICE: novel} if len({each.group for each in novel[0]}) >= MIN_SLICE else {}
-        for split in sorted({each.split for each in answers if each.split.startswith(SET)}):
-            slices[f"the saved set '{split.removeprefix(SET)}'"] = pair(each for each in answers if each.split == split)
         evidence = Evidence(
-            validation=pair(each for each in validation if each.split == VAL),
+            validation=_pair((each for each in validation if each.split == VAL), judged),
             restricted=restricted,
             new_classes=by_label([each for each in outcomes if each.may_decide and each.label not in known]),
-            slices=slices,
+            slices=slices | self._saved_sets(judged),
             deficit=self.deficit,
             champion=title,
         )
         return decide(evidence, self.dataset.gate)
+
+    def _few_shot_verdict(self, judged: Judged) -> Verdict:
+        """On every labelled picture that the champion either never saw, or once answered with its group left out."""
+        names, title = dict(zip(self.champion.classes, self._names, strict=True)), str(self.champion.version)
+        guesses = {each.hash: names.get(each.predicted) for each in self.stored() if each.may_decide}
+        guesses |= {each.hash: each.predicted for each in self._answers}
+        new = [
+            each for each in judged.values() if each.may_decide and each.label in self._names and guesses.get(each.hash)
+        ]
+        if not new and not self.champion.bundle.is_few_shot:
+            return Verdict(False, f"no labelled picture shows that it is as good as {title}")
+        old = [replace(each, predicted=str(guesses[each.hash])) for each in new]
+        return decide_few_shot((old, new), self._saved_sets(judged), title)
+
+    def _saved_sets(self, judged: Judged) -> dict[str, Pair]:
+        return {
+            f"the saved set '{split.removeprefix(SET)}'": _pair((e for e in self._answers if e.split == split), judged)
+            for split in sorted({each.split for each in self._answers if each.split.startswith(SET)})
+        }
 
     def _is_new_in_kind(self, answer: Outcome) -> bool:
         is_unfamiliar = (answer.similarity or 0) < self.champion.bundle.card.thresholds.similarity

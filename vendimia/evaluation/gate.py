@@ -18,7 +18,7 @@ NOISE, TIE, SLICE_TIE = 0.5, 0.003, 0.01
 MAX_SLIDE = 0.01  # what successive champions may lose together, or 1.5 standard errors if that is more
 CLEAR = 2  # standard errors
 LEVEL = 0.05  # of the sign tests, for all classes together, or for all slices and saved sets
-NEW_CLASS_LEVEL = 0.25
+NEW_CLASS_LEVEL, FEW_SHOT_LEVEL = 0.25, 0.01
 SLICE = "the pictures that are new in kind"
 MIN_SLICE = 5  # groups
 
@@ -66,6 +66,17 @@ def decide(evidence: Evidence, settings: Gate) -> Verdict:
         return Verdict(False, fault)
     how = "is better than" if gap > CLEAR * error else "cannot be told apart from"
     return Verdict(True, f"on validation it {how} {evidence.champion}: {comparison}", round(deficit, 6))
+
+
+def decide_few_shot(labelled: Pair, sets: Mapping[str, Pair], champion: str) -> Verdict:
+    """The labels are few and were picked for being hard, so only a clear loss keeps the newer model out."""
+    parts = {"the labelled pictures": labelled, **sets} if labelled[0] else dict(sets)
+    comparison = ", and ".join(f"{_accuracies(pair)} on {name} ({len(pair[0]):,})" for name, pair in parts.items())
+    for before, after in parts.values():
+        wins, losses = wins_and_losses(after, before)
+        if _at_most(wins, wins + losses, 0.5) <= FEW_SHOT_LEVEL:
+            return Verdict(False, f"it is worse than {champion}: {comparison}")
+    return Verdict(True, f"nothing shows it to be worse than {champion}{': ' * bool(parts)}{comparison}")
 
 
 def _new_class_fault(evidence: Evidence, settings: Gate) -> str | None:

@@ -31,6 +31,7 @@ class Outcome:
     distance: float | None = None  # the cosine distance to the nearest training picture
     unsure: bool = False
     labelled_by: str = SOURCE
+    drawn: bool = False  # at random, by the queue
     # For a training picture: whether these are the answers of the head solved without its group.
     cross_validated: bool = False
     representative: bool = True  # false where only the easier training pictures are cross-validated
@@ -144,6 +145,14 @@ def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
     return float((share + pull / 2 - margin) / (1 + pull)), min(1.0, float((share + pull / 2 + margin) / (1 + pull)))
 
 
+def exact_interval(right: int, count: int) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval, for a random sample too small for Wilson's to hold."""
+    from scipy.special import betaincinv
+
+    low = betaincinv(right, count - right + 1, 0.025) if right else 0
+    return float(low), float(betaincinv(right + 1, count - right, 0.975) if right < count else 1)
+
+
 def calibration_error(outcomes: Sequence[Outcome], bins: int = 10) -> float:
     """Expected calibration error, over bins of equal width."""
     confidence = np.array([outcome.confidence for outcome in outcomes])
@@ -178,10 +187,19 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def held_out_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    """On validation and test, and under `sets` on each saved evaluation set."""
+    """On validation and test, and under `sets` on each saved evaluation set. Only a few-shot model may have None."""
 
-    def on(split: str) -> dict[str, Any]:
-        return scores([outcome for outcome in outcomes if outcome.split == split])
+    def on(split: str) -> dict[str, Any] | None:
+        rows = [outcome for outcome in outcomes if outcome.split == split]
+        return scores(rows) if rows else None
 
     saved = sorted({outcome.split for outcome in outcomes if outcome.split.startswith(SET)})
     return {VAL: on(VAL), TEST: on(TEST), "sets": {split.removeprefix(SET): on(split) for split in saved}}
+
+
+def drawn_scores(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
+    """On the pictures that the queue drew at random, each with its group left out of the fit."""
+    if not (drawn := [each for each in outcomes if each.drawn and each.may_decide]):
+        return None
+    low, high = exact_interval(sum(each.is_right for each in drawn), len(drawn))
+    return scores(drawn) | {"accuracy_low": low, "accuracy_high": high}

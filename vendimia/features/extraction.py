@@ -3,19 +3,27 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from numpy.typing import NDArray
+from PIL import Image
 
 from vendimia import progress
 from vendimia.cache_keys import key_of
-from vendimia.data.shards import Pictures
 from vendimia.features.augment import augmentation
 from vendimia.features.cache import ArrayCache
 from vendimia.images.preprocess import Pixels
+from vendimia.images.rendering import Rendering
 from vendimia.models.engine import Engine
 
 # A picture's hash, and which augmented view of it; view 0 is the picture as it is.
 View = tuple[str, int]
+
+
+class Rendered(Protocol):
+    """Decoded pictures by their hash, as `Pictures` has them."""
+
+    def rendered(self, content: str, rendering: Rendering) -> Image.Image: ...
 
 
 @dataclass(frozen=True)
@@ -33,12 +41,15 @@ class CachedViews:
         return self.cache.read(map(self.key, views))
 
 
+def cache_of(engine: Engine, cache: Path) -> ArrayCache:
+    return ArrayCache(cache / "features" / f"{engine.key}.sqlite")
+
+
 class Features:
-    def __init__(self, engine: Engine, pictures: Pictures, cache: Path, title: str, seed: int = 0) -> None:
+    def __init__(self, engine: Engine, pictures: Rendered, cache: Path, title: str, seed: int = 0) -> None:
         self.engine, self.pictures, self.title = engine, pictures, title
         self._seed = seed
-        arrays = ArrayCache(cache / "features" / f"{engine.key}.sqlite")
-        self.cached = CachedViews(arrays, f"{seed}-{key_of('views')[:8]}")
+        self.cached = CachedViews(cache_of(engine, cache), f"{seed}-{key_of('views')[:8]}")
 
     def fill(self, views: Sequence[View]) -> None:
         """Pass the views that are not cached yet through the trunk."""

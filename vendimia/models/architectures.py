@@ -19,7 +19,8 @@ from vendimia.errors import UserError
 
 Weights = Mapping[str, torch.Tensor]
 TORCHVISION = "torchvision:"
-# Weights that come from the repository with both towers, which more mirrors have. Only the picture tower is kept.
+# Weights that come from the repository with both towers, which more mirrors have. The text tower reads classes' names.
+OPEN_CLIP_FILE = "open_clip_model.safetensors"
 OPEN_CLIP = {"vit_base_patch16_siglip_224.v2_webli": "timm/ViT-B-16-SigLIP2"}
 
 
@@ -78,7 +79,7 @@ def _timm(name: str) -> Architecture:
     module = sys.modules[timm.models.model_entrypoint(base).__module__]
     overlay = None
     if name.endswith(".openai") or name in OPEN_CLIP:  # these hold the safetensors file under OpenCLIP's name
-        overlay = {"hf_hub_id": OPEN_CLIP.get(name, config.hf_hub_id), "hf_hub_filename": "open_clip_model.safetensors"}
+        overlay = {"hf_hub_id": OPEN_CLIP.get(name, config.hf_hub_id), "hf_hub_filename": OPEN_CLIP_FILE}
 
     def create(size: int, **options: object) -> nn.Module:
         sized = {"img_size": size} if config.fixed_input_size and size != config.input_size[-1] else {}

@@ -23,6 +23,7 @@ from vendimia.files import digest, file_hash, write_json
 from vendimia.models.centres import PATTERN, Centres
 from vendimia.models.engine import WEIGHTS
 from vendimia.models.graph_cache import graph_files
+from vendimia.models.head import NAMES
 from vendimia.models.spec import BackboneSpec
 
 FORMAT = 2
@@ -81,11 +82,19 @@ class Bundle:
         return digest({key: value for key, value in self._stored.items() if key != "lineage"})
 
     @cached_property
-    def tensors(self) -> dict[str, NDArray]:
+    def centres(self) -> Centres:
         parts = [self.read(name) for name in fnmatch.filter(self.files, PATTERN)]
         if not parts or (centres := Centres.read(parts)).sha256 != self.card.sha256[CENTRES]:
             raise UserError(f"The model lacks some of its {PATTERN} files, or has another model's.")
-        return {**_FORMAT_1_TENSORS, **safetensors.numpy.load(self.read(HEAD)), CENTRES: centres.values}
+        return centres
+
+    @cached_property
+    def tensors(self) -> dict[str, NDArray]:
+        return {CENTRES: self.centres.values, **_FORMAT_1_TENSORS, **safetensors.numpy.load(self.read(HEAD))}
+
+    @property
+    def is_few_shot(self) -> bool:
+        return NAMES in self.tensors
 
     @property
     def tuned(self) -> dict[str, NDArray]:

@@ -18,7 +18,7 @@ from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, nor
 from vendimia.images.preprocess import Pixels
 from vendimia.models.bundle import Bundle
 from vendimia.models.engine import TAIL, TRUNK, Engine
-from vendimia.models.head import Answers, Head, blend, softmax
+from vendimia.models.head import Answers, Head, joined, softmax
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 
@@ -60,6 +60,11 @@ class Classifier:
     def classes(self) -> list[str]:
         return self.bundle.card.classes
 
+    @property
+    def networks(self) -> list["Classifier"]:
+        """This one and its partner, which answer together."""
+        return [self, self.partner] if self.partner else [self]
+
     def predict(self, pictures: Picture | Iterable[Picture]) -> list[Prediction]:
         """One prediction for each path, file content or PIL image, in order."""
         single = isinstance(pictures, str | os.PathLike | bytes | Image.Image)
@@ -78,7 +83,7 @@ class Classifier:
             return ordered_map(model.engine.run, [pixels for pixels, _ in seen], threads)
 
         for chunk in chunks(ordered_map(first._look, opened, threads), CHUNK):
-            readable = self._decide([result for result in chunk if not isinstance(result, Unreadable)], features)
+            readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)], features)
             for result in chunk:
                 if isinstance(result, Unreadable):
                     yield Prediction(label="", confidence=0, status=UNREADABLE, reason=str(result), probabilities={})
@@ -97,10 +102,7 @@ class Classifier:
         return probabilities, support, similarity
 
     def _unscreened(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> Answers:
-        answers = self._answers(features(self, pictures))
-        if self.partner:
-            scores = self.partner._answers(features(self.partner, pictures))[0]
-            answers = blend(answers, scores, self.bundle.tensors)
+        answers = joined([each._answers(features(each, pictures)) for each in self.networks], self.bundle.tensors)
         return softmax(answers[0] / self.bundle.card.temperature), *answers[1:]
 
     def _answers(self, features: Iterable[NDArray]) -> Answers:
@@ -111,14 +113,17 @@ class Classifier:
         logits, support, similarity = map(np.concatenate, zip(*parts, strict=True))
         return logits, support, similarity
 
-    def _decide(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> list[Prediction]:
+    def decide(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> list[Prediction]:
         if not pictures:
             return []
         card, predictions = self.bundle.card, []
+        strange = (
+            "may be none of the classes" if self.bundle.is_few_shot else "unlike the training pictures of any class"
+        )
         for row, support, similarity in zip(*self.scores(pictures, features), strict=True):
             unfamiliar = card.thresholds.doubts(1.0, support, similarity)
             unsure = card.thresholds.doubts(row.max(), support, similarity)
-            reason = "unlike the training pictures of any class" if unfamiliar else "hesitates between classes"
+            reason = strange if unfamiliar else "hesitates between classes"
             predictions.append(
                 Prediction(
                     label=card.classes[row.argmax()],

@@ -18,7 +18,7 @@ from vendimia.models import graphs, networks
 from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import TRUNK, WEIGHTS, open_session
-from vendimia.models.head import Head, blend, softmax
+from vendimia.models.head import Head, joined, softmax
 
 FORMAT = 1
 TOLERANCE = 5e-3
@@ -34,9 +34,8 @@ class Decision(nn.Module):
         self.bundle, self.min_confidence = bundles[0], min_confidence
 
     def forward(self, *activations: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        answers, *others = (head(tail(x)) for head, tail, x in zip(self.heads, self.tails, activations, strict=True))
-        for scores, _, _ in others:
-            answers = blend(answers, scores, self.bundle.tensors, torch)
+        networks = [head(tail(x)) for head, tail, x in zip(self.heads, self.tails, activations, strict=True)]
+        answers = joined(networks, self.bundle.tensors, torch)
         confidence = (probabilities := softmax(answers[0] / self.bundle.card.temperature, torch)).amax(1)
         doubts = self.bundle.card.thresholds.doubts(confidence, *answers[1:])
         return probabilities, doubts, confidence < self.min_confidence
@@ -73,7 +72,7 @@ def export(model: Classifier, target: Path) -> float:
 
 def _unscreened(model: Classifier, inputs: Sequence[torch.Tensor], min_confidence: float) -> tuple[ModelProto, float]:
     """The graph of a model with its partner, and how far it is from PyTorch."""
-    bundles = [each.bundle for each in (model, model.partner) if each]
+    bundles = [each.bundle for each in model.networks]
     backbones = [networks.restore(each.card.backbone, each.read(WEIGHTS), each.tuned) for each in bundles]
     trunks, tails = zip(*map(networks.trunk_and_tail, (b.card.backbone for b in bundles), backbones), strict=True)
     decision = Decision(bundles, tails, min_confidence).eval()

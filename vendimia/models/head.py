@@ -4,10 +4,12 @@ Every model has a Gaussian kernel ridge regression on its training pictures, wit
 Its scores fall toward zero away from them, which tells an unfamiliar picture. A model with dense layers
 classifies by those; one without classifies by the kernel's scores.
 
+A few-shot model adds the scores of its classes' names, and has one more column, for none of the classes.
+
 Shapes: N pictures, F features, D embedding values, M landmarks, K classes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ Array = Any
 Tensors = Mapping[str, Array]
 Answers = tuple[Array, Array, Array]  # logits (N, K), support (N,) and similarity (N,)
 STRETCH, REACH, SMOOTH, PARTNER_WEIGHT = "kernel.stretch", "kernel.reach", "kernel.smooth", "partner.weight"
+NAMES, NAME_BIAS, NAME_WEIGHT = "names.vectors", "names.bias", "names.weight"
+_HEAD_KEYS = ("dense", "kernel", "names")
 
 
 def embedding(features: Array, length: int) -> Array:
@@ -43,18 +47,29 @@ def softmax(logits: Array, xp: Any = np) -> Array:
     return weights / weights.sum(1)[:, None]
 
 
+def standardised(embeddings: Array, tensors: Tensors) -> Array:
+    return unit((embeddings - tensors["kernel.mean"]) / tensors["kernel.scale"])
+
+
+def gaussian(cosines: Array, width: Array, xp: Any = np) -> Array:
+    return xp.exp(width * (2 * cosines - 2))
+
+
+def name_scores(embeddings: Array, tensors: Tensors, xp: Any = np) -> Array:
+    """Zero-shot probabilities, (N, K + 1)."""
+    return softmax(unit(embeddings) @ tensors[NAMES] + tensors[NAME_BIAS], xp)
+
+
 class Kernel:
     def __init__(self, tensors: Tensors, xp: Any = np) -> None:
         self.tensors, self.xp = tensors, xp
-        self._standard_centres = self._standard(tensors["kernel.centres"]).T
+        self._standard_centres = standardised(tensors["kernel.centres"], tensors).T
         self._plain_centres = unit(tensors["kernel.centres"]).T
-
-    def _standard(self, embeddings: Array) -> Array:
-        return unit((embeddings - self.tensors["kernel.mean"]) / self.tensors["kernel.scale"])
 
     def basis(self, embeddings: Array) -> Array:
         """The kernel between each embedding and each landmark, (N, M)."""
-        return self.xp.exp(self.tensors["kernel.width"] * (2 * self._standard(embeddings) @ self._standard_centres - 2))
+        cosines = standardised(embeddings, self.tensors) @ self._standard_centres
+        return gaussian(cosines, self.tensors["kernel.width"], self.xp)
 
     def scores(self, embeddings: Array, similarity: Array) -> Array:
         """Out of the landmarks' reach, the fine detail of the fit only misleads, so a smoother fit answers there."""
@@ -77,7 +92,7 @@ class Kernel:
 class Head:
     def __init__(self, tensors: Tensors, xp: Any = np) -> None:
         convert = (lambda value: value.astype(np.float64)) if xp is np else (lambda value: xp.tensor(value).float())
-        self._tensors = {key: convert(value) for key, value in tensors.items() if key.startswith(("dense", "kernel"))}
+        self._tensors = {key: convert(value) for key, value in tensors.items() if key.startswith(_HEAD_KEYS)}
         self._kernel, self._xp = Kernel(self._tensors, xp), xp
 
     def __call__(self, features: Array) -> Answers:
@@ -85,6 +100,8 @@ class Head:
         embeddings = embedding(features, self._tensors["kernel.centres"].shape[1])
         similarity = self._kernel.similarity(self._kernel.cosines(embeddings))
         logits = scores = self._kernel.scores(embeddings, similarity)
+        if NAMES in self._tensors:
+            logits = scores + self._tensors[NAME_WEIGHT] * name_scores(embeddings, self._tensors, self._xp)
         if (first := self._tensors.get("dense.0.weight")) is not None:
             # A solved head saw only the embeddings; a trained one, all the features.
             logits = dense_logits(self._tensors, embeddings if first.shape[1] == embeddings.shape[1] else features)
@@ -97,3 +114,14 @@ def blend(own: Answers, partner_scores: Array, tensors: Tensors, xp: Any = np) -
     mean = scores + float(tensors[PARTNER_WEIGHT]) * (partner_scores - scores)
     scores = xp.where(similarity[:, None] < float(tensors[REACH]), scores, mean)
     return scores, xp.amax(scores, 1), similarity
+
+
+def against_none(scores: Array, xp: Any = np) -> tuple[Array, Array]:
+    """From a few-shot model's scores (N, K + 1), its logits (N, K) and its support: the best one's lead over none."""
+    return scores[:, :-1], xp.amax(scores[:, :-1], 1) - scores[:, -1]
+
+
+def joined(networks: Sequence[Answers], tensors: Tensors, xp: Any = np) -> Answers:
+    """A model's answers, from those of its own network and of its partner, if it has one."""
+    answers = blend(networks[0], networks[1][0], tensors, xp) if len(networks) > 1 else networks[0]
+    return (*against_none(answers[0], xp), answers[2]) if NAMES in tensors else answers

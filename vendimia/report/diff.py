@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from vendimia.data.balance import examples_of
-from vendimia.data.records import OK, SAVED, TRAIN, SourceFile
+from vendimia.data.records import HEAP, OK, SAVED, TRAIN, SourceFile
 from vendimia.data.shards import Pictures
 from vendimia.evaluation.scoring import Scorer, current_names
 from vendimia.layout import Workspace
@@ -58,7 +58,7 @@ def diff(workspace: Workspace, name: str, first: str, second: str) -> Diff:
     examples = list({each.hash: each for each in examples if each.group not in seen}.values())
     for settings, model in zip((before, after), models, strict=True):
         settings |= {f"levels.{kind}": list(ends) for kind, ends in model.engine.spec.rendering.levels.items()}
-    files = {row.hash: row.file for row in manifests[1] if row.status == OK}
+    files = {row.hash: row.file for row in manifests[1] if row.status == OK or row.split == HEAP}
     shards = store.versioned_folder(workspace, name, versions[1], paths.shards).values()
     scorer, rename = (
         Scorer(Pictures(shards), workspace.cache, "Comparing"),

@@ -1,14 +1,19 @@
 """The few sentences that say what a model is and how good, for the terminal and the page alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from vendimia.data.names import listed
-from vendimia.data.records import TEST, VAL
+from vendimia.data.records import DRAWN, TEST, VAL
 from vendimia.workspace.registry import Version
 
 MIN_GROUPS, MAX_INTERVAL = 20, 0.35
+
+
+def tested(metrics: Mapping[str, Any]) -> Any:
+    """The scores that estimate a model's accuracy. A few-shot model may have none."""
+    return metrics.get(TEST) or metrics.get(DRAWN)
 
 
 def is_too_few(scores: Mapping[str, Any]) -> bool:
@@ -36,15 +41,31 @@ def never_right(*scored: Mapping[str, Any]) -> list[str]:
     return [f"It got no picture of {listed(missed)} right."] if missed else []
 
 
-def headline(version: Version, metrics: Mapping[str, Any]) -> list[str]:
-    classes, day = version.record["classes"], datetime.fromtimestamp(version.time, UTC).date()
+def _test_sentences(classes: Sequence[str], metrics: Mapping[str, Any]) -> list[str]:
     unscored = [label for label in classes if label not in metrics[TEST]["recall"]]
     return [
-        f"{version.version} ({version.record['winner']}), trained on {day}, knows {len(classes):,} classes: "
-        f"{listed(classes)}.",
         accuracy_sentence(metrics[TEST], "test pictures"),
         *[f"No test picture shows {listed(unscored)}."] * bool(unscored),
         *never_right(metrics[VAL], metrics[TEST]),
+    ]
+
+
+def _few_shot_sentences(metrics: Mapping[str, Any]) -> list[str]:
+    kinds = {TEST: "test pictures", DRAWN: "pictures drawn at random"}
+    estimates = [accuracy_sentence(metrics[key], kind) for key, kind in kinds.items() if metrics[key]]
+    basis = f"{metrics['labels']:,} label{'s' * (metrics['labels'] > 1)}" if metrics["labels"] else "no label"
+    return [
+        *(estimates or ["Its accuracy is unknown, as no picture drawn at random has a label yet."]),
+        f"It has learnt from the classes' names and {basis}. `vendimia review` and `vendimia queue` ask for more.",
+    ]
+
+
+def headline(version: Version, metrics: Mapping[str, Any]) -> list[str]:
+    classes, day = version.record["classes"], datetime.fromtimestamp(version.time, UTC).date()
+    return [
+        f"{version.version} ({version.record['winner']}), trained on {day}, knows {len(classes):,} classes: "
+        f"{listed(classes)}.",
+        *(_few_shot_sentences(metrics) if DRAWN in metrics else _test_sentences(classes, metrics)),
         *(
             accuracy_sentence(scores, f"pictures of the saved set '{name}'")
             for name, scores in metrics.get("sets", {}).items()

@@ -1,13 +1,24 @@
 """A run's results as text, for the terminal, Prefect and the page alike."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from vendimia.data.records import VAL
+from vendimia.report.headline import tested
 from vendimia.workspace.registry import Registry, Version
 
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def score_cells(metrics: Mapping[str, Any]) -> dict[str, str]:
+    validation, test = metrics.get(VAL), tested(metrics)
+    return {
+        "Val macro-F1": f"{validation['macro_f1']:.2%}" if validation else "",
+        "Test accuracy": f"{test['accuracy']:.2%}" if test else "unknown" if metrics else "",
+    }
 
 
 def leaderboard(metrics: dict[str, Any]) -> list[dict[str, str]]:
@@ -21,8 +32,7 @@ def leaderboard(metrics: dict[str, Any]) -> list[dict[str, str]]:
         rows.append(
             {
                 "Candidate": key,
-                "Val macro-F1": f"{line['val']['macro_f1']:.2%}{sampled}",
-                "Test accuracy": f"{line['test']['accuracy']:.2%}{sampled}",
+                **{heading: cell + sampled for heading, cell in score_cells(line).items()},
                 "Time": duration(line["seconds"]),
                 "Size": "" if sampled else f"{line['megabytes']:g} MB",
                 "Pictures/s": "" if sampled else f"{line['pictures_per_second']:,.0f}",

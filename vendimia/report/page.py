@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from vendimia.config.schema import SCREEN, Params
 from vendimia.data.groups import describe_ignored
@@ -22,7 +22,7 @@ from vendimia.models.bundle import Bundle
 from vendimia.models.head import PARTNER_WEIGHT
 from vendimia.report import freshness, plots
 from vendimia.report.gallery import Gallery
-from vendimia.report.headline import headline, is_too_few
+from vendimia.report.headline import headline, is_too_few, tested
 from vendimia.report.leaderboard import leaderboard, outcome
 from vendimia.tables import read_rows
 from vendimia.workspace.registry import Registry
@@ -41,33 +41,47 @@ class Detail:
     totals: Counter[str]
 
 
+def template(file: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "tested": tested}
+    return environment.get_template(file)
+
+
+def common(workspace: Workspace, name: str, metrics: dict[str, Any], bundle: Bundle) -> dict[str, Any]:
+    """What every report shows."""
+    registry = Registry(workspace, name)
+    latest = registry.holding(bundle.identity)
+    return {
+        "name": name,
+        "stamp": freshness.stamp(workspace, name),
+        "champion": registry.champion,
+        "latest": latest,
+        "headline": headline(latest, metrics) if latest else [],
+        "verdict": outcome(registry, latest) if latest else "The selected model has not been through the gate yet.",
+        "lineage": bundle.card.lineage,
+        "files_per_reason": FILES_PER_REASON,
+        "versions": [version for version in registry.versions if version.record],
+    }
+
+
 def render(workspace: Workspace, params: Params, name: str) -> str:
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     metrics, bundle = read_json(paths.metrics), Bundle.at(paths.model)
     manifest = read_rows(paths.manifest, SourceFile)
     links = read_rows(paths.links, Link) if paths.links.exists() else []  # release 0.1.0 stored none
     winner = metrics["winner"]
-    latest = registry.holding(bundle.identity)
-    scored = [version for version in registry.versions if version.record]
+    scored = [(each, test) for each in registry.versions if (test := tested(each.record.get("metrics", {})))]
     trained = [key for key, line in metrics["candidates"].items() if "reason" not in line]
     candidate = params.candidates[winner]
-
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
-    return environment.get_template("page.html").render(
-        name=name,
-        stamp=freshness.stamp(workspace, name),
-        champion=registry.champion,
-        headline=headline(latest, metrics) if latest else [],
+    return template("page.html").render(
+        **common(workspace, name, metrics, bundle),
         test=metrics[TEST],
         is_too_few=is_too_few(metrics[TEST]),
         slices=_slices(metrics, trained),
         links=links,
         ignored=describe_ignored(links, manifest),
-        latest=latest,
-        verdict=outcome(registry, latest) if latest else "The selected model has not been through the gate yet.",
         by_photo=params.datasets[name].split.by == "photo",
         winner=winner,
         is_augmented=candidate.augment and (bool(candidate.views) or not candidate.caches_activations),
@@ -75,7 +89,6 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
         partner_weight=bundle.tensors.get(PARTNER_WEIGHT),
         is_oversampled=candidate.oversample,
         classes=bundle.card.classes,
-        lineage=bundle.card.lineage,
         leaderboard=leaderboard(metrics),
         details=[
             _detail(paths, key, metrics["candidates"][key][TEST])
@@ -86,14 +99,10 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
         ),
         summary=summarise(manifest),
         counts=_class_counts(manifest),
-        left_out=_left_out(manifest),
-        files_per_reason=FILES_PER_REASON,
+        left_out=left_out(manifest),
         shortcut=border_check(read_rows(paths.examples, Example), read_fingerprints(paths.shards.glob("*.parquet"))),
-        versions=scored,
         history=scored
-        and plots.history(
-            [(v.number, v.record["metrics"][TEST]["accuracy"], registry.was_champion(v)) for v in scored]
-        ),
+        and plots.history([(v.number, test["accuracy"], registry.was_champion(v)) for v, test in scored]),
     )
 
 
@@ -134,7 +143,7 @@ def _class_counts(manifest: Sequence[SourceFile]) -> dict[str, Counter[str]]:
     return dict(sorted(counts.items()))
 
 
-def _left_out(manifest: Sequence[SourceFile]) -> dict[str, list[SourceFile]]:
+def left_out(manifest: Sequence[SourceFile]) -> dict[str, list[SourceFile]]:
     rows = defaultdict(list)
     for row in manifest:
         if row.status != OK:

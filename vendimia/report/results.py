@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vendimia.data.records import TEST, VAL
+from vendimia.data.records import DRAWN, TEST, VAL
 from vendimia.files import read_json
 from vendimia.layout import Workspace
 from vendimia.report.headline import headline
@@ -40,8 +40,9 @@ class RunResult:
     winner: str
     champion: str | None  # the same version, unless the gate held it back or a person chose another
     verdict: str
-    val: Scores
-    test: Scores
+    val: Scores | None  # a few-shot model has these two only if the source holds pictures out
+    test: Scores | None
+    drawn: Scores | None  # a few-shot model's, on the pictures that the queue drew at random
     sets: dict[str, Scores]  # on each saved evaluation set
     headline: list[str]
     report: Path
@@ -58,8 +59,7 @@ def result_of(workspace: Workspace, name: str, *, changed: bool) -> RunResult:
         winner=selected.record["winner"],
         champion=registry.champion.version if registry.champion else None,
         verdict=outcome(registry, selected),
-        val=Scores(**metrics[VAL]),
-        test=Scores(**metrics[TEST]),
+        **{key: Scores(**metrics[key]) if metrics.get(key) else None for key in (VAL, TEST, DRAWN)},
         sets={key: Scores(**scores) for key, scores in metrics["sets"].items()},
         headline=headline(selected, metrics),
         report=workspace.dataset(name).report,

@@ -11,7 +11,7 @@ from vendimia.config.params import known_dataset, load_params
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch, Change, Label
 from vendimia.data.names import UNSURE_FOLDER, label_key
-from vendimia.data.records import MIN_PER_CLASS, MODEL, PERSON
+from vendimia.data.records import MIN_PER_CLASS, MODEL, NONE, PERSON
 from vendimia.errors import UserError, describe, is_disk_full
 from vendimia.layout import Workspace
 from vendimia.sorting import moves
@@ -22,6 +22,7 @@ from vendimia.sorting.receipts import Receipt, read_receipts, write_receipts
 from vendimia.sorting.survey import survey, without_whole_folders
 from vendimia.workspace import labels, store
 from vendimia.workspace.guard import exclusive
+from vendimia.workspace.notes import note_sorted_folder
 
 
 def learn(
@@ -35,13 +36,13 @@ def learn(
 ) -> list[Change]:
     """Add the folder's new decisions to the data set. Returns what that changes."""
     datasets = load_params(workspace.params).datasets
-    rename = datasets[known_dataset(datasets, name)].rename
+    dataset = datasets[known_dataset(datasets, name)]
     with nullcontext() if dry_run else _locked(workspace, folder):
         journal, stored = _journal(name, folder), labels.batches(workspace, name)
         decisions, earlier, receipts = journal.filed(), feedback.latest(stored), read_receipts(folder, stored)
         versions = store.open_registry(workspace, name).versions
         by_model = {f"{name}@{version.version}": version.record.get("classes", []) for version in versions}
-        classes = [*rename, *(label for known in by_model.values() for label in known)]
+        classes = [*dataset.rename, *(label for known in by_model.values() for label in known)]
         by_folder = _labels_by_folder(earlier, decisions, classes)
 
         found = survey(journal, name, by_folder)
@@ -65,8 +66,9 @@ def learn(
             _acknowledge(folder, {key: Receipt(move.net, holders.get(key, "")) for key, move in moved.items()})
             if new:
                 labels.add(workspace, name, batch)
+            note_sorted_folder(workspace, name, folder)
     _mention_outranked({key: label(unmoved[key], MODEL) for key in unmoved.keys() & earlier.keys()}, earlier)
-    _mention_new_classes(earlier | new, classes)
+    _mention_new_classes(earlier | new, classes, 1 if dataset.is_few_shot else MIN_PER_CLASS)
     return labels.changes_by(batch, stored)
 
 
@@ -186,14 +188,12 @@ def _mention_outranked(unmoved: Mapping[str, Label], earlier: Mapping[str, Label
         )
 
 
-def _mention_new_classes(current: Mapping[str, Label], classes: Collection[str]) -> None:
-    known = {"", *map(label_key, classes)}
+def _mention_new_classes(current: Mapping[str, Label], classes: Collection[str], needed: int) -> None:
+    known = {"", NONE, *map(label_key, classes)}
     new = [each.label for each in current.values() if each.by == PERSON and label_key(each.label) not in known]
     sizes = Counter(map(label_key, new))
     for label in sorted(set(new)):
-        if (size := sizes[label_key(label)]) < MIN_PER_CLASS:
-            progress.say(
-                f"The new class '{label}' needs at least {MIN_PER_CLASS} pictures. Its labels are kept until then."
-            )
+        if (size := sizes[label_key(label)]) < needed:
+            progress.say(f"The new class '{label}' needs at least {needed} pictures. Its labels are kept until then.")
         else:
             progress.say(f"'{label}' is a new class, of {size:,} pictures.")

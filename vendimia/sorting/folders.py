@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from urllib.parse import quote, unquote
 
-from vendimia.data.names import UNSURE_FOLDER
+from vendimia.data.names import DECISIONS, UNSURE_FOLDER
 from vendimia.files import digest
 from vendimia.listing import is_system_file
 
-TABLE = "decisions.csv"
 _MAX_BYTES = 200
 
 
 def folder_of(label: str) -> str:
     """One folder name, whatever the label holds. What a file system would misread is percent-encoded."""
     name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|%(?=[0-9a-fA-F]{2})', lambda match: quote(match[0], safe=""), label)
-    if is_system_file(name) or name.lower() in (UNSURE_FOLDER, TABLE):
+    if is_system_file(name) or name.lower() in (UNSURE_FOLDER, DECISIONS):
         name = f"%{ord(name[0]):02X}{name[1:]}"
     return name if len(name.encode()) <= _MAX_BYTES else f"{_shortened(name, _MAX_BYTES - 21)}~{digest(label)}"
 

@@ -9,22 +9,23 @@ from vendimia import progress, storage
 from vendimia.config.params import load_params
 from vendimia.data import spark
 from vendimia.data.feedback import Batch as Labels
-from vendimia.data.names import UNSURE_FOLDER
-from vendimia.data.records import MODEL, PERSON, SOURCE
+from vendimia.data.names import DECISIONS, UNSURE_FOLDER
+from vendimia.data.records import MODEL, NONE, PERSON, SOURCE
 from vendimia.data.sources import locate
 from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
 from vendimia.listing import files_in, is_system_file
-from vendimia.models.classifier import OK, UNREADABLE
+from vendimia.models.classifier import OK, UNREADABLE, UNSURE
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding, filing
 from vendimia.sorting.filing import content_hash
-from vendimia.sorting.folders import TABLE, folder_of
+from vendimia.sorting.folders import folder_of
 from vendimia.sorting.journal import Batch, Decision, Journal, locked
 from vendimia.sorting.receipts import read_receipts
 from vendimia.storage import Listed
 from vendimia.workspace import labels, store
 from vendimia.workspace.labels import Known
+from vendimia.workspace.notes import note_sorted_folder
 from vendimia.workspace.registry import Version
 
 # From this many files, Spark repays the time that it takes to start.
@@ -55,8 +56,8 @@ class Sorting:
         """Returns how many files each folder now holds, and how many were unreadable."""
         with locked(self.workspace, self.destination):
             journal = Journal(self.destination)
-            if not journal.length and storage.exists(storage.join(self.destination, TABLE)):
-                raise UserError(f"{self.destination} has a {TABLE} that is not Vendimia's: choose another folder.")
+            if not journal.length and storage.exists(storage.join(self.destination, DECISIONS)):
+                raise UserError(f"{self.destination} has a {DECISIONS} that is not Vendimia's: choose another folder.")
             if journal.unfinished:
                 filing.resume(journal, journal.unfinished)
             waiting, filed = self._waiting(journal)
@@ -70,6 +71,7 @@ class Sorting:
                 progress.say(f"{moved:,} of the files sorted earlier went to another folder.")
             if journal.length:
                 journal.publish()
+                note_sorted_folder(self.workspace, self.name, self.destination)
             if journal.length > started:
                 present = storage.listing(self.destination)
         places = [each.name.partition("/")[0] for each in present if "/" in each.name and not is_system_file(each.name)]
@@ -140,8 +142,9 @@ class Sorting:
             if decision.status == UNREADABLE:
                 return decision
             if given := known.get(decision.hash):
+                status = UNSURE if given.label == NONE and NONE not in self.version.record.get("classes", []) else OK
                 decision = replace(
-                    decision, label=given.label, by=given.by, confidence=1.0, status=OK, reason=REASONS[given.by]
+                    decision, label=given.label, by=given.by, confidence=1.0, status=status, reason=REASONS[given.by]
                 )
             folder = folder_of(decision.label) if decision.status == OK else UNSURE_FOLDER
             stays = decision.previous.partition("/")[0] == folder
@@ -166,8 +169,10 @@ class Sorting:
     def _decider(self, count: int) -> tuple[Callable[[str, list[Listed]], list[Decision]], int]:
         """A function that classifies files below a folder, and how many to give it at a time."""
         model, compute = store.open_model(self.workspace, self.model), load_params(self.workspace.params).compute
-        if count < SPARK_FROM and not compute.spark_master:
-            return lambda folder, files: deciding.decide(model, folder, files), deciding.FILES_PER_TASK
+        cached = deciding.CachedFeatures(model, self.workspace.cache) if model.bundle.is_few_shot else None
+        seen = len(cached.hashes) if cached else 0  # these files are probably the heap that it was trained on
+        if (count < SPARK_FROM and not compute.spark_master) or count - seen < min(seen, SPARK_FROM):
+            return lambda folder, files: deciding.decide(model, folder, files, cached=cached), deciding.FILES_PER_TASK
         # The destination's bucket first: it is the one that may be written to.
         near = self.destination if storage.is_url(self.destination) else self.source
         shipped = deciding.ship(model.bundle, spark.staging(compute, self.workspace.root, near))

@@ -16,11 +16,11 @@ from typing import TextIO
 from filelock import FileLock, Timeout
 
 from vendimia import storage
+from vendimia.data.names import DECISIONS
 from vendimia.data.records import MODEL
 from vendimia.errors import UserError
 from vendimia.files import digest
 from vendimia.layout import Workspace
-from vendimia.sorting.folders import TABLE
 from vendimia.tables import write_csv
 
 FORMAT = 2
@@ -102,7 +102,7 @@ class Journal:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="") as table:
             write_table(table, self.decisions())  # type: ignore[arg-type]
             table.flush()
-            storage.copy(table.name, storage.join(self.destination, TABLE))
+            storage.copy(table.name, storage.join(self.destination, DECISIONS))
 
     def _read(self, number: int) -> Batch:
         stored = json.loads(storage.read(f"{self._folder}/{number:06}.json"))

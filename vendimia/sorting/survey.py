@@ -5,12 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from vendimia import progress, storage
+from vendimia.data.names import DECISIONS
 from vendimia.images.decode import Unreadable, decode
 from vendimia.listing import files_in
 from vendimia.models.classifier import content_of
 from vendimia.parallel import ordered_map
 from vendimia.sorting import moves
-from vendimia.sorting.folders import TABLE, folder_of
+from vendimia.sorting.folders import folder_of
 from vendimia.sorting.journal import Decision, Journal
 from vendimia.sorting.moves import FoundFile, folder_key
 
@@ -48,7 +49,7 @@ def survey(journal: Journal, name: str, known: Collection[str]) -> list[FoundFil
 
 def _paths(folder: str) -> list[str]:
     paths = [entry.name for entry in files_in(folder) if "/" in entry.name]
-    inner = tuple(path.removesuffix(TABLE) for path in paths if path.endswith(f"/{TABLE}"))
+    inner = tuple(path.removesuffix(DECISIONS) for path in paths if path.endswith(f"/{DECISIONS}"))
     for other in inner:
         progress.say(f"{storage.printable(other)} is another sorted folder: give it a `feedback` of its own.")
     return [path for path in paths if not path.startswith(inner)]

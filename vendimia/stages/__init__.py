@@ -47,15 +47,21 @@ class Context:
     def paths(self) -> DatasetPaths:
         return self.workspace.dataset(self.name)
 
+    def run(self, stage: Stage, *candidate: str) -> Any:
+        """In this process."""
+        function = (self.dataset.is_few_shot and stage.few_shot_function) or stage.function
+        module, _, name = function.partition(":")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)(self, *candidate)
+
     def call(self, step: Stage) -> Any:
         """In a worker in a flow, and in this process under `dvc repro`."""
-        return self.in_worker(step) if self.in_worker else _function(step)(self)
+        return self.in_worker(step) if self.in_worker else self.run(step)
 
     def fan_out(self, step: Stage, keys: Iterable[str]) -> tuple[dict[str, Any], dict[str, str]]:
         """Side by side in a flow. Under `dvc repro` one after another, and the first failure stops the stage."""
         if self.parallel:
             return self.parallel(step, keys)
-        return {key: _function(step)(self, key) for key in keys}, {}
+        return {key: self.run(step, key) for key in keys}, {}
 
 
 def run_stage(workspace: Workspace, stage: str, name: str, *candidate: str, **options: Any) -> Any:
@@ -65,9 +71,4 @@ def run_stage(workspace: Workspace, stage: str, name: str, *candidate: str, **op
         raise UserError(f"'{stage}' is not one of this release's stages: run `vendimia sync` to rewrite dvc.yaml.")
     if candidate and candidate[0] not in params.entrants(name):
         raise UserError("dvc.yaml names other candidates than params.yaml: run `vendimia sync` to rewrite it.")
-    return _function(BY_NAME[stage])(context, *candidate)
-
-
-def _function(stage: Stage) -> Any:
-    module, _, function = stage.function.partition(":")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), function)
+    return context.run(BY_NAME[stage], *candidate)

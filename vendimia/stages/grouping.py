@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 from functools import partial
 from pathlib import Path
 
@@ -35,6 +35,8 @@ def group(context: Context) -> None:
     if settings.by == "group" and settings.near_copies:
         shards = Pictures.at(paths.shards)
         pictures = pictures_of(read_rows(paths.files, SourceFile), read_fingerprints(shards.shards, keypoints=True))
+        if context.dataset.is_few_shot:  # or a label would take its picture away from its unlabelled group mates
+            pictures = [replace(picture, label="") for picture in pictures]
         features = _features(context, shards, pictures) if context.params.groups_by_network(context.name) else None
         links = find_links(pictures, features, partial(_verify, context.workspace.cache))
     write_rows(paths.links, links)

@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from vendimia.data.records import TEST, TRAIN, VAL
-from vendimia.evaluation.calibration import mark_unsure, thresholds_for
-from vendimia.evaluation.metrics import OUTCOMES, Outcome, held_out_scores, scores
+from vendimia.data.records import DRAWN, TEST, TRAIN, VAL
+from vendimia.evaluation.calibration import few_shot_thresholds, mark_unsure, thresholds_for
+from vendimia.evaluation.metrics import OUTCOMES, Outcome, drawn_scores, held_out_scores, scores
 from vendimia.evaluation.race import read_standings
 from vendimia.evaluation.selection import choose_winner, new_in_kind
 from vendimia.files import atomic, read_json, write_json, write_text
 from vendimia.layout import DatasetPaths
-from vendimia.models.bundle import CARD, Bundle
+from vendimia.models.bundle import CARD, Bundle, Thresholds
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_csv
 
@@ -35,9 +35,7 @@ def select(context: Context) -> None:
     winner, why = choose_winner(outcomes, {key: result["gflops"] for key, result in results.items()})
     if chosen := next((key for key in results if choice_of(paths, key) == context.dataset.choice), None):
         winner, why = chosen, "chosen by a person"
-    with atomic(paths.model) as draft:
-        shutil.copytree(paths.candidate(winner) / "bundle", draft)
-        write_json(draft / CARD, read_json(draft / CARD) | {"thresholds": thresholds[winner].model_dump()})
+    _write_model(paths, winner, thresholds[winner])
 
     lines = {key: held_out_scores(outcomes[key]) | {k: results[key][k] for k in SERVING} for key in results}
     novel = new_in_kind(list(outcomes.values()))
@@ -65,9 +63,33 @@ def select(context: Context) -> None:
             "skipped": {key: each.reason for key, each in standings.items() if key not in lines},
         },
     )
-    _write_plot(paths.curves, CURVE_COLUMNS, _curve_rows(results[winner]))
-    tested = (outcome for outcome in outcomes[winner] if outcome.split == TEST)
-    _write_plot(paths.confusion, ("actual", "predicted"), ((o.label, o.predicted) for o in tested))
+    _write_plots(paths, results[winner], (each for each in outcomes[winner] if each.split == TEST))
+
+
+def select_few_shot(context: Context) -> None:
+    paths, [winner] = context.paths, context.params.entrants(context.name)
+    result, stored = (
+        read_json(paths.candidate(winner) / "result.json"),
+        read_rows(paths.candidate(winner) / OUTCOMES, Outcome),
+    )
+    _write_model(paths, winner, thresholds := few_shot_thresholds(stored, context.dataset.unsure))
+    outcomes = mark_unsure(stored, thresholds)
+    scored = held_out_scores(outcomes) | {DRAWN: drawn_scores(outcomes), "labels": result["labels"]}
+    line = scored | {key: result[key] for key in SERVING}
+    metrics = {"format": METRICS_FORMAT, "winner": winner, **scored, "candidates": {winner: line}, "skipped": {}}
+    write_json(paths.metrics, metrics)
+    _write_plots(paths, result, (each for each in outcomes if each.drawn or each.split == TEST))
+
+
+def _write_model(paths: DatasetPaths, winner: str, thresholds: Thresholds) -> None:
+    with atomic(paths.model) as draft:
+        shutil.copytree(paths.candidate(winner) / "bundle", draft)
+        write_json(draft / CARD, read_json(draft / CARD) | {"thresholds": thresholds.model_dump()})
+
+
+def _write_plots(paths: DatasetPaths, result: dict[str, Any], tested: Iterable[Outcome]) -> None:
+    _write_plot(paths.curves, CURVE_COLUMNS, _curve_rows(result))
+    _write_plot(paths.confusion, ("actual", "predicted"), ((each.label, each.predicted) for each in tested))
 
 
 def choice_of(paths: DatasetPaths, key: str) -> str:

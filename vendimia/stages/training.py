@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vendimia.config.schema import OWN, Candidate
+from vendimia.data.names import named_classes
 from vendimia.data.records import Example
 from vendimia.data.shards import Pictures
 from vendimia.errors import UserError
@@ -13,6 +14,7 @@ from vendimia.evaluation.race import Order, sample
 from vendimia.files import atomic, read_json, remove, write_json
 from vendimia.stages import Context
 from vendimia.tables import read_rows
+from vendimia.training import few_shot_job
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
 from vendimia.training.recipes import Job
@@ -67,6 +69,11 @@ def train(context: Context, key: str) -> None:
         with atomic(output) as draft:
             write_json(draft / "result.json", {"trained": False})
     remove(context.workspace.checkpoints(context.name, key))
+
+
+def train_few_shot(context: Context, key: str) -> None:
+    job = _job(context, key, context.params.candidates[key], read_rows(context.paths.examples, Example))
+    few_shot_job.train(job, named_classes(context.dataset), context.workspace.root, context.paths.candidate(key))
 
 
 def _networks(context: Context, key: str) -> dict[str, tuple[Candidate, Path]]:

@@ -58,7 +58,7 @@ def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features, *
     training, validation, views = points[trains], points[splits == VAL], job.views(range(1), TRAIN)
     if candidate.is_solved and candidate.views:
         augmented = job.views(range(1, candidate.views + 1), TRAIN)
-        training, views = _with_views(training, _read(features.of(augmented), {})[0]), views + augmented
+        training, views = _with_views(training, read_features(features.of(augmented), {})[0]), views + augmented
 
     is_kernel = candidate.head_kind == "kernel"
     kernel = solvers.fit_kernel(training, validation, classes, candidate.regularisation if is_kernel else None)
@@ -155,18 +155,18 @@ def audit(job: Job, fit: Fit, outcomes: Sequence[Outcome]) -> list[Outcome]:
 def _read_examples(
     job: Job, training: Features, held_out: Features, dense: dict[str, NDArray]
 ) -> tuple[NDArray, NDArray]:
-    """`_read` for each example without augmentation, in the job's order."""
+    """`read_features` for each example without augmentation, in the job's order."""
     keep, is_held_out = job.candidate.caches_activations, [example.split != TRAIN for example in job.examples]
     features = itertools.chain(
         training.of(job.views(range(1), TRAIN), keep=keep),
         held_out.of(list(itertools.compress(job.views(range(1)), is_held_out)), keep=keep),
     )
-    embeddings, logits = _read(features, dense)
+    embeddings, logits = read_features(features, dense)
     places = np.argsort(np.argsort(is_held_out, kind="stable"))
     return embeddings[places], logits[places]
 
 
-def _read(features: Iterable[NDArray], dense: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
+def read_features(features: Iterable[NDArray], dense: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
     """Embeddings (N, D) and the dense layers' logits (N, K), without ever holding all the features."""
     dense = {key: value.astype(np.float64) for key, value in dense.items()}
     embeddings, logits = [], []

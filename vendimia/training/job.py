@@ -24,6 +24,7 @@ from vendimia.evaluation.race import Trial
 from vendimia.files import atomic, digest, file_hash, remove, write_json
 from vendimia.models.bundle import CENTRES, TUNED, add_member, short_hashes, write_bundle
 from vendimia.models.centres import Centres
+from vendimia.models.engine import Engine
 from vendimia.parallel import cores
 from vendimia.tables import write_rows
 from vendimia.training import device as devices
@@ -43,15 +44,17 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
     """
     started = time.monotonic()
     job = replace(job, examples=sorted(job.examples, key=lambda example: example.hash))  # as `Centres` are read back
-    lineage = _lineage(job)
+    lineage = lineage_of(job)
     with atomic(output) as draft:
         model = assemble(job, Checkpoint(f"{checkpoints}/{_key(lineage)}.pt"), draft / "weights", final=True)
         outcomes = mark_unsure(model.outcomes, model.thresholds)
         _write_bundle(draft / "bundle", model, job.examples, lineage)
         result = {
             "seconds": round(time.monotonic() - started, 1),
-            "megabytes": round(sum(file.stat().st_size for file in (draft / "bundle").iterdir()) / 1e6, 1),
-            "pictures_per_second": round(1 / _per_picture(model, _seconds), 1),
+            "megabytes": megabytes_of(draft / "bundle"),
+            "pictures_per_second": round(
+                1 / _per_picture(model, lambda each: seconds_of(each.job, each.features.engine)), 1
+            ),
             "gflops": _gflops(model),
             "curves": model.trained.curves or [_only_point(outcomes, split) for split in (TRAIN, VAL)],
         }
@@ -68,7 +71,7 @@ def trial(job: Job, scratch: Path) -> Trial:
     started = time.monotonic()
     if not job.candidate.refines:
         job = replace(job, candidate=job.candidate.frozen())
-    lineage = _lineage(job)
+    lineage = lineage_of(job)
     cached = job.cache / "trials" / f"{digest(_key(lineage), lineage['machine'], key_of('models'))}.json"
     if not cached.exists():
         model = unsaved(job, scratch)
@@ -87,7 +90,7 @@ def trial(job: Job, scratch: Path) -> Trial:
 
 def unsaved(job: Job, scratch: Path) -> Model:
     """Train for the scores alone, and keep no bundle."""
-    model = assemble(job, Checkpoint(f"{scratch}/{_key(_lineage(job))}.pt"), scratch / "weights", final=False)
+    model = assemble(job, Checkpoint(f"{scratch}/{_key(lineage_of(job))}.pt"), scratch / "weights", final=False)
     remove(scratch / "weights")
     return model
 
@@ -128,9 +131,12 @@ def _gflops(model: Model) -> float:
     return round(_per_picture(model, lambda each: measure(each.job.spec, each.job.cache).serving_gflops), 4)
 
 
-def _seconds(model: Model) -> float:
+def megabytes_of(bundle: Path) -> float:
+    return round(sum(file.stat().st_size for file in bundle.iterdir()) / 1e6, 1)
+
+
+def seconds_of(job: Job, engine: Engine) -> float:
     """One network's, for a picture. It is timed on this machine's CPU, and decides nothing."""
-    job, engine = model.job, model.features.engine
 
     def timed(count: int) -> float:
         started, hashes = time.perf_counter(), [example.hash for example in job.examples[:count]]
@@ -141,7 +147,7 @@ def _seconds(model: Model) -> float:
     return timed(4 * cores())
 
 
-def _lineage(job: Job) -> dict[str, Any]:
+def lineage_of(job: Job) -> dict[str, Any]:
     candidate = job.candidate
     origin = (candidate.weights or candidate.architecture) if candidate.starts_pretrained else "random"
     return {

@@ -44,7 +44,7 @@ class Points:
         return (self[start : start + _CHUNK] for start in range(0, len(self.targets), _CHUNK))
 
 
-def _moments(points: Points) -> tuple[NDArray, NDArray]:
+def moments_of(points: Points) -> tuple[NDArray, NDArray]:
     """Mean and standard deviation, each (D,). The floor keeps a constant feature from swamping the rest."""
     total = points.weights.sum()
     mean = sum(part.weights @ part.embeddings for part in points.chunks()) / total
@@ -68,7 +68,7 @@ class Ridge:
     def __init__(self, points: Points, classes: int, max_centres: int = MAX_CENTRES) -> None:
         self.rows = centre_rows(points, max_centres)
         centres = points.embeddings[self.rows].clip(-65000, 65000).astype(np.float16)
-        mean, scale = _moments(points)
+        mean, scale = moments_of(points)
         self.tensors = {"kernel.centres": centres, "kernel.mean": mean, "kernel.scale": scale}
         self.tensors["kernel.width"] = np.array(KERNEL_WIDTH)
         self.kernel = Kernel({key: value.astype(np.float64) for key, value in self.tensors.items()})
@@ -176,7 +176,7 @@ def fit_linear(training: Points, validation: Points, classes: int, penalty: floa
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    mean, scale = _moments(training)
+    mean, scale = moments_of(training)
     solutions = []
     for value in [penalty] if penalty else LINEAR_PENALTIES:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -102,8 +102,9 @@ def _recover(workspace: Workspace) -> None:
 
 
 def _is_abandoned(draft: Path, workspace: Workspace) -> bool:
-    """`predict` and `sort` take no lock, and may be writing to the cache."""
+    """`predict` and `sort` take no lock, and may be writing to the cache; so may the review page, to the feedback."""
     import psutil
 
     owner = draft_owner(draft.name)
-    return owner is not None and not (draft.is_relative_to(workspace.state) and psutil.pid_exists(owner))
+    is_shared = draft.is_relative_to(workspace.state) or draft.is_relative_to(workspace.root / "feedback")
+    return owner is not None and not (is_shared and psutil.pid_exists(owner))

@@ -1,16 +1,21 @@
 """A data set's labels in the workspace: fetch and version the store's batches, and look a picture up."""
 
+import functools
+import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+
+from filelock import FileLock
 
 from vendimia import storage
 from vendimia.config.params import load_params
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch, Change
 from vendimia.data.names import label_key, tidy
-from vendimia.data.records import PERSON, SOURCE
+from vendimia.data.records import NONE, PERSON, SOURCE
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
@@ -27,7 +32,7 @@ class Known:
 
 
 @dataclass(frozen=True, slots=True)
-class _ManifestLabel:
+class ManifestLabel:
     hash: str
     label: str
     labelled_by: str
@@ -42,8 +47,23 @@ def restore(workspace: Workspace) -> None:
 
 
 def batches(workspace: Workspace, name: str) -> list[Batch]:
+    """With those in the inbox."""
     restore(workspace)
-    return feedback.read_batches(workspace.dataset(name).feedback)
+    folder = workspace.dataset(name).feedback
+    with inbox_lock(workspace) if os.access(folder / feedback.INBOX, os.W_OK) else nullcontext():
+        return feedback.read_batches(folder, inbox=True)
+
+
+def inbox_lock(workspace: Workspace) -> FileLock:
+    """Held only for a moment, and apart from the workspace's, so that labels are saved during a run."""
+    return FileLock(workspace.state / "inbox.lock")
+
+
+def seal(workspace: Workspace) -> None:
+    """Hand the review page's labels to the run that is starting. Later ones wait for the next."""
+    for inbox in workspace.root.glob(f"feedback/*/{feedback.INBOX}"):
+        with inbox_lock(workspace):
+            feedback.seal(inbox.parent)
 
 
 def track(workspace: Workspace, name: str) -> None:
@@ -73,8 +93,8 @@ def _migrate_ignore_files(workspace: Workspace) -> None:
                     git.commit([".gitignore"], "Let DVC see the feedback")
 
 
-def add(workspace: Workspace, name: str, batch: Batch) -> None:
-    feedback.write_batch(workspace.dataset(name).feedback, batch)
+def add(workspace: Workspace, name: str, batch: Batch, contents: feedback.Contents | None = None) -> None:
+    feedback.write_batch(workspace.dataset(name).feedback, batch, contents)
     track(workspace, name)
     setup.commit(workspace, f"Undo feedback {batch.undoes} of {name}" if batch.undoes else f"Add feedback to {name}")
 
@@ -91,18 +111,25 @@ def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:
 
 
 def known(workspace: Workspace, name: str, stored: Sequence[Batch], classes: Collection[str]) -> dict[str, Known]:
-    """The labels that people gave, by content hash, spelled as in `classes`. Feedback outranks the source."""
     dataset = load_params(workspace.params).datasets.get(name)
-    renamed = {label_key(old): new for old, new in (dataset.rename if dataset else {}).items()}
-    spellings = {label_key(label): label for label in classes}
+    return merged(source_labels(workspace, name), stored, classes, dataset.rename if dataset else {})
 
-    def spelled(label: str) -> str:
-        return spellings.setdefault(label_key(label), tidy(label))
 
-    labels = {key: Known(spelled(label), SOURCE) for key, label in source_labels(workspace, name).items()}
+def merged(
+    in_source: Mapping[str, str], stored: Sequence[Batch], classes: Collection[str], rename: Mapping[str, str]
+) -> dict[str, Known]:
+    """The labels that people gave, by content hash, spelled as in `classes`. Feedback outranks the source."""
+    renamed = {label_key(old): new for old, new in rename.items()}
+    spellings = {label_key(label): label for label in (NONE, *classes)}
+
+    @functools.cache
+    def spelled(label: str, by: str) -> Known:
+        return Known(spellings.setdefault(label_key(label), tidy(label)), by)
+
+    labels = {key: spelled(label, SOURCE) for key, label in in_source.items()}
     for key, each in feedback.latest(stored).items():
         if each.label and each.by == PERSON:
-            labels[key] = Known(spelled(renamed.get(label_key(each.label), each.label)), PERSON)
+            labels[key] = spelled(renamed.get(label_key(each.label), each.label), PERSON)
     return labels
 
 
@@ -111,8 +138,12 @@ def source_labels(workspace: Workspace, name: str) -> dict[str, str]:
     manifest = workspace.dataset(name).manifest
     if not manifest.exists():
         manifest = store.versioned(workspace, name, Registry(workspace, name).find("latest"), manifest)
+    return labels_in(read_rows(manifest, ManifestLabel))
+
+
+def labels_in(manifest: Iterable[ManifestLabel]) -> dict[str, str]:
     labels = defaultdict(set)
-    for row in read_rows(manifest, _ManifestLabel):
+    for row in manifest:
         if row.labelled_by == SOURCE and row.hash and row.label:
             labels[row.hash].add(row.label)
     return {key: label for key, (label, *others) in labels.items() if not others}

@@ -8,7 +8,7 @@ from vendimia import progress
 from vendimia.config.params import load_params
 from vendimia.config.schema import Dataset, Params
 from vendimia.data.balance import examples_of
-from vendimia.data.records import TEST, VAL, SourceFile
+from vendimia.data.records import DRAWN, TEST, VAL, SourceFile
 from vendimia.evaluation.gate import Verdict
 from vendimia.evaluation.metrics import OUTCOMES, Outcome
 from vendimia.files import digest, read_json
@@ -56,12 +56,17 @@ def gate_again(workspace: Workspace, name: str, version: Version) -> Verdict:
     dataset = load_params(workspace.params).datasets.get(name) or Dataset(source="-")
     manifest = store.versioned(workspace, name, version, paths.manifest)
     shards = store.versioned_folder(workspace, name, version, paths.shards).values()
-    outcomes = store.versioned_folder(workspace, name, version, paths.candidate(version.record["winner"]))[OUTCOMES]
+    outcomes = outcomes_of(workspace, name, version)
     verdict = _judge(workspace, name, dataset, manifest, shards)(store.bundle(workspace, name, version), outcomes)
     version = registry.amend(version, version.record | {"gate": vars(verdict)})
     if verdict.promote:
         registry.promote(version)
     return verdict
+
+
+def outcomes_of(workspace: Workspace, name: str, version: Version) -> Path:
+    folder = workspace.dataset(name).candidate(version.record["winner"])
+    return store.versioned_folder(workspace, name, version, folder, only=OUTCOMES)[OUTCOMES]
 
 
 def _judge(
@@ -94,6 +99,7 @@ def _judge(
         cache=workspace.cache,
         dataset=dataset,
         refit=refitted,
+        stored=lambda: read_rows(outcomes_of(workspace, name, champion), Outcome) if champion.record else [],
     )
     return lambda challenger, outcomes: comparison.verdict(challenger, read_rows(outcomes, Outcome))
 
@@ -109,7 +115,7 @@ def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:
             "weights": digest(bundle.card.sha256),
             "winner": metrics["winner"],
             "classes": bundle.card.classes,
-            "metrics": {split: metrics[split] for split in (VAL, TEST, "sets")},
+            "metrics": {split: metrics[split] for split in (VAL, TEST, "sets", DRAWN) if split in metrics},
             "lineage": bundle.card.lineage,
             "gate": vars(verdict),
         }

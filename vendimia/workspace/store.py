@@ -58,8 +58,10 @@ def versioned(workspace: Workspace, name: str, version: Version, output: Path) -
         return dvc.cached(workspace, _recorded_md5(workspace, version, workspace.relative(output)))
 
 
-def versioned_folder(workspace: Workspace, name: str, version: Version, output: Path) -> dict[str, Path]:
-    listing = read_json(versioned(workspace, name, version, output))
+def versioned_folder(
+    workspace: Workspace, name: str, version: Version, output: Path, only: str = ""
+) -> dict[str, Path]:
+    listing = [each for each in read_json(versioned(workspace, name, version, output)) if only in ("", each["relpath"])]
     with _fetching(name, version):
         return {entry["relpath"]: dvc.cached(workspace, entry["md5"]) for entry in listing}
 

@@ -1,0 +1,1 @@
+"""Choose the pictures that are most worth labelling, and take the answers."""

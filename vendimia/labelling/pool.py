@@ -1,0 +1,182 @@
+"""The pictures that a person can be asked about: a data set's own, and those in folders that it sorted."""
+
+import hashlib
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from PIL import Image
+
+from vendimia import progress, storage
+from vendimia.config.params import known_dataset, load_params
+from vendimia.data import label_tables
+from vendimia.data.feedback import Batch
+from vendimia.data.ingest import pack_contents
+from vendimia.data.layouts import NO_CLASS
+from vendimia.data.names import is_document, named_classes
+from vendimia.data.records import MODEL, NO_LABEL, OK, SAVED, SOURCE, TEST, VAL
+from vendimia.data.sources import KAGGLE, list_source, locate
+from vendimia.data.split import LEAK
+from vendimia.errors import TransientError, UserError, describe
+from vendimia.files import digest, read_json, write_json
+from vendimia.images.decode import BOUND, Unreadable, decode
+from vendimia.images.rendering import Rendering
+from vendimia.layout import Workspace
+from vendimia.models.classifier import content_of
+from vendimia.parallel import ordered_map
+from vendimia.sorting.journal import Journal
+from vendimia.storage import Listed
+from vendimia.tables import read_rows
+from vendimia.workspace import labels, store
+from vendimia.workspace.labels import Known, ManifestLabel
+from vendimia.workspace.notes import read_notes
+
+# Pictures outside the workspace must first pass through the networks, so only this many of each kind are taken in.
+MAX_OUTSIDE, MAX_FILED = 2000, 200
+# Where a picture comes from: the source, or a sorted folder, as a random or an unsure one of it; or only the feedback.
+IN_SOURCE, FILED, UNSURE, IN_FEEDBACK = "source", "filed", "unsure", "feedback"
+
+
+@dataclass(frozen=True, slots=True)
+class _Row(ManifestLabel):
+    file: str
+    group: str
+    split: str
+    status: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    hash: str
+    file: str  # where a person can open it, or else its path in the source
+    group: str
+    origin: str
+    split: str = ""
+    location: str = ""  # empty if the workspace has ingested it
+
+
+class Pool:
+    """It reads the latest version's data where DVC keeps it, so a run in progress changes nothing."""
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        params = load_params(workspace.params)
+        datasets, self._seed = params.datasets, params.seed
+        self.workspace, self.name, self.dataset = workspace, name, datasets[known_dataset(datasets, name)]
+        self.registry = store.open_registry(workspace, name)
+        self._version = self.registry.find("latest")
+        self._paths = workspace.dataset(name)
+        self._rows = read_rows(store.versioned(workspace, name, self._version, self._paths.manifest), _Row)
+        self._in_source = labels.labels_in(self._rows)
+        self.classes = sorted({*named_classes(self.dataset), *self._version.record.get("classes", [])})
+        self.entries: dict[str, Entry] = {}
+        self.unsure: set[str] = set()  # those that a sort left unsure
+        folder = self._folder()
+        for row in sorted(self._rows, key=lambda row: (row.labelled_by != SOURCE, row.status != OK)):
+            if row.hash and row.labelled_by != SAVED and not row.status.startswith((LEAK, "unreadable")):
+                is_sourced = row.labelled_by == SOURCE
+                file = storage.join(folder, row.file) if is_sourced and folder and row.file[0] != "/" else row.file
+                entry = Entry(row.hash, file, row.group, IN_SOURCE if is_sourced else IN_FEEDBACK, row.split)
+                self.entries.setdefault(row.hash, entry)
+
+    def labels(self, stored: Sequence[Batch]) -> dict[str, Known]:
+        return labels.merged(self._in_source, stored, self.classes, self.dataset.rename)
+
+    def shuffled(self, content: str) -> int:
+        """A picture's place in the random draw."""
+        return int(content[:16], 16) * (2 * self._seed + 1) % 2**64
+
+    def add_outside(self, known: Mapping[str, Known]) -> None:
+        """Take in the source's unlabelled pictures if no run ingests them, and those of sorted folders."""
+        reserved = {row.hash for row in self._rows if row.hash}
+        memo = self.workspace.state / "queue" / f"{self.name}.hashes.json"
+        hashes: dict[str, str] = read_json(memo) if memo.exists() else {}
+        filed = sorted(
+            (each for each in self._filed() if each[0] not in known), key=lambda each: self.shuffled(each[0])
+        )
+        kinds = {
+            IN_SOURCE: (sorted(self._unlabelled(), key=lambda each: digest(each.name)), MAX_OUTSIDE),
+            FILED: ([file for _, file, _ in filed], MAX_FILED),
+            UNSURE: ([file for _, file, status in filed if status != OK], MAX_OUTSIDE),
+        }
+        for origin, (files, limit) in kinds.items():
+            # Those that have a label make room for more.
+            files = [file for file in files if hashes.get(digest(file.name, file.stamp)) not in known][:limit]
+            new = [file for file in files if digest(file.name, file.stamp) not in hashes]
+            found = progress.track(ordered_map(_readable_hash, new), "Reading pictures", len(new))
+            hashes.update(zip((digest(file.name, file.stamp) for file in new), found, strict=True))
+            for file in files:
+                if (content := hashes[digest(file.name, file.stamp)]) and content not in reserved:
+                    entry = Entry(content, storage.printable(file.name), content[:12], origin, location=file.name)
+                    self.entries.setdefault(content, entry)
+        self.unsure = {content for content, _, status in filed if status != OK}
+        with suppress(OSError):
+            write_json(memo, hashes)
+
+    def read(self, content: str) -> bytes:
+        """A picture's file."""
+        if (entry := self.entries.get(content)) and not entry.location:
+            with zipfile.ZipFile(self._packs[content]) as pack:
+                return pack.read(content)
+        copies = map(str, self._paths.feedback.glob(f"*/{content}"))
+        for location in (*copies, *([entry.location] if entry else [])):
+            if isinstance(data := content_of(location), bytes) and hashlib.sha256(data).hexdigest() == content:
+                return data
+        raise TransientError(f"{entry.file if entry else 'A labelled picture'} has been moved or changed: try again.")
+
+    def rendered(self, content: str, rendering: Rendering) -> Image.Image:
+        return decode(self.read(content), BOUND, rendering)
+
+    def is_held_out(self, content: str) -> bool:
+        return content in self.entries and self.entries[content].split in (VAL, TEST)
+
+    @cached_property
+    def _packs(self) -> dict[str, Path]:
+        packs = store.versioned_folder(self.workspace, self.name, self._version, self._paths.originals).values()
+        return {content: pack for pack in packs for content in pack_contents(pack)}
+
+    def _folder(self) -> str:
+        """What the manifest's paths start from. An archive and a Kaggle data set have nothing to open."""
+        source = locate(self.dataset.source, self.workspace.root)
+        if source.lower().endswith(label_tables.SUFFIXES):
+            return storage.printable(source.rpartition("/")[0])
+        is_folder = Path(source).is_dir() or (storage.is_url(source) and "." not in source.rpartition("/")[2])
+        return storage.printable(source) if is_folder and not source.startswith(KAGGLE) else ""
+
+    def _unlabelled(self) -> list[Listed]:
+        files = {
+            r.file for r in self._rows if r.status in (NO_LABEL, NO_CLASS) and not r.hash and not is_document(r.file)
+        }
+        if not files:
+            return []
+        try:
+            source = list_source(
+                self.dataset, self.workspace.root, self.workspace.state / "sources" / self.name / "unpacked"
+            )
+            source.unpack()
+        except (UserError, TransientError) as error:
+            progress.say(f"The source's unlabelled pictures are left out. {error}")
+            return []
+        return [Listed(e.location, e.listed.size, e.listed.stamp) for e in source.found if e.row.file in files]
+
+    def _filed(self) -> Iterator[tuple[str, Listed, str]]:
+        """The hash, file and status of each picture that lies where the model put it."""
+        for folder in read_notes(self.workspace, self.name).sorted_folders:
+            try:
+                decisions, present = Journal(folder).filed(), {each.name: each for each in storage.listing(folder)}
+            except (UserError, TransientError, OSError) as error:
+                progress.say(f"The sorted folder {folder} is left out. {describe(error)}")
+                continue
+            for each in decisions:
+                if each.dataset == self.name and each.by == MODEL and (file := present.get(each.destination)):
+                    yield each.hash, Listed(storage.join(folder, file.name), file.size, file.stamp), each.status
+
+
+def _readable_hash(file: Listed) -> str:
+    with suppress(Unreadable):
+        if isinstance(data := content_of(file.name), bytes):
+            decode(data)
+            return hashlib.sha256(data).hexdigest()
+    return ""
