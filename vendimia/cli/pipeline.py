@@ -103,6 +103,8 @@ def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = Fals
             print(*result.headline, sep="\n")
         print(f"{name}: {'' if result.changed else 'nothing changed. '}{result.verdict}")
         print(f"Report: {result.report}")
+        if result.changed and DRAWN in metrics:
+            print(f"To label the pictures that help most: vendimia -C {shlex.quote(str(workspace.root))} review {name}")
 
 
 def schedule(

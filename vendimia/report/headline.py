@@ -56,7 +56,7 @@ def _few_shot_sentences(metrics: Mapping[str, Any]) -> list[str]:
     basis = f"{metrics['labels']:,} label{'s' * (metrics['labels'] > 1)}" if metrics["labels"] else "no label"
     return [
         *(estimates or ["Its accuracy is unknown, as no picture drawn at random has a label yet."]),
-        f"It has learnt from the classes' names and {basis}. `vendimia review` and `vendimia queue` ask for more.",
+        f"It has learnt from the classes' names and {basis}.",
     ]
 
 

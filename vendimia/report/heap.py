@@ -55,6 +55,6 @@ def render(workspace: Workspace, name: str) -> str:
         sampled=len(guessed),
         filed={label: filed(label, PER_CLASS * (label in largest)) for label in bundle.card.classes},
         unsure=filed(NONE, UNSURE),
-        none=NONE,
+        no_class=NONE,
         trust=float(trust) if bundle.tensors[NAMES].any() else None,
     )

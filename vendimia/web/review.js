@@ -50,10 +50,12 @@ function act(action) {
 
 // Screens
 
+const columns = () => getComputedStyle($("#tiles")).gridTemplateColumns.split(" ").length;
+const covered = () => parseInt(getComputedStyle(document.documentElement).scrollPaddingBottom); // by the fixed bars
+
 function screenful() {
-  const grid = $("#tiles"), columns = innerWidth <= 760 ? 3 : Math.floor((grid.clientWidth + 8) / 140);
-  const height = innerHeight - (innerWidth <= 760 ? 170 : 56) - (scrollY + $(".heading").getBoundingClientRect().bottom);
-  return Math.min(120, columns * Math.max(2, Math.floor(height / (grid.clientWidth / columns + 45))));
+  const height = innerHeight - covered() - Math.max(0, $(".heading").getBoundingClientRect().bottom);
+  return Math.min(120, columns() * Math.max(2, Math.floor(height / ($("#tiles").clientWidth / columns() + 45))));
 }
 
 async function load() {
@@ -101,11 +103,12 @@ function showSummary(summary) {
   summaries++;
   const { estimate, settled } = summary;
   $("#labelled").textContent = count(summary.labelled);
-  $("#unlabelled").textContent = `${count(summary.unlabelled)} without a label`;
-  $("#accuracy").textContent = estimate ? percent(estimate.right / estimate.count) : "Unknown";
+  $("#unlabelled").textContent = `${count(summary.unlabelled)} to go`;
+  $("#accuracy").textContent = !estimate ? "Unknown" : estimate.count < 20 ? `${estimate.right} of ${estimate.count}` : percent(estimate.right / estimate.count);
   $("#accuracy").title = summary.accuracy;
-  $("#interval").textContent = estimate
-    ? `95% interval: ${percent(estimate.low)} to ${percent(estimate.high)}, from ${count(estimate.count)} drawn at random`
+  $("#interval").textContent = estimate ? `${percent(estimate.low)} to ${percent(estimate.high)}` : "";
+  $("#basis").textContent = estimate
+    ? `: the 95% interval from ${count(estimate.count)} drawn at random`
     : "Until some pictures drawn at random have a label";
   $("#settled").textContent = settled === null ? "Too early to say" : settled ? "Have stopped helping" : "Still help";
   $("#settled").className = settled ? "right" : "";
@@ -133,11 +136,10 @@ function refreshSummary() {
 let watcher;
 function watch() {
   watcher?.disconnect();
-  const covered = innerWidth <= 760 ? 170 : 56;
   watcher = new IntersectionObserver((changes) => {
     for (const change of changes) if (change.intersectionRatio >= 0.6) change.target.tile.seen = true;
     paint();
-  }, { threshold: 0.6, rootMargin: `0px 0px -${covered}px 0px` });
+  }, { threshold: 0.6, rootMargin: `0px 0px -${covered()}px 0px` });
 }
 
 function show(next, at = 0) {
@@ -148,7 +150,8 @@ function show(next, at = 0) {
   $("#tiles").replaceChildren(...tiles.map((tile, place) => {
     const figure = $("#tile").content.firstElementChild.cloneNode(true), image = $("img", figure);
     const isFirst = tile.guess !== tiles[place - 1]?.guess;
-    figure.dataset.heading = isFirst ? tile.guess || "No guess yet" : "";
+    figure.dataset.heading = figure.title = tile.guess || "No guess yet";
+    figure.classList.toggle("first", isFirst);
     figure.classList.toggle("odd", (run += isFirst) % 2 === 0);
     figure.classList.toggle("last", tile.guess !== tiles[place + 1]?.guess);
     Object.assign(image, { tile, alt: tile.name, onload: () => watcher.observe(image), src: `/pictures/small/${tile.hash}` });
@@ -162,8 +165,7 @@ function show(next, at = 0) {
   $("#title").textContent = view === null ? "Most worth labelling" : `Guessed as ${view}`;
   $("#back").hidden = view === null;
   $("#empty").hidden = true;
-  scrollTo(0, 0);
-  moveTo(cursor);
+  moveTo(cursor, cursor > 0);
 }
 
 const isOpen = (tile) => !tile.saved && !tile.skipped;
@@ -178,7 +180,7 @@ function paint() {
     figure.tabIndex = place === cursor ? 0 : -1;
     figure.ariaLabel = `${tile.name}: ${tile.saved ? `labelled ${tile.saved}` : describe(tile)}`;
     $(".label", figure).textContent = tile.saved ? `✓ ${tile.saved}` : tile.skipped ? "Skipped" : isSuspect ? "Check" : tile.guess ? percent(tile.confidence) : "";
-    Object.assign($(".second", figure), { hidden: !isOpen(tile) || !tile.second, textContent: `${isSuspect ? "keep" : "or"} ${tile.second}`, title: tile.second });
+    Object.assign($(".second", figure), { hidden: !isOpen(tile) || !tile.second, textContent: `${isSuspect ? "keep" : "or"} ${tile.second === NONE ? "none" : tile.second}`, title: tile.second });
   });
   const open = acceptable().length;
   $("#accept span").textContent = open ? `Accept ${open}` : "Next";
@@ -384,7 +386,6 @@ const retrain = () => $("#run").disabled || act(async () => followRun(await api(
 
 // Keys and buttons
 
-const columns = () => getComputedStyle($("#tiles")).gridTemplateColumns.split(" ").length;
 const KEYS = {
   enter: accept,
   " ": () => select(cursor),

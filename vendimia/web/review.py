@@ -60,7 +60,7 @@ def application(sitting: Sitting, run: Run) -> FastAPI:
     @app.get("/", response_class=HTMLResponse)
     def page() -> str:
         text = (files(__package__) / "review.html").read_text(encoding="utf-8")
-        return Template(text, autoescape=True).render(name=sitting.name, none=NONE, max_label=MAX_LABEL)
+        return Template(text, autoescape=True).render(name=sitting.name, no_class=NONE, max_label=MAX_LABEL)
 
     @app.get("/static/{file}")
     def static(file: str) -> Response:
