@@ -5,12 +5,13 @@ Usage: python benchmarks/heaps.py TRIAL SCRATCH FOLDER, where each picture below
 names     the names alone
 unlisted  40 labels, with two classes left off the list; five choices
 hundred   100 labels; five seeds
-curves    chosen against random labels, and the estimate's interval; five seeds
+curves    chosen against random labels, and the estimate's interval; five seeds and twenty
 """
 
 import csv
 import hashlib
 import io
+import itertools
 import random
 import shutil
 import sys
@@ -91,21 +92,27 @@ def hundred(heap: Heap) -> None:
         show(f"Seed {seed}", heap.sort(workspace), heap.classes)
 
 
-def curve(heap: Heap, workspace: Workspace, seed: int | None) -> tuple[list[float], list[bool]]:
-    """Through the review page's own code. With a `seed`, the labels are drawn at random."""
+def curve(heap: Heap, workspace: Workspace, seed: int, *, chosen: bool) -> tuple[list[float], list[bool]]:
+    """Through the review page's own code. Scored on 30% of the groups, which are never offered."""
     shutil.rmtree(workspace.dataset("heap").feedback, ignore_errors=True)
-    sitting, order = Sitting(workspace, "heap"), random.Random(seed).sample(sorted(heap.truth), MARKS[-1])
-    accuracies, holds, guesses = [], [], sitting.guesses()
+    shutil.rmtree(workspace.state / "queue", ignore_errors=True)
+    sitting, rng = Sitting(workspace, "heap"), random.Random(seed)
+    first = sitting.guesses()
+    is_held_out = {group: rng.random() < 0.3 for group in sorted({entry.group for entry in first.waiting})}
+    held_out = {entry.hash for entry in first.waiting if is_held_out[entry.group]}
+    sitting.skip(held_out)
+    order, accuracies, holds = rng.sample(sorted(heap.truth.keys() - held_out), MARKS[-1]), [], []
     for given in range(0, MARKS[-1], BATCH):
-        asked = [(offer.entry.hash, offer.picked, offer.batch) for offer in guesses.queue(BATCH)]
-        asked = asked if seed is None else [(key, "", "") for key in order[given : given + BATCH]]
+        asked = [(offer.entry.hash, offer.picked, offer.batch) for offer in sitting.guesses().queue(BATCH)]
+        asked = asked if chosen else [(key, "", "") for key in order[given : given + BATCH]]
         sitting.save([Answer(hash=key, label=heap.truth[key], picked=why, batch=batch) for key, why, batch in asked])
-        guesses = sitting.guesses()
         if given + BATCH in MARKS:
-            best = guesses.fit.scores(guesses.pictures)[:, :-1].argmax(1)
-            pairs = zip(guesses.waiting, best, strict=True)
-            accuracies.append(fmean(heap.truth[entry.hash] == guesses.columns[column] for entry, column in pairs))
-            holds += [found.low <= accuracies[-1] <= found.high] if (found := guesses.estimate()) else []
+            guesses = sitting.guesses()
+            best = zip(first.waiting, guesses.fit.scores(first.pictures)[:, :-1].argmax(1), strict=True)
+            right = {entry.hash: heap.truth[entry.hash] == guesses.columns[column] for entry, column in best}
+            accuracies.append(fmean(right[key] for key in held_out))
+            unlabelled = fmean(right[key] for key in right.keys() - {each.entry.hash for each in guesses.labelled})
+            holds += [found.low <= unlabelled <= found.high] if (found := guesses.estimate()) else []
     return accuracies, holds
 
 
@@ -114,14 +121,13 @@ def curves(heap: Heap) -> None:
     settings = workspace.params.read_text()
     for seed in range(4 * len(SEEDS)):
         workspace.params.write_text(settings.replace("seed: 0", f"seed: {seed}"))
-        accuracies, held = curve(heap, workspace, None)
+        accuracies, held = curve(heap, workspace, seed, chosen=True)
         holds += held
-        if seed in SEEDS:
-            chosen.append(accuracies)
-            drawn.append(curve(heap, workspace, seed)[0])
+        chosen.append(accuracies)
+        drawn.append(curve(heap, workspace, seed, chosen=False)[0])
     print("Labels", *MARKS, sep="\t")
-    for title, runs in (("Chosen", chosen), ("Random", drawn)):
-        print(title, *(f"{fmean(each):.1%}" for each in zip(*runs, strict=True)), sep="\t")
+    for count, (title, runs) in itertools.product((len(SEEDS), len(chosen)), (("Chosen", chosen), ("Random", drawn))):
+        print(f"{title}, {count} seeds", *(f"{fmean(each):.1%}" for each in zip(*runs[:count], strict=True)), sep="\t")
     print(f"The interval holds the accuracy in {sum(holds)} of {len(holds)} looks, over {4 * len(SEEDS)} seeds.")
 
 

@@ -81,3 +81,21 @@ def bucket(moto_url, monkeypatch, tmp_path):
     servers.forget_aws_clients()
     yield servers.new_bucket()
     servers.forget_aws_clients()
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """A workspace with a heap of four colours, and only the names of three. Tests only read it."""
+    from tests import heaps
+
+    folder = tmp_path_factory.mktemp("colours")
+    workspace, settings = Workspace.at(folder / "ws"), heaps.settings(heaps.write_model(folder / "model"))
+    heap = heaps.draw(folder / "heap", 30)
+    bench.run_here(workspace, *settings, source=str(heap), name="colours", classes=heaps.LISTED)
+    return workspace
+
+
+@pytest.fixture
+def named(colours, tmp_path):
+    """A copy of `colours` that the test may change."""
+    return Workspace.at(shutil.copytree(colours.root, tmp_path / "ws"))

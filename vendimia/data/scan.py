@@ -54,7 +54,8 @@ class Scan:
 def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) -> Source:
     """The source with its feedback and saved sets, checked as far as the names allow. No picture is opened."""
     source = list_source(dataset, workspace.root, scratch)
-    for entry in (found := source.found) if dataset.is_few_shot else ():
+    found = source.found
+    for entry in found if dataset.is_few_shot else ():
         entry.row.status = OK if entry.row.status == NO_LABEL else entry.row.status  # so that it is ingested
     _check_found(found, dataset)
     paths = workspace.dataset(name)

@@ -1,5 +1,6 @@
 """Scores, and their uncertainty."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -146,11 +147,15 @@ def accuracy_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
 
 
 def exact_interval(right: int, count: int) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval, for a random sample too small for Wilson's to hold."""
+    """Clopper and Pearson's 95% interval, for a random sample too small for Wilson's to hold.
+
+    It is widened to whole percentages: the pictures are scored by fits that lack them, which near 100% is a bias.
+    """
     from scipy.special import betaincinv
 
     low = betaincinv(right, count - right + 1, 0.025) if right else 0
-    return float(low), float(betaincinv(right + 1, count - right, 0.975) if right < count else 1)
+    high = betaincinv(right + 1, count - right, 0.975) if right < count else 1
+    return math.floor(100 * low) / 100, math.ceil(100 * high) / 100
 
 
 def calibration_error(outcomes: Sequence[Outcome], bins: int = 10) -> float:

@@ -47,7 +47,8 @@ class Sitting:
     @property
     def learner(self) -> Learner:
         if not self._learner:
-            raise UserError("The pictures are still being loaded.")
+            self.guesses()
+        assert self._learner
         return self._learner
 
     def guesses(self) -> Guesses:

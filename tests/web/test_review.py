@@ -1,0 +1,222 @@
+"""The review page, served by the real command and driven in a real browser."""
+
+import re
+import shutil
+import signal
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests import bench, heaps
+from vendimia.data import feedback
+from vendimia.data.records import NONE
+from vendimia.labelling.sitting import Answer, Sitting
+from vendimia.workspace import labels
+from vendimia.workspace.registry import Registry
+
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def serving(workspace, port=0, **env):
+    server = bench.start(workspace, "review", "colours", "--port", port, **env)
+    try:
+        server.url = re.search(r"http://\S+/", server.stdout.readline())[0]
+        yield server
+    finally:
+        server.terminate()
+        server.communicate(timeout=30)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def server(named):
+    with serving(named) as server:
+        yield server
+
+
+@pytest.fixture
+def tab(browser):
+    """Opens the page. No tab may meet a script error, or ask another host for anything."""
+    faults, context = [], browser.new_context()
+
+    def open_tab(url, width=1200, height=760):
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": height})
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith((url, "data:")) or faults.append(request.url))
+        page.goto(url)
+        ready(page)
+        return page
+
+    yield open_tab
+    context.close()
+    assert faults == []
+
+
+def ready(page):
+    """Every picture on the screen can be accepted."""
+    expect(page.locator("#tiles:not(.stale) .tile").first).to_be_visible()
+    expect(page.locator("#accept span")).to_have_text(f"Accept {page.locator('.tile:not(.done, .skipped)').count()}")
+
+
+def names(page):
+    return page.locator(".tile img").evaluate_all("images => images.map(image => image.alt)")
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def stored(workspace):
+    return {each.name: each.label for each in feedback.latest(labels.batches(workspace, "colours")).values()}
+
+
+def test_by_keyboard_alone(named, server, tab):
+    page = tab(server.url)
+    expect(page.locator("#accuracy")).to_have_text("Unknown")
+    shown = names(page)
+    press(page, "3", "n", "s", "Shift+ArrowRight", "/")
+    page.keyboard.type("<b>Tín</b>")
+    press(page, "Enter")
+    expect(page.locator(".tile.done .label")).to_have_text(["✓ Red", f"✓ {NONE}", *["✓ <b>Tín</b>"] * 2])
+    assert stored(named) == {shown[0]: "Red", shown[1]: NONE, shown[3]: "<b>Tín</b>", shown[4]: "<b>Tín</b>"}
+    expect(page.locator("#classes span")).to_have_text(["Blue", "Green", "Red", "<b>Tín</b>"])
+
+    press(page, "u", "u", "u", "u")
+    expect(page.locator("#undo")).to_be_disabled()
+    assert stored(named) == {}
+    ready(page)
+    press(page, "z")
+    expect(page.locator("#zoom > img")).to_have_js_property("naturalWidth", 48)
+    press(page, "Enter")  # closes the zoom, and accepts nothing
+    expect(page.locator("#zoom")).to_be_hidden()
+    press(page, "Enter")
+    expect(page.locator("#labelled")).to_have_text(str(len(shown)))
+    assert stored(named) == {name: heaps.truth(name) for name in shown}
+    assert not set(shown) & set(names(page))
+    expect(page.locator("#accuracy")).to_have_text(re.compile(r"(\d) of \1"))
+    expect(page.locator("#nearest figcaption")).to_have_text([heaps.truth(names(page)[0])] * 3)
+
+    press(page, "c", "g", "r", "Enter")
+    expect(page.locator("#title")).to_have_text("Guessed as Green")
+    assert set(map(heaps.truth, names(page))) == {"Green"}
+
+
+def test_to_the_last_picture_at_a_phones_width(named, server, tab):
+    page = tab(server.url, 360, 740)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    shown = names(page)
+    page.locator(".tile img").nth(0).click()
+    page.locator(".tile img").nth(2).click(modifiers=["Shift"])
+    page.click("#skip")
+    page.locator(".second").nth(3).click()
+    expect(page.locator(".tile.done")).to_have_count(1)
+    assert stored(named)[shown[3]] != heaps.truth(shown[3])
+    page.click("#undo")
+    expect(page.locator(".tile.done")).to_have_count(0)
+
+    sitting = Sitting(named, "colours")
+    rest = [offer.entry for offer in sitting.guesses().queue(200)]
+    sitting.save([Answer(hash=entry.hash, label=heaps.truth(entry.file)) for entry in rest])
+    page.reload()
+    expect(page.locator("#empty h3")).to_have_text("Only skipped pictures are left")
+    page.click("#empty button")
+    ready(page)
+    assert sorted(names(page)) == sorted(shown[:3])
+    page.click("#accept")
+    expect(page.locator("#empty h3")).to_have_text("Every picture has a label")
+
+
+def test_a_picture_that_was_never_shown_is_not_accepted(named, server, tab):
+    page = tab(server.url)
+    shown = names(page)
+    page.route("**/pictures/small/*", lambda route: route.abort())
+    page.reload()
+    expect(page.locator(".tile")).to_have_count(len(shown))
+    with page.expect_response("**/api/screen*"):
+        press(page, "Enter")
+    assert stored(named) == {}
+
+
+def test_two_tabs_do_not_undo_each_other(named, server, tab):
+    first, second = tab(server.url), tab(server.url)
+    shown = names(first)
+    assert (names(second), heaps.truth(shown[0])) == (shown, "Blue")
+    press(first, "3")
+    expect(first.locator(".tile.done")).to_have_count(1)
+    press(second, "Enter")
+    expect(second.locator("#saved")).to_contain_text("1 had been labelled elsewhere")
+    assert stored(named) == {name: heaps.truth(name) for name in shown} | {shown[0]: "Red"}
+    first.reload()
+    ready(first)
+    press(first, "u")
+    expect(first.locator("#saved")).to_have_text("Undone.")
+    assert stored(named) == {name: heaps.truth(name) for name in shown[1:]}
+
+
+def test_a_kill_loses_no_label_and_the_page_goes_on_afterwards(named, tab):
+    with serving(named) as server:
+        page = tab(server.url)
+        shown = names(page)
+        press(page, "1")
+        expect(page.locator(".tile.done")).to_have_count(1)
+        server.send_signal(signal.SIGKILL)
+        server.wait()
+    press(page, "2")
+    expect(page.locator("#error")).to_contain_text("does not answer")
+    expect(page.locator(".tile.done")).to_have_count(1)
+    with serving(named, server.url.rstrip("/").rpartition(":")[2]):
+        press(page, "Enter")  # on "Try again"
+        expect(page.locator(".tile.done")).to_have_count(2)
+    assert stored(named) == {shown[0]: "Blue", shown[1]: "Green"}
+
+
+def test_the_button_runs_the_pipeline_and_labels_given_meanwhile_wait_for_the_next_run(named, tab, prefect_api):
+    with serving(named, PREFECT_API_URL=prefect_api) as server:
+        page = tab(server.url)
+        count = len(names(page))
+        press(page, "Enter", "r")
+        expect(page.locator("#run-state progress")).to_be_visible()
+        bench.wait_for(lambda: list(named.dataset("colours").feedback.glob("*.dvc")))
+        press(page, "y")
+        expect(page.locator(".tile.done")).to_have_count(1)
+        expect(page.locator("#run-state")).to_contain_text("v2.0.0 (heap) is the champion", timeout=240_000)
+        assert f"and {count} labels" in named.dataset("colours").report.read_text()
+        assert len(stored(named)) == count + 1
+        named.params.write_text(named.params.read_text().replace("seed: 0", "seed: many"))
+        press(page, "r")
+        expect(page.locator("#run-state.failure")).to_contain_text("params.yaml: seed")
+    bench.git(named, "checkout", "params.yaml")
+    bench.run_here(named)
+    assert Registry(named, "colours").champion.version == "v3.0.0"
+    assert bench.git(named, "status", "--porcelain") == ""
+    assert len(stored(named)) == count + 1
+
+
+def test_it_refuses_other_hosts_other_origins_and_other_files(named, server):
+    with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as client:
+        content = bench.wait_for(lambda: client.get("api/screen?count=1").json()["tiles"])[0]["hash"]
+        given = [{"hash": content, "label": "Red"}]
+        assert client.get(f"pictures/small/{content}").headers["content-type"] == "image/jpeg"
+        assert client.get("", headers={"Host": "pictures.example"}).status_code == 403
+        assert client.post("api/labels", json=given, headers={"Origin": "http://pictures.example"}).status_code == 403
+        assert client.post("api/run", headers={"Origin": "null"}).status_code == 403
+        for path in (f"pictures/small/{'0' * 64}", "pictures/small/..%2F..%2Fparams.yaml", "static/review.py"):
+            assert client.get(path).status_code == 404
+        assert client.post("api/labels", json=[{"hash": "../x", "label": "Red"}]).status_code == 409
+        assert client.post("api/labels", json=[{"hash": content, "label": " "}]).status_code == 409
+        assert client.post("api/labels", json=given * 20_000).status_code == 413
+    assert stored(named) == {}
+    port = server.url.rstrip("/").rpartition(":")[2]
+    assert "--port" in bench.vendimia(named, "review", "colours", "--port", port, ok=False).stderr
