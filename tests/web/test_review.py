@@ -159,7 +159,7 @@ def test_two_tabs_do_not_undo_each_other(named, server, tab):
     expect(second.locator("#saved")).to_contain_text("1 had been labelled elsewhere")
     assert stored(named) == {name: heaps.truth(name) for name in shown} | {shown[0]: "Red"}
     first.reload()
-    ready(first)
+    expect(first.locator(".second", has_text="keep Red")).to_be_visible()
     press(first, "u")
     expect(first.locator("#saved")).to_have_text("Undone.")
     assert stored(named) == {name: heaps.truth(name) for name in shown[1:]}
