@@ -1,7 +1,7 @@
 """Time the review page on 50,000 pictures.
 
-Usage: python benchmarks/review_page.py SCRATCH FOLDER, where FOLDER holds JPEGs in class folders. They are repeated with
-other bytes after their end, and each repeat gets its original's cached features, which saves half an hour.
+Usage: python benchmarks/review_page.py SCRATCH FOLDER, where FOLDER holds JPEGs in class folders. They are repeated
+with other bytes after their end, and each repeat gets its original's cached features, to save half an hour.
 """
 
 import hashlib

@@ -26,7 +26,7 @@ def main(workspace: Path, name: str, table: Path, foreign: list[str]) -> None:
     snippet: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         print(vendimia(workspace, "export", name, "grape.onnx"), end="")
-        exec(re.findall(r"```python\n(import io.*?)```", MANUAL.read_text(), re.DOTALL)[0], snippet)
+        exec(re.findall(r"```python\n(import json.*?)```", MANUAL.read_text(), re.DOTALL)[0], snippet)
     same = sum(snippet["classify"](answer["file"])[0] == answer["label"] for answer in answers)
     print(f"the manual's snippet agrees on {same} of {len(answers)} labels", flush=True)
 

@@ -1,16 +1,18 @@
 """What surrounds the pipeline in every run: from the command line, the Python API, a schedule or a test."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from vendimia.config.params import Changes
 from vendimia.errors import UserError, describe
+from vendimia.flows.alerts import announce_drift
 from vendimia.flows.notifications import Notifier
 from vendimia.layout import Workspace
 from vendimia.report.results import RunResult, result_of
 from vendimia.tasks import routine, steps
 from vendimia.tasks.runner import Runner
+from vendimia.watching import runs, status
 from vendimia.workspace import pruning, state
 from vendimia.workspace.guard import exclusive
 
@@ -22,13 +24,14 @@ class Work:
     stale: dict[str, list[str]]  # each data set's stale stages
     due: list[str]  # the data sets with something to do
     failures: dict[str, Exception] = field(default_factory=dict)
+    outcomes: dict[str, Exception | None] = field(default_factory=dict)  # the same, and None once one is published
 
     @contextmanager
     def recording_failure(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.failures[name] = error
+            self.failures[name] = self.outcomes[name] = error
 
     def succeeded(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.failures]
@@ -43,14 +46,33 @@ def run(
     accept_shrink: bool = False,
 ) -> dict[str, RunResult]:
     """`pipeline` is `retrain.pipeline`, or a wrapper that starts Prefect first. It is skipped if nothing is due."""
-    with notifier.on_failure(), exclusive(workspace):
+    outcomes: dict[str, Exception | None] = {}
+    with notifier.on_failure(), exclusive(workspace), _watched(workspace, changes, outcomes, notifier):
         stale = steps.call("refresh", routine.refresh, workspace, changes, accept_shrink=accept_shrink)
-        work = Work(stale, state.unfinished(workspace, stale))
+        work = Work(stale, state.unfinished(workspace, stale), outcomes=outcomes)
         with notifier.on_new_champion(stale), closing(Runner(workspace)) as runner:
             (pipeline if work.due else finish)(runner, work)
         if work.due:
             pruning.prune(workspace)
         return {name: result_of(workspace, name, changed=name in work.due) for name in stale}
+
+
+@contextmanager
+def _watched(
+    workspace: Workspace, changes: Changes, outcomes: Mapping[str, Exception | None], notifier: Notifier
+) -> Iterator[None]:
+    """Record how the run ends, and show that in the reports. A new data set gets a record once it exists."""
+    names = runs.dataset_names(workspace)
+    if changes.name or changes.source:
+        names = [name for name in names if name == changes.name]
+    try:
+        with runs.recorded(workspace, names, outcomes):
+            yield
+    finally:
+        for name in dict.fromkeys([*names, *outcomes]):
+            status.show_in_report(workspace, name)
+    for name in outcomes:
+        announce_drift(notifier, workspace, name)
 
 
 def finish(runner: Runner, work: Work) -> None:
@@ -60,6 +82,8 @@ def finish(runner: Runner, work: Work) -> None:
             steps.call(f"report@{name}", routine.conclude, runner, name)
     if registered:
         steps.call("push", routine.publish, runner, work.succeeded(registered))
+        steps.call("erase", routine.erase_forgotten, runner.workspace)
+        work.outcomes.update(dict.fromkeys(work.succeeded(registered)))
     if len(work.failures) > 1:
         raise UserError(" ".join(f"{name}: {describe(error)}" for name, error in work.failures.items()))
     for error in work.failures.values():

@@ -23,19 +23,22 @@ class Notifier:
 
     def load(self) -> None:
         """Fetch the block as a flow starts, since losing Prefect's server is one of the failures to report."""
-        if name := _block_name(self._workspace):
+        if name := block_name(self._workspace):
             from prefect.blocks.core import Block
 
             with _tolerating_errors():
                 self._block = Block.load(name)
 
-    def send(self, subject: str, body: str) -> None:
+    def send(self, subject: str, body: str) -> bool:
+        """Returns whether it was sent."""
         with _tolerating_errors(), ExitStack() as stack:
-            if not self._block and _block_name(self._workspace):  # no flow has started: find or start a server
+            if not self._block and block_name(self._workspace):  # no flow has started: find or start a server
                 stack.enter_context(server.connection(self._workspace))()
                 self.load()
             if self._block:
                 self._block.notify(body, subject=subject)
+                return True
+        return False
 
     @contextmanager
     def on_failure(self) -> Iterator[None]:
@@ -80,7 +83,7 @@ class Notifier:
                     self.send("Vendimia has a new champion", f"{name}@{new.version} is the new champion: {reason}.")
 
 
-def _block_name(workspace: Workspace) -> str | None:
+def block_name(workspace: Workspace) -> str | None:
     """Read without validation: the failure to report may be a mistake elsewhere in the file."""
     try:
         name = read_document(workspace.params).get("notify")

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from vendimia import progress
 from vendimia.config.params import Changes, known_dataset, load_params
-from vendimia.data import spark
+from vendimia.data import forgotten, spark
 from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.gate import Verdict
 from vendimia.files import read_json, remove
@@ -13,7 +13,10 @@ from vendimia.layout import Workspace
 from vendimia.report import freshness
 from vendimia.stage_table import CHECK, INGEST, PREPARE, REPORT, SELECT
 from vendimia.tasks.runner import Runner
-from vendimia.workspace import labels, pipeline, promotion, setup, state, sync
+from vendimia.watching import status
+from vendimia.watching.answers import AnswerLog
+from vendimia.watching.collected import Collected
+from vendimia.workspace import erasing, labels, pipeline, promotion, setup, state, sync
 from vendimia.workspace.git import Git
 
 
@@ -22,6 +25,7 @@ def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = Fal
     sync.pull(workspace)
     labels.restore(workspace)
     labels.seal(workspace)
+    labels.erase_forgotten(workspace)
     names = setup.configure(workspace, setup.with_source(workspace, changes), accept_shrink=accept_shrink)
     for name in names:
         labels.track(workspace, name)
@@ -92,6 +96,16 @@ def publish(runner: Runner, names: Iterable[str]) -> None:
             progress.say("The next `vendimia run` writes the report again.")
 
 
+def erase_forgotten(workspace: Workspace) -> None:
+    """After the push, so that no clone is left without a champion. Every clone does it once for each new picture."""
+    if (gone := forgotten.hashes(workspace)) and not erasing.is_done(workspace, gone):
+        for name in load_params(workspace.params).datasets:
+            Collected(workspace, name).sweep(gone)
+            AnswerLog(workspace, name).drop(gone)
+        erasing.erase(workspace, gone)
+
+
 def update_report(runner: Runner, name: str) -> None:
     if not freshness.is_current(runner.workspace, name):
         runner.run(REPORT, name)
+        status.show_in_report(runner.workspace, name)

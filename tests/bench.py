@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -47,7 +48,9 @@ def environment(**extra):
 
 
 def command(*args, cwd=None, ok=True, **env):
-    done = subprocess.run(list(map(str, args)), cwd=cwd, env=environment(**env), capture_output=True, text=True)
+    done = subprocess.run(
+        list(map(str, args)), cwd=cwd, env=environment(**env), stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     return done
 
@@ -60,6 +63,22 @@ def start(workspace, *args, **env):
     words = ["vendimia", "-C", str(workspace.root), *map(str, args)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(words, env=environment(**env), start_new_session=True, **pipes)
+
+
+@contextlib.contextmanager
+def serving(workspace, *args, port=0, **env):
+    """A command that prints its address, and runs until it is stopped."""
+    server = start(workspace, *args, "--port", port, **env)
+    try:
+        said = ""
+        while not (address := re.search(r"at (http://\S+/) ", said)):
+            said += (line := server.stdout.readline())
+            assert line, said
+        server.url = address[1]
+        yield server
+    finally:
+        server.terminate()
+        server.said = server.communicate(timeout=60)[0]
 
 
 def git(workspace, *args):
@@ -90,7 +109,7 @@ class _Stop(BaseException):
     pass
 
 
-def run_here(workspace, *assignments, until=None, **changes):
+def run_here(workspace, *assignments, until=None, push=False, **changes):
     """The driver and the pipeline in this process, without Prefect or a report. Returns the stages that ran."""
     from vendimia.flows import (
         retrain,  # Prefect reads its settings as it is imported, so not before conftest.py sets them
@@ -101,7 +120,7 @@ def run_here(workspace, *assignments, until=None, **changes):
     def step(title, function, *args, **options):
         """Leaves out the leaderboard, which needs Prefect's server, and the push, which tests do when they choose."""
         kind = title.partition("@")[0]
-        result = None if kind in ("leaderboard", "push") else function(*args, **options)
+        result = None if kind == "leaderboard" or (kind == "push" and not push) else function(*args, **options)
         if kind == until:
             raise _Stop
         return result

@@ -27,6 +27,10 @@ class Workspace:
         return self.root / "inputs.json"
 
     @property
+    def forgotten(self) -> Path:
+        return self.root / "ledgers" / "forgotten"
+
+    @property
     def state(self) -> Path:
         """All that is not versioned. Deleting it changes no result."""
         return self.root / ".vendimia"

@@ -121,6 +121,7 @@ SELECT = Stage(
     place=Place.WORKER,
     reads=lambda paths: [paths.candidates, paths.standings],
     settings=_own("unsure", "choice"),
+    version=2,
     writes=lambda paths: [
         Output(paths.model),
         Output(paths.curves.parent, in_git=True),

@@ -100,7 +100,9 @@ def test_the_export_and_spark_give_the_same_answers(model, source, tmp_path, mon
     export.export(model, tmp_path / "grape.onnx")
     monkeypatch.chdir(tmp_path)
     snippet, files = {}, sorted(walk(str(source)), key=lambda each: each.name)[::3]
-    exec(re.search(r"```python\n(import io.*?)```", (bench.ROOT / "docs/predicting.md").read_text(), re.S)[1], snippet)
+    exec(
+        re.search(r"```python\n(import json.*?)```", (bench.ROOT / "docs/predicting.md").read_text(), re.S)[1], snippet
+    )
     decisions = deciding.decide(deciding._loaded(deciding.ship(model.bundle, None)), str(source), files)
     for file, decided in zip(files, decisions, strict=True):
         expected = decided.label, pytest.approx(decided.confidence, abs=2e-3), decided.status == "unsure"

@@ -14,6 +14,7 @@ from vendimia.errors import UserError
 from vendimia.evaluation.metrics import OUTCOMES, Outcome
 from vendimia.files import read_json
 from vendimia.labelling import answers, queue
+from vendimia.labelling.sitting import Answer, Sitting
 from vendimia.models import export
 from vendimia.models.engine import Engine
 from vendimia.report import diff, heap
@@ -186,7 +187,7 @@ def test_an_ordinary_data_set_queues_what_a_sort_left_unsure(workspace, tmp_path
     unsure = {str(path) for path in (tmp_path / "sorted/_unsure").iterdir()}
     assert len(unsure) >= 8
     assert unsure <= {row["file"] for row in rows}
-    assert any("earlier sort" in row["reason"] for row in rows)
+    assert any("unsure when" in row["reason"] for row in rows)
     rows = [row for row in rows if "sorted" in row["file"]]
     answer(workspace, rows, lambda file: "rot" if "leaf-" in file else "none", "leaves")
     bench.run_here(workspace)
@@ -238,3 +239,29 @@ def test_a_skipped_picture_is_not_asked_again(named):
     first = asked(named, 5)
     assert answer(named, first, lambda file: "") == {}
     assert not {row["file"] for row in first} & {row["file"] for row in asked(named, 120)}
+
+
+def test_a_list_that_misses_a_labelled_class_does_not_replace_the_champion(workspace):
+    bench.run_here(workspace, name="leaves", classes="healthy, mildew, rott, None of these")
+    result = result_of(workspace, "leaves", changed=True)
+    assert (result.champion, "does not know the class 'rot'" in result.verdict) == ("v1.0.0", True)
+    assert vendimia.load("leaves@v2", workspace.root).classes == ["healthy", "mildew", "rott"]
+
+
+def test_a_model_with_neither_names_nor_labels_does_not_replace_the_champion(named):
+    bench.run_here(named, *bench.TINY, only="tiny")
+    assert [each.version for each in Registry(named, "colours").history] == ["v1.0.0"]
+
+
+def test_the_queue_and_an_open_sitting_follow_runs_that_make_no_version_and_sorts(workspace, leaves, tmp_path):
+    sitting = Sitting(workspace, "leaves")
+    assert sitting.guesses().unlabelled == 0
+    source = shutil.copytree(leaves, tmp_path / "source")
+    heaps.draw(source / "unlabelled", 1)
+    bench.run_here(workspace, source=str(source), name="leaves")
+    assert (len(Registry(workspace, "leaves").versions), sitting.guesses().unlabelled) == (1, 4)
+    open_job(workspace, "leaves", str(heaps.draw(tmp_path / "heap", 2, 50)), str(tmp_path / "sorted")).run()
+    waiting = sitting.guesses().waiting
+    assert len(waiting) == 12
+    Path(next(entry.file for entry in waiting if "sorted" in entry.file)).unlink()
+    assert len(sitting.save([Answer(hash=entry.hash, label="rot") for entry in waiting]).labels) == 11

@@ -1,7 +1,6 @@
 """What users stored with the first release opens whole. make_format_1.py tells how these files came about."""
 
 import json
-import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -54,12 +53,15 @@ def test_the_registry_and_the_manifests_are_as_they_were(stored):
     assert "no champion before" in bench.vendimia(stored, "rollback", "leaves", ok=False).stderr
 
 
-def test_the_manuals_snippet_still_runs_the_export(stored, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_new", [False, True], ids=["its export", "today's export"])
+def test_the_released_snippet_still_runs(stored, tmp_path, monkeypatch, is_new):
     monkeypatch.chdir(tmp_path)
-    Path("leaves-v2.onnx").rename("grape.onnx")
+    if is_new:
+        bench.vendimia(stored, "export", "leaves@v2.0.0", tmp_path / "grape.onnx")
+    else:
+        Path("leaves-v2.onnx").rename("grape.onnx")
     snippet = {}
-    manual = (bench.ROOT / "docs/predicting.md").read_text()
-    exec(re.search(r"```python\n(import io.*?)```", manual, re.S)[1], snippet)
+    exec(Path(__file__).with_name("snippet.py.txt").read_text(), snippet)
     for name, before in ANSWERS["leaves@v2.0.0"].items():
         if before["label"]:
             expected = before["label"], pytest.approx(before["confidence"], abs=2e-3), before["status"] == "unsure"

@@ -1,13 +1,11 @@
 """The review page, served by the real command and driven in a real browser."""
 
 import re
-import shutil
 import signal
-from contextlib import contextmanager
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import bench, heaps
 from vendimia.data import feedback
@@ -16,31 +14,10 @@ from vendimia.labelling.sitting import Answer, Sitting
 from vendimia.workspace import labels
 from vendimia.workspace.registry import Registry
 
-expect.set_options(timeout=30_000)
-
-
-@contextmanager
-def serving(workspace, port=0, **env):
-    server = bench.start(workspace, "review", "colours", "--port", port, **env)
-    try:
-        server.url = re.search(r"http://\S+/", server.stdout.readline())[0]
-        yield server
-    finally:
-        server.terminate()
-        server.communicate(timeout=30)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
-
 
 @pytest.fixture
 def server(named):
-    with serving(named) as server:
+    with bench.serving(named, "review", "colours") as server:
         yield server
 
 
@@ -149,6 +126,20 @@ def test_a_picture_that_was_never_shown_is_not_accepted(named, server, tab):
     assert stored(named) == {}
 
 
+def test_a_correction_that_fails_is_not_replaced_by_the_guess(named, server, tab):
+    page, held = tab(server.url), []
+    first = names(page)[0]
+    page.route("**/api/labels", lambda route: held.append(route), times=1)
+    press(page, "3", "Enter")
+    bench.wait_for(lambda: page.wait_for_timeout(50) or held)
+    held[0].fulfill(status=503, json={"error": "The disk is full."})
+    expect(page.locator("#error")).to_contain_text("The disk is full.")
+    assert stored(named) == {}
+    page.click("#accept")
+    expect(page.locator("#saved")).to_contain_text("Saved")
+    assert first not in stored(named)
+
+
 def test_two_tabs_do_not_undo_each_other(named, server, tab):
     first, second = tab(server.url), tab(server.url)
     shown = names(first)
@@ -166,7 +157,7 @@ def test_two_tabs_do_not_undo_each_other(named, server, tab):
 
 
 def test_a_kill_loses_no_label_and_the_page_goes_on_afterwards(named, tab):
-    with serving(named) as server:
+    with bench.serving(named, "review", "colours") as server:
         page = tab(server.url)
         shown = names(page)
         press(page, "1")
@@ -176,14 +167,14 @@ def test_a_kill_loses_no_label_and_the_page_goes_on_afterwards(named, tab):
     press(page, "2")
     expect(page.locator("#error")).to_contain_text("does not answer")
     expect(page.locator(".tile.done")).to_have_count(1)
-    with serving(named, server.url.rstrip("/").rpartition(":")[2]):
+    with bench.serving(named, "review", "colours", port=server.url.rstrip("/").rpartition(":")[2]):
         press(page, "Enter")  # on "Try again"
         expect(page.locator(".tile.done")).to_have_count(2)
     assert stored(named) == {shown[0]: "Blue", shown[1]: "Green"}
 
 
 def test_the_button_runs_the_pipeline_and_labels_given_meanwhile_wait_for_the_next_run(named, tab, prefect_api):
-    with serving(named, PREFECT_API_URL=prefect_api) as server:
+    with bench.serving(named, "review", "colours", PREFECT_API_URL=prefect_api) as server:
         page = tab(server.url)
         count = len(names(page))
         press(page, "Enter", "r")
@@ -214,7 +205,7 @@ def test_it_refuses_other_hosts_other_origins_and_other_files(named, server):
         assert client.post("api/run", headers={"Origin": "null"}).status_code == 403
         for path in (f"pictures/small/{'0' * 64}", "pictures/small/..%2F..%2Fparams.yaml", "static/review.py"):
             assert client.get(path).status_code == 404
-        assert client.post("api/labels", json=[{"hash": "../x", "label": "Red"}]).status_code == 409
+        assert client.post("api/labels", json=[{"hash": "../x", "label": "Red"}]).json()["labels"] == {}
         assert client.post("api/labels", json=[{"hash": content, "label": " "}]).status_code == 409
         assert client.post("api/labels", json=given * 20_000).status_code == 413
     assert stored(named) == {}

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import vendimia
-from vendimia.cli import labels, pictures, pipeline, registry, scores
+from vendimia.cli import labels, pictures, pipeline, registry, scores, serving
 from vendimia.errors import TransientError, UserError, describe, is_disk_full
 from vendimia.layout import Workspace
 
@@ -20,6 +20,7 @@ for command in (
     *(pipeline.demo, pipeline.run, registry.manifest, registry.models, registry.promote, registry.rollback),
     *(scores.evaluate, scores.diff),
     *(pictures.predict, pictures.sort, labels.queue, labels.review, labels.feedback, registry.export, pictures.filter_),
+    *(serving.serve, serving.status, labels.forget),
     *(pipeline.schedule, pipeline.doctor, pipeline.sync, pipeline.stage),
 ):
     app.command(command.__name__.rstrip("_"))(command)

@@ -13,6 +13,7 @@ from vendimia.data.scan import scan
 from vendimia.data.sources import KAGGLE
 from vendimia.errors import UserError, describe
 from vendimia.layout import Workspace
+from vendimia.watching.status import status_of
 from vendimia.workspace import dvc
 from vendimia.workspace.git import Git
 
@@ -42,6 +43,7 @@ def examine(workspace: Workspace) -> Iterator[Finding]:
         params = load_params(workspace.params)
         for name in params.datasets:
             yield _try(f"Source of {name}", partial(_source, workspace, params, name))
+            yield from (Finding(f"Status of {name}", False, each) for each in status_of(workspace, name).problems)
         if params.compute.batch:
             yield _try("AWS Batch", partial(_batch, params.compute.batch))
 

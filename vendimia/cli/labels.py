@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Context, Option, confirm
 
 from vendimia.data.records import MODEL, PERSON
 from vendimia.errors import UserError
@@ -132,3 +132,27 @@ def _print_history(workspace: Workspace, name: str) -> None:
         for each in changes
     )
     write_csv(sys.stdout, _HISTORY, rows)
+
+
+def forget(
+    context: Context,
+    name: str,
+    pictures: Annotated[
+        list[str], Argument(metavar="PICTURE...", help="Files, folders, the manifest's names or hashes.")
+    ],
+    yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would be lost, and stop.")] = False,
+) -> None:
+    """Erase pictures for good from the workspace and its DVC remotes, keep them out, and retrain."""
+    from vendimia.cli.display import showing_progress
+    from vendimia.flows import forgetting
+
+    with showing_progress():
+        plan = forgetting.plan(context.obj, name, pictures)
+    print(*plan.lines(), sep="\n", flush=True)
+    if dry_run:
+        return
+    if not yes:
+        confirm("Erase them for good?", abort=True, err=True)
+    with showing_progress():
+        print(*forgetting.carry_out(context.obj, plan), sep="\n")

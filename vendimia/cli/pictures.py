@@ -12,7 +12,12 @@ from vendimia.cli.registry import Reference
 from vendimia.errors import UserError
 
 
-def predict(context: Context, reference: Reference, paths: Annotated[list[str], Argument(metavar="PATH...")]) -> None:
+def predict(
+    context: Context,
+    reference: Reference,
+    paths: Annotated[list[str], Argument(metavar="PATH...")],
+    details: Annotated[bool, Option("--details", help="Add the columns reason and version.")] = False,
+) -> None:
     """Print a CSV of file, label, confidence and status for pictures, or for folders of them."""
     from vendimia import storage
     from vendimia.listing import expand
@@ -23,18 +28,18 @@ def predict(context: Context, reference: Reference, paths: Annotated[list[str], 
     model, files = open_model(context.obj, reference), expand(paths)
 
     def row(file: str, prediction: Prediction) -> tuple[str, ...]:
-        name = storage.printable(file)
+        name, more = storage.printable(file), (prediction.reason, str(model.version)) if details else ()
         if prediction.status == UNREADABLE:
             progress.say(f"{name} is unreadable: {prediction.reason}.")
-            return name, "", "", UNREADABLE
-        return name, prediction.label, f"{prediction.confidence:.4f}", prediction.status
+            return name, "", "", UNREADABLE, *more
+        return name, prediction.label, f"{prediction.confidence:.4f}", prediction.status, *more
 
     with showing_progress():
         predictions = model.stream(files)
         if not sys.stdout.isatty():  # on a terminal the rows are the progress
             predictions = progress.track(predictions, "Predicting", len(files))
         rows = (row(*pair) for pair in zip(files, predictions, strict=True))
-        write_csv(sys.stdout, ("file", "label", "confidence", "status"), rows)
+        write_csv(sys.stdout, ("file", "label", "confidence", "status", *("reason", "version") * details), rows)
 
 
 def sort(

@@ -109,17 +109,29 @@ def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = Fals
 
 def schedule(
     context: Context,
-    cron: Annotated[str, Option(help="Five cron fields, such as '0 2 * * *'.")],
+    cron: Annotated[str | None, Option(help="Five cron fields, such as '0 2 * * *'.")] = None,
     timezone: Annotated[str | None, Option(help="Such as Europe/Madrid; by default this machine's.")] = None,
     name: Annotated[str | None, Option(help="Retrain only this data set.")] = None,
     port: Annotated[int, Option(min=1, help="For Prefect's server and UI, unless PREFECT_API_URL is set.")] = 4200,
+    systemd: Annotated[bool, Option("--systemd", help="Print a systemd unit for it, and start nothing.")] = False,
+    clear: Annotated[bool, Option("--clear", help="Tell `status` to expect a stopped schedule no more.")] = False,
 ) -> None:
     """Retrain on a schedule, until interrupted."""
-    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "INFO"  # here, Prefect's log is the only progress
-    from vendimia.flows.schedule import serve
+    if clear == bool(cron):
+        raise UserError("Give either --cron, such as '0 2 * * *', or --clear.")
+    if not cron:
+        from vendimia.watching.runs import clear_schedule
 
+        clear_schedule(context.obj, name)
+        return
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "INFO"  # here, Prefect's log is the only progress
+    from vendimia.flows import schedule as scheduling
+
+    if systemd:
+        print(scheduling.systemd_unit(context.obj, cron, timezone, port, name), end="")
+        return
     with showing_progress():
-        serve(context.obj, cron, timezone, port, name)
+        scheduling.serve(context.obj, cron, timezone, port, name)
 
 
 def doctor(context: Context) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vendimia import progress, storage
+from vendimia.data.forgotten import FORGOTTEN
 from vendimia.data.records import OK, SourceFile
 from vendimia.data.scan import Scan
 from vendimia.data.sources import Found
@@ -32,12 +33,15 @@ def ingest(scan: Scan, originals: Path, files: Path) -> None:
         entry.row.hash = entry.row.hash or earlier.get((entry.row.file, entry.row.etag), "")
 
     # In hash order, so that the packs do not depend on file names.
-    new = sorted((e for e in wanted if e.row.hash not in stored), key=lambda e: e.row.hash or e.row.etag)
+    unwanted = stored | {*scan.forgotten}
+    new = sorted((e for e in wanted if e.row.hash not in unwanted), key=lambda e: e.row.hash or e.row.etag)
     contents = progress.track(ordered_map(_fetch, new, threads=4), "Copying pictures", len(new))
-    for batch in _batches(contents, stored):
+    for batch in _batches(contents, unwanted):
         _write_pack(originals, batch)
+    for entry in wanted:
+        entry.row.status = FORGOTTEN if entry.row.hash in scan.forgotten else OK
 
-    live = {entry.row.hash for entry in wanted}
+    live = {entry.row.hash for entry in wanted if entry.row.status == OK}
     for path in sorted(originals.iterdir()):
         if path.suffix != ".zip":
             remove(path)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from vendimia.config.schema import Dataset
-from vendimia.data.records import TEST, TRAIN, VAL
+from vendimia.data.records import NONE, TEST, TRAIN, VAL
 
 UNSURE_FOLDER, DECISIONS = "_unsure", "decisions.csv"  # what `sort` puts beside the classes' folders
 _SPLIT_WORDS = {
@@ -92,7 +92,8 @@ def label_key(label: str) -> str:
 def named_classes(dataset: Dataset) -> dict[str, str]:
     """The description of each class in the setting `classes`, under the name that `rename` gives it."""
     renamed = {label_key(old): new for old, new in dataset.rename.items()}
-    return {tidy(renamed.get(label_key(name), name)): description for name, description in dataset.classes.items()}
+    named = {tidy(renamed.get(label_key(name), name)): description for name, description in dataset.classes.items()}
+    return {name: description for name, description in named.items() if label_key(name) != NONE}
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:

@@ -94,6 +94,9 @@ def _read_heap(names: Sequence[str], read: Callable[[str], bytes], settings: Dat
     rows, how = _from_tables(tables, settings) if tables else ([], "")
     in_table = {row.file for row in rows if row.label}
     others = read_heap([name for name in names if name not in in_table], known)
+    groups = {row.file: row.group for row in rows}
+    for row in others:
+        row.group = groups.get(row.file, "")
     sources = [how] * bool(how) + ["folders with a class's name"] * any(row.label for row in others)
     how = f"a heap, with labels from {' and from '.join(sources)}" if sources else "a heap without labels"
     return [row for row in rows if row.label] + others, how

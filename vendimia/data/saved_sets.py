@@ -18,7 +18,7 @@ def listing(folder: Path) -> list[Found]:
     """A set that was saved again is replaced."""
     found = []
     for name, batch in {batch.origin: batch for batch in feedback.read_batches(folder)}.items():
-        for each in batch.labels.values():
+        for each in (each for each in batch.labels.values() if Path(each.location).exists()):  # or it is erased
             row = SourceFile(file=f"sets/{name}/{each.name}", label=each.label, labelled_by=SAVED, split=SET + name)
             row.group = each.group and f"{name}/{each.group}"
             found.append(Found(row, each.location, storage.describe(each.location, row.file)))

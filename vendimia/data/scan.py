@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from vendimia import progress, storage
 from vendimia.config.schema import Dataset
-from vendimia.data import feedback, saved_sets
+from vendimia.data import feedback, forgotten, saved_sets
+from vendimia.data.forgotten import FORGOTTEN
 from vendimia.data.names import label_key, named_classes, tidy, usual_spellings
 from vendimia.data.overview import Overview
 from vendimia.data.records import (
@@ -38,6 +39,7 @@ MAX_SHRINK = 0.3
 class Scan:
     found: list[Found]
     is_heap: bool
+    forgotten: Collection[str] = ()
 
     @property
     def summary(self) -> dict[str, str | int]:
@@ -48,7 +50,9 @@ class Scan:
         # DVC gives up on a folder that holds a broken link or a file that it may not read.
         hashable = all(entry.listed.size >= 0 and "permission" not in entry.row.status for entry in self.found)
         hashable &= not any(row.file.endswith(".dvcignore") or "\\" in row.file for row in rows)
-        return {"digest": digest([vars(row) for row in rows]), "pictures": len(pictures), "hashable": hashable}
+        # An object store's picture shows its hash only as it is ingested.
+        unseen = sorted(self.forgotten) if any(row.etag for row in rows) else []
+        return {"digest": digest([vars(row) for row in rows], *unseen), "pictures": len(pictures), "hashable": hashable}
 
 
 def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) -> Source:
@@ -74,16 +78,25 @@ def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) ->
     return source
 
 
-def scan(workspace: Workspace, name: str, dataset: Dataset, *, announce: bool = False) -> Scan:
+def scan(
+    workspace: Workspace, name: str, dataset: Dataset, *, announce: bool = False, forgetting: Collection[str] = ()
+) -> Scan:
+    """With `forgetting`, as it would be without those pictures too."""
     scratch = workspace.state / "sources" / name
     source = inspect(workspace, name, dataset, scratch / "unpacked")
     for line in Overview.of(source, dataset).lines(name) if announce else ():
         progress.say(line)
     source.unpack()
     _identify(source.found, scratch)
+    gone = forgotten.hashes(workspace) | set(forgetting)
+    for entry in source.found:
+        if entry.row.status == OK and entry.row.hash in gone:
+            entry.row.status = FORGOTTEN
+            if not forgetting and Path(entry.location).is_relative_to(scratch):
+                forgotten.bury(Path(entry.location), entry.row.hash)
     if not dataset.is_few_shot:
         check_classes([entry.row for entry in source.found])
-    return Scan(source.found, bool(dataset.classes))
+    return Scan(source.found, bool(dataset.classes), gone)
 
 
 def check_not_shrunk(name: str, before: int, now: int) -> None:
@@ -190,7 +203,11 @@ def _identify(found: list[Found], scratch: Path) -> None:
             row.etag = entry.listed.stamp
         else:
             try:
-                row.hash = known.get(key) or file_hash(Path(entry.location))
+                row.hash = (
+                    known.get(key)
+                    or forgotten.buried(path := Path(entry.location), entry.listed.size)
+                    or file_hash(path)
+                )
             except PermissionError:
                 row.status = "unreadable: permission denied"
         return key, row.hash

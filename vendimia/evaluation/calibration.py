@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from vendimia.config.schema import Unsure
-from vendimia.data.records import HEAP, TRAIN
+from vendimia.data.records import HEAP, PERSON, TRAIN, VAL
+from vendimia.evaluation.drift import MIN_ANSWERS, Answer, Profile
 from vendimia.evaluation.metrics import Outcome, weights_of
 from vendimia.models.bundle import Thresholds
 
@@ -98,3 +100,16 @@ def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Out
         return bool(thresholds.doubts(each.confidence, each.support, each.similarity))
 
     return [replace(each, unsure=is_unsure(each)) for each in outcomes]
+
+
+def usual_profiles(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[dict[str, Any]]:
+    """What `drift.evidence` compares with. A few-shot model's heap stands in for validation."""
+
+    def answer(each: Outcome) -> Answer:
+        is_unfamiliar = not each.screened and bool(thresholds.doubts(1.0, each.support, each.similarity))
+        return Answer(each.predicted, each.confidence, is_unfamiliar)
+
+    first = [each for each in outcomes if each.split == HEAP] or [each for each in outcomes if each.split == VAL]
+    labelled = [each for each in outcomes if each.labelled_by == PERSON and each.may_decide]
+    kinds = [kind for kind in (first, labelled) if len(kind) >= (1 if kind is first else MIN_ANSWERS)]
+    return [vars(Profile.of(list(map(answer, kind)))) for kind in kinds]

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from vendimia.config.schema import Dataset
-from vendimia.data.records import PERSON, SET, TEST, TRAIN, VAL, Example, SourceFile
+from vendimia.data.records import HEAP, PERSON, SET, SOURCE, TEST, TRAIN, VAL, Example, SourceFile
 from vendimia.evaluation.gate import (
     MIN_SLICE,
     SLICE,
@@ -22,6 +22,7 @@ from vendimia.evaluation.metrics import Outcome
 from vendimia.evaluation.scoring import Scorer, current_names
 from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
+from vendimia.models.head import NAMES
 
 MIN_FAIR_SHARE = 0.5  # of the validation groups; with fewer that are new to the champion, its recipe is refitted
 MAX_NEW_PICTURES = 2000  # of the training pictures that the champion is asked about
@@ -51,12 +52,12 @@ class Comparison:
 
     def verdict(self, challenger: Bundle, outcomes: Outcomes) -> Verdict:
         judged = {(o.hash, o.split): o for o in outcomes if o.may_decide or o.split.startswith(SET)}
-        if challenger.is_few_shot:
-            return self._few_shot_verdict(judged)
         classes, known = set(challenger.card.classes), set(self._names)
-        if vanished := sorted(known - classes):
+        if vanished := sorted((self._still_labelled() if challenger.is_few_shot else known) - classes):
             listed = f"the class{'es' * (len(vanished) > 1)} {', '.join(map(repr, vanished))}"
             return Verdict(False, f"it does not know {listed}; promote it by hand, or set 'rename'")
+        if challenger.is_few_shot:
+            return self._few_shot_verdict(challenger, judged)
         title, restricted, answers = str(self.champion.version), None, self._answers
         validation = answers
         if self._needs_refit:
@@ -81,7 +82,17 @@ class Comparison:
         )
         return decide(evidence, self.dataset.gate)
 
-    def _few_shot_verdict(self, judged: Judged) -> Verdict:
+    def _still_labelled(self) -> set[str]:
+        """The champion's classes whose pictures the source had labelled, and now holds as a heap: a name is missing."""
+        names, heap = (
+            dict(zip(self.champion.classes, self._names, strict=True)),
+            {e.hash for e in self.examples if e.split == HEAP},
+        )
+        return {
+            names[e.label] for e in self.stored() if e.labelled_by == SOURCE and e.label in names and e.hash in heap
+        }
+
+    def _few_shot_verdict(self, challenger: Bundle, judged: Judged) -> Verdict:
         """On every labelled picture that the champion either never saw, or once answered with its group left out."""
         names, title = dict(zip(self.champion.classes, self._names, strict=True)), str(self.champion.version)
         guesses = {each.hash: names.get(each.predicted) for each in self.stored() if each.may_decide}
@@ -89,7 +100,7 @@ class Comparison:
         new = [
             each for each in judged.values() if each.may_decide and each.label in self._names and guesses.get(each.hash)
         ]
-        if not new and not self.champion.bundle.is_few_shot:
+        if not new and not (self.champion.bundle.is_few_shot and challenger.tensors[NAMES].any()):
             return Verdict(False, f"no labelled picture shows that it is as good as {title}")
         old = [replace(each, predicted=str(guesses[each.hash])) for each in new]
         return decide_few_shot((old, new), self._saved_sets(judged), title)

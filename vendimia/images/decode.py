@@ -29,6 +29,7 @@ MAX_BYTES = 512 * 2**20
 BOUND = 448 * 448
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
 TOO_LARGE = f"larger than {MAX_BYTES // 2**20} MiB"
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError)
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -54,19 +55,33 @@ def read(data: bytes, bound: int = BOUND, version: int = LATEST.version) -> Raw:
         raise Unreadable("empty file")
     if len(data) > MAX_BYTES:
         raise Unreadable(TOO_LARGE)
-    if data.startswith(b"GIF8"):  # Pillow may fill a canvas of the size in the header as it opens one
-        _percent(int.from_bytes(data[6:8], "little") * int.from_bytes(data[8:10], "little"), MAX_DECODED)
+    _percent(_gif_canvas(data), MAX_DECODED)
     try:
         return _opened(data, bound, version)
     except UnidentifiedImageError:
         raise Unreadable("not a picture in a known format") from None
     except Image.DecompressionBombError:
         raise Unreadable(f"more than {MAX_PIXELS // 10**6} megapixels") from None
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except _DAMAGE as error:
         reason = f"damaged or truncated ({str(error).strip()})"
     if data.startswith(jpeg.START) and "file is truncated" in reason and (whole := _unterminated(data, bound, version)):
         return whole
     raise Unreadable(reason)
+
+
+def pixels_in(data: bytes) -> float:
+    """From the header alone; 0 if that cannot be read."""
+    try:
+        return _gif_canvas(data) or math.prod(Image.open(io.BytesIO(data), formats=FORMATS).size)
+    except Image.DecompressionBombError:
+        return math.inf
+    except _DAMAGE:
+        return 0
+
+
+def _gif_canvas(data: bytes) -> int:
+    """Pillow may fill a canvas of the size in the header as it opens a GIF."""
+    return int.from_bytes(data[6:8], "little") * int.from_bytes(data[8:10], "little") if data.startswith(b"GIF8") else 0
 
 
 def normalise(image: Image.Image, bound: int = BOUND, rendering: Rendering = LATEST) -> Image.Image:

@@ -46,7 +46,7 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
     data, notes = storage.read(location, label_tables.MAX_BYTES + 1), read_notes(workspace, name)
     with nullcontext() if dry_run else exclusive(workspace):
         pool, stored = Pool(workspace, name), labels.batches(workspace, name)
-        pool.add_outside(known := pool.labels(stored))
+        known = pool.labels(stored)
         table, files, answers = _read(data, posixpath.basename(location))
         if not checked:
             _check_not_guesses(table, files, answers, hashlib.sha256(data).hexdigest() in notes.printed)

@@ -114,7 +114,11 @@ class Guesses:
             e.entry.hash: self.columns[g] for e, g in zip(self.fitted, guesses, strict=True) if e.entry.hash not in seen
         }
         # A champion that is the prior has seen some, but its run also answered without them.
-        guessed |= {content: o.predicted for content, o in seen.items() if o.may_decide or o.split == TEST}
+        guessed |= {
+            content: o.predicted
+            for content, o in seen.items()
+            if (o.may_decide and o.representative) or o.split == TEST
+        }
         right = [
             guessed[e.entry.hash] == e.label for e in self.labelled if e.picked == DRAWN and e.entry.hash in guessed
         ]
@@ -160,7 +164,7 @@ class Guesses:
             if guess and confidence < SURE:
                 other = second if guess == NONE else guess
                 reason = f"may be {other} or no class" if NONE in (guess, second) else f"may be {guess} or {second}"
-            reason = f"unsure in an earlier sort; {reason}" if entry.hash in self.unsure else reason
+            reason = f"unsure when it was sorted or served; {reason}" if entry.hash in self.unsure else reason
         return Offer(
             entry=entry,
             guess=guess,

@@ -17,7 +17,7 @@ from vendimia.evaluation.metrics import Outcome
 from vendimia.evaluation.scoring import current_names
 from vendimia.features.extraction import Features
 from vendimia.labelling.guesses import Guesses, Labelled
-from vendimia.labelling.pool import FILED, IN_FEEDBACK, IN_SOURCE, Entry, Pool
+from vendimia.labelling.pool import FILED, IN_SOURCE, Entry, Pool
 from vendimia.models import head
 from vendimia.models.bundle import CENTRES, Bundle, short_hashes
 from vendimia.models.classifier import Classifier
@@ -46,15 +46,6 @@ class Learner:
 
     def guesses(self, stored: Sequence[Batch], skipped: Set[str]) -> Guesses:
         known, given = self.pool.labels(stored), feedback.latest(stored)
-        for content, label in given.items():
-            if content in known and content not in self.pool.entries:
-                if not any(self.pool.workspace.dataset(self.pool.name).feedback.glob(f"*/{content}")):
-                    del known[content]  # the user has erased it
-                    continue
-                self.pool.entries[content] = Entry(
-                    content, label.name, content[:12], IN_FEEDBACK, location=label.location
-                )
-        known = {content: each for content, each in known.items() if content in self.pool.entries}
         classes = sorted({*self.pool.classes, *self._names, *(each.label for each in known.values())} - {NONE})
         columns = {label: column for column, label in enumerate([*classes, NONE])}
         confirmed = feedback.confirmed(stored)

@@ -4,7 +4,7 @@ import hashlib
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from PIL import Image
 
 from vendimia import progress, storage
 from vendimia.config.params import known_dataset, load_params
-from vendimia.data import label_tables
+from vendimia.data import feedback, forgotten, label_tables
 from vendimia.data.feedback import Batch
 from vendimia.data.ingest import pack_contents
 from vendimia.data.layouts import NO_CLASS
@@ -30,14 +30,18 @@ from vendimia.parallel import ordered_map
 from vendimia.sorting.journal import Journal
 from vendimia.storage import Listed
 from vendimia.tables import read_rows
+from vendimia.watching import collected
 from vendimia.workspace import labels, store
+from vendimia.workspace.git import Git
 from vendimia.workspace.labels import Known, ManifestLabel
 from vendimia.workspace.notes import read_notes
+from vendimia.workspace.registry import TAGS
 
 # Pictures outside the workspace must first pass through the networks, so only this many of each kind are taken in.
 MAX_OUTSIDE, MAX_FILED = 2000, 200
 # Where a picture comes from: the source, or a sorted folder, as a random or an unsure one of it; or only the feedback.
 IN_SOURCE, FILED, UNSURE, IN_FEEDBACK = "source", "filed", "unsure", "feedback"
+_ONLY_UNSURE = "collected for being unsure"  # so it is no part of a random sample
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,31 +62,57 @@ class Entry:
     location: str = ""  # empty if the workspace has ingested it
 
 
+def stamp_of(workspace: Workspace, name: str) -> list[str]:
+    """It changes whenever a pool would: with a commit, a tag, or a file that enters or leaves a local folder."""
+    git, folders = Git(workspace.root), [Path(each) for each in read_notes(workspace, name).sorted_folders]
+    inner = [path for folder in (*folders, collected.Collected(workspace, name).folder) for path in folder.glob("*")]
+    times = [str(path.lstat().st_mtime_ns) for path in inner if path.is_dir()]
+    return [str(git.commit_of("HEAD")), *git.refs(TAGS).values(), *map(str, folders), *times]
+
+
 class Pool:
-    """It reads the latest version's data where DVC keeps it, so a run in progress changes nothing."""
+    """It reads the last committed data where DVC keeps it, so a run in progress changes nothing."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
         params = load_params(workspace.params)
         datasets, self._seed = params.datasets, params.seed
         self.workspace, self.name, self.dataset = workspace, name, datasets[known_dataset(datasets, name)]
         self.registry = store.open_registry(workspace, name)
-        self._version = self.registry.find("latest")
+        self.stamp = stamp_of(workspace, name)
+        self._version = replace(self.registry.find("latest"), commit=self.stamp[0])  # a run need not make a new version
         self._paths = workspace.dataset(name)
         self._rows = read_rows(store.versioned(workspace, name, self._version, self._paths.manifest), _Row)
         self._in_source = labels.labels_in(self._rows)
         self.classes = sorted({*named_classes(self.dataset), *self._version.record.get("classes", [])})
         self.entries: dict[str, Entry] = {}
         self.unsure: set[str] = set()  # those that a sort left unsure
+        self.forgotten = forgotten.hashes(workspace)
         folder = self._folder()
         for row in sorted(self._rows, key=lambda row: (row.labelled_by != SOURCE, row.status != OK)):
-            if row.hash and row.labelled_by != SAVED and not row.status.startswith((LEAK, "unreadable")):
+            if (
+                row.hash
+                and row.hash not in self.forgotten
+                and row.labelled_by != SAVED
+                and not row.status.startswith((LEAK, "unreadable"))
+            ):
                 is_sourced = row.labelled_by == SOURCE
                 file = storage.join(folder, row.file) if is_sourced and folder and row.file[0] != "/" else row.file
                 entry = Entry(row.hash, file, row.group, IN_SOURCE if is_sourced else IN_FEEDBACK, row.split)
                 self.entries.setdefault(row.hash, entry)
+        self.add_outside(self.labels(labels.batches(workspace, name)))
 
     def labels(self, stored: Sequence[Batch]) -> dict[str, Known]:
-        return labels.merged(self._in_source, stored, self.classes, self.dataset.rename)
+        """Of the pool's pictures, which a labelled one joins unless it has been erased."""
+        known, given = (
+            labels.merged(self._in_source, stored, self.classes, self.dataset.rename),
+            feedback.latest(stored),
+        )
+        for content in (known.keys() & given.keys()) - self.entries.keys() - self.forgotten:
+            if Path(location := given[content].location).exists():
+                self.entries[content] = Entry(
+                    content, given[content].name, content[:12], IN_FEEDBACK, location=location
+                )
+        return {content: each for content, each in known.items() if content in self.entries}
 
     def shuffled(self, content: str) -> int:
         """A picture's place in the random draw."""
@@ -90,7 +120,7 @@ class Pool:
 
     def add_outside(self, known: Mapping[str, Known]) -> None:
         """Take in the source's unlabelled pictures if no run ingests them, and those of sorted folders."""
-        reserved = {row.hash for row in self._rows if row.hash}
+        reserved = {row.hash for row in self._rows if row.hash} | self.forgotten
         memo = self.workspace.state / "queue" / f"{self.name}.hashes.json"
         hashes: dict[str, str] = read_json(memo) if memo.exists() else {}
         filed = sorted(
@@ -98,7 +128,7 @@ class Pool:
         )
         kinds = {
             IN_SOURCE: (sorted(self._unlabelled(), key=lambda each: digest(each.name)), MAX_OUTSIDE),
-            FILED: ([file for _, file, _ in filed], MAX_FILED),
+            FILED: ([file for _, file, status in filed if status != _ONLY_UNSURE], MAX_FILED),
             UNSURE: ([file for _, file, status in filed if status != OK], MAX_OUTSIDE),
         }
         for origin, (files, limit) in kinds.items():
@@ -117,7 +147,7 @@ class Pool:
 
     def read(self, content: str) -> bytes:
         """A picture's file."""
-        if (entry := self.entries.get(content)) and not entry.location:
+        if (entry := self.entries.get(content)) and not entry.location and content in self._packs:
             with zipfile.ZipFile(self._packs[content]) as pack:
                 return pack.read(content)
         copies = map(str, self._paths.feedback.glob(f"*/{content}"))
@@ -162,7 +192,10 @@ class Pool:
         return [Listed(e.location, e.listed.size, e.listed.stamp) for e in source.found if e.row.file in files]
 
     def _filed(self) -> Iterator[tuple[str, Listed, str]]:
-        """The hash, file and status of each picture that lies where the model put it."""
+        """The hash, file and status of each picture that lies where the model put it, or that a server collected."""
+        for kind, status in ((collected.RANDOM, OK), (collected.UNSURE, _ONLY_UNSURE)):
+            for path in collected.Collected(self.workspace, self.name).files(kind):
+                yield path.stem, Listed(str(path), 0, ""), status
         for folder in read_notes(self.workspace, self.name).sorted_folders:
             try:
                 decisions, present = Journal(folder).filed(), {each.name: each for each in storage.listing(folder)}

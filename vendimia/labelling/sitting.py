@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -9,14 +10,13 @@ from vendimia.data import feedback
 from vendimia.data.feedback import Batch, Label
 from vendimia.data.names import label_key, tidy
 from vendimia.data.records import NONE, PERSON
-from vendimia.errors import UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.labelling.guesses import Guesses
 from vendimia.labelling.learner import Learner
-from vendimia.labelling.queue import open_learner
+from vendimia.labelling.pool import Pool, stamp_of
 from vendimia.layout import Workspace
 from vendimia.workspace import labels
 from vendimia.workspace.notes import editing_notes, read_notes
-from vendimia.workspace.registry import Registry
 
 ORIGIN = "the review page"
 
@@ -54,9 +54,8 @@ class Sitting:
     def guesses(self) -> Guesses:
         """Fitted again if a label, a skip or the champion has changed, here or anywhere else."""
         with self._fitting:
-            registry, learner = Registry(self.workspace, self.name), self._learner
-            if not learner or registry.tags() != learner.pool.registry.tags():
-                self._learner, self._guesses = open_learner(self.workspace, self.name), None
+            if not self._learner or self._learner.pool.stamp != stamp_of(self.workspace, self.name):
+                self._learner, self._guesses = Learner(Pool(self.workspace, self.name)), None
             with labels.inbox_lock(self.workspace):
                 stored = feedback.read_batches(self._folder, inbox=True)
             skipped = set(read_notes(self.workspace, self.name).skipped)
@@ -71,8 +70,12 @@ class Sitting:
 
     def save(self, answers: Sequence[Answer]) -> Saved:
         pool = self.learner.pool
-        if unknown := [each for each in answers if each.hash not in pool.entries or not tidy(each.label)]:
-            raise UserError(f"{unknown[0].hash[:12]} is no picture of '{self.name}', or its label is blank: reload.")
+        if not all(tidy(each.label) for each in answers):
+            raise UserError("A label cannot be blank.")
+        contents: dict[str, bytes] = {}
+        for each in answers:
+            with suppress(TransientError):  # its file has moved since it was shown, and the others are still saved
+                contents |= {each.hash: pool.read(each.hash)} if each.hash in pool.entries else {}
         columns = self._guesses[1].columns if self._guesses else pool.classes
         spellings = {label_key(label): label for label in (NONE, *columns)}
         with labels.inbox_lock(self.workspace):
@@ -88,11 +91,11 @@ class Sitting:
                     picked=each.picked,
                 )
                 for each in answers
-                if each.hash not in overtaken
+                if each.hash in contents and each.hash not in overtaken
             }
             batch = Batch(name=feedback.next_name(stored, sorted(new)), labels=new, origin=ORIGIN)
             if new:
-                feedback.write_to_inbox(self._folder, batch, pool.read)
+                feedback.write_to_inbox(self._folder, batch, contents.__getitem__)
         return Saved(batch.name if new else "", {key: each.label for key, each in new.items()}, overtaken)
 
     def undo(self, name: str) -> None:

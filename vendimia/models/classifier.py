@@ -28,6 +28,7 @@ Item = TypeVar("Item")
 FeatureSource = Callable[["Classifier", Sequence[Item]], Iterable[NDArray[Any]]]
 CHUNK = 64
 OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
+UNFAMILIAR = ("unlike the training pictures of any class", "may be none of the classes")  # the second if few-shot
 # BLAS has one thread limit for the whole process. Two threads that lowered it together would each take the other's
 # value for the one to put back.
 _limiting_blas = threading.Lock()
@@ -117,9 +118,7 @@ class Classifier:
         if not pictures:
             return []
         card, predictions = self.bundle.card, []
-        strange = (
-            "may be none of the classes" if self.bundle.is_few_shot else "unlike the training pictures of any class"
-        )
+        strange = UNFAMILIAR[self.bundle.is_few_shot]
         for row, support, similarity in zip(*self.scores(pictures, features), strict=True):
             unfamiliar = card.thresholds.doubts(1.0, support, similarity)
             unsure = card.thresholds.doubts(row.max(), support, similarity)

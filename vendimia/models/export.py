@@ -1,4 +1,4 @@
-"""A bundle as one ONNX file, from a square of pixels to probabilities and the unsure flag."""
+"""A bundle as one ONNX file, from a batch of pictures of any size to probabilities and the unsure flag."""
 
 import json
 from collections.abc import Sequence
@@ -19,8 +19,9 @@ from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import TRUNK, WEIGHTS, open_session
 from vendimia.models.head import Head, joined, softmax
+from vendimia.models.resizing import in_batches
 
-FORMAT = 1
+FORMAT = 2
 TOLERANCE = 5e-3
 OUTPUTS = ("probabilities", "unsure")
 
@@ -51,6 +52,7 @@ def export(model: Classifier, target: Path) -> float:
         screen, screen_gap = _unscreened(model.screen, inputs, bundle.card.thresholds.confidence)
         whole, gap = _cascade(screen, whole), max(gap, screen_gap)
     del whole.graph.output[len(OUTPUTS) :]
+    whole = in_batches(whole, spec)
     predicted = np.array([list(each.probabilities.values()) for each in model.predict(pictures)])
     gap = max(gap, _gap(whole, inputs, predicted))
     if not gap <= TOLERANCE:

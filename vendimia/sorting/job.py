@@ -1,7 +1,9 @@
 """Sort one folder into another: classify the new files, and reclassify those that another model had sorted."""
 
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,9 +15,10 @@ from vendimia.data.names import DECISIONS, UNSURE_FOLDER
 from vendimia.data.records import MODEL, NONE, PERSON, SOURCE
 from vendimia.data.sources import locate
 from vendimia.errors import TransientError, UserError
+from vendimia.evaluation.drift import WINDOWS, Answer
 from vendimia.layout import Workspace
 from vendimia.listing import files_in, is_system_file
-from vendimia.models.classifier import OK, UNREADABLE, UNSURE
+from vendimia.models.classifier import OK, UNFAMILIAR, UNREADABLE, UNSURE
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding, filing
 from vendimia.sorting.filing import content_hash
@@ -23,6 +26,8 @@ from vendimia.sorting.folders import folder_of
 from vendimia.sorting.journal import Batch, Decision, Journal, locked
 from vendimia.sorting.receipts import read_receipts
 from vendimia.storage import Listed
+from vendimia.watching import status
+from vendimia.watching.answers import AnswerLog
 from vendimia.workspace import labels, store
 from vendimia.workspace.labels import Known
 from vendimia.workspace.notes import note_sorted_folder
@@ -73,10 +78,21 @@ class Sorting:
                 journal.publish()
                 note_sorted_folder(self.workspace, self.name, self.destination)
             if journal.length > started:
+                self._log([each for each in journal.decisions() if each.round == started])
                 present = storage.listing(self.destination)
         places = [each.name.partition("/")[0] for each in present if "/" in each.name and not is_system_file(each.name)]
         places += [UNREADABLE for each in journal.decisions() if not each.destination]
         return dict(sorted(Counter(map(storage.printable, places)).items()))
+
+    def _log(self, decisions: Sequence[Decision]) -> None:
+        """In the order of their hashes, as a heap's own order may go class by class."""
+        guessed = sorted((e for e in decisions if e.by == MODEL and e.status != UNREADABLE), key=lambda e: e.hash)
+        answers = [(e.hash, Answer(e.label, e.confidence, e.reason in UNFAMILIAR)) for e in guessed[: max(WINDOWS)]]
+        with suppress(OSError, sqlite3.OperationalError):  # a read-only workspace can sort too
+            (log := AnswerLog(self.workspace, self.name)).add(self.version, answers)
+            if evidence := log.drift(self.version):
+                progress.say(f"Recent pictures have drifted. {' '.join(evidence)}")
+            status.show_in_report(self.workspace, self.name)
 
     def _waiting(self, journal: Journal) -> tuple[list[Listed], list[Decision]]:
         """The source's files without a decision, and the decisions of those that have one."""
@@ -142,9 +158,9 @@ class Sorting:
             if decision.status == UNREADABLE:
                 return decision
             if given := known.get(decision.hash):
-                status = UNSURE if given.label == NONE and NONE not in self.version.record.get("classes", []) else OK
+                filed = UNSURE if given.label == NONE and NONE not in self.version.record.get("classes", []) else OK
                 decision = replace(
-                    decision, label=given.label, by=given.by, confidence=1.0, status=status, reason=REASONS[given.by]
+                    decision, label=given.label, by=given.by, confidence=1.0, status=filed, reason=REASONS[given.by]
                 )
             folder = folder_of(decision.label) if decision.status == OK else UNSURE_FOLDER
             stays = decision.previous.partition("/")[0] == folder

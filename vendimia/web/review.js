@@ -3,7 +3,6 @@
 const $ = (selector, parent = document) => parent.querySelector(selector);
 const NONE = document.body.dataset.none;
 const UNDO_KEY = `undo ${document.body.dataset.name}`;
-const SURE = 0.8;
 const percent = (share) => `${Math.round(100 * share)}%`;
 const count = (number) => number.toLocaleString("en");
 
@@ -28,17 +27,21 @@ async function api(path, body) {
   });
   const answer = await response.json().catch(() => null);
   if (response.ok) return answer;
-  throw new Error(typeof answer?.detail === "string" ? answer.detail : `The request failed (${response.status}).`);
+  throw new Error(answer?.error ?? `The request failed (${response.status}).`);
 }
 
-// Actions run one after another, so that fast typing cannot overtake a save. A failed one can be tried again.
-let pending = Promise.resolve();
+// Actions run one after another, so that fast typing cannot overtake a save. A failed one can be tried again, and
+// cancels those that were typed before its failure showed.
+let pending = Promise.resolve(), failures = 0;
 function act(action) {
+  const known = failures;
   pending = pending.then(async () => {
+    if (failures !== known) return;
     $("#error").hidden = true;
     try {
       await action();
     } catch (error) {
+      failures++;
       $("#error span").textContent = `${error.message} Labels with a tick are saved.`;
       $("#error button").onclick = () => act(action);
       $("#error").hidden = false;
@@ -112,7 +115,7 @@ function showSummary(summary) {
     : "Until some pictures drawn at random have a label";
   $("#settled").textContent = settled === null ? "Too early to say" : settled ? "Have stopped helping" : "Still help";
   $("#settled").className = settled ? "right" : "";
-  $("#advice").textContent = summary.advice.replace(/^.*: t/, "T");
+  $("#advice").textContent = summary.advice;
   // A class keeps its number key when another is added.
   const places = new Map(classes.map((each, place) => [each.name, place]));
   classes = summary.classes.filter((each) => each.name !== NONE);
@@ -169,13 +172,13 @@ function show(next, at = 0) {
 }
 
 const isOpen = (tile) => !tile.saved && !tile.skipped;
-// A suspected label was a person's, so a screenful's key does not overrule it.
-const acceptable = () => tiles.filter((tile) => isOpen(tile) && tile.seen && tile.guess && tile.picked !== "suspected");
+// A suspected label was a person's, so a screenful's key does not overrule it, nor a correction that is not saved.
+const acceptable = () => tiles.filter((tile) => isOpen(tile) && tile.seen && tile.guess && tile.picked !== "suspected" && !tile.corrected);
 
 function paint() {
   [...$("#tiles").children].forEach((figure, place) => {
     const tile = tiles[place], isSuspect = tile.picked === "suspected";
-    const states = { current: place === cursor, selected: selected.has(tile), done: tile.saved, skipped: tile.skipped, doubtful: isSuspect || tile.confidence < SURE };
+    const states = { current: place === cursor, selected: selected.has(tile), done: tile.saved, skipped: tile.skipped, doubtful: isSuspect || tile.is_doubtful };
     for (const [name, isOn] of Object.entries(states)) figure.classList.toggle(name, Boolean(isOn));
     figure.tabIndex = place === cursor ? 0 : -1;
     figure.ariaLabel = `${tile.name}: ${tile.saved ? `labelled ${tile.saved}` : describe(tile)}`;
@@ -249,12 +252,13 @@ function taken() {
 
 const label = (name) => give(taken(), () => name);
 
-function give(chosen, labelOf, thenNext = false) {
+function give(chosen, labelOf) {
   const shown = tiles, named = chosen.filter(labelOf);
+  for (const tile of named) tile.corrected = true;
   act(async () => {
     if (tiles !== shown) return; // typed ahead, for a screen that has gone
     if (named.length) await save(named, labelOf);
-    await finish(thenNext);
+    await finish(false);
   });
 }
 
@@ -264,11 +268,12 @@ async function save(chosen, labelOf) {
   const { batch, labels, overtaken } = await api("labels", answers);
   for (const tile of chosen) {
     const now = overtaken[tile.hash] ?? { label: labels[tile.hash], batch };
-    Object.assign(tile, { saved: now.label, batch: now.batch, skipped: false });
+    Object.assign(tile, { saved: now.label, batch: now.batch, skipped: !now.label });
   }
   if (batch) remember({ ...before, batch });
-  const kept = Object.keys(overtaken).length;
-  $("#saved").textContent = `Saved ${Object.keys(labels).length}.` + (kept ? ` ${kept} had been labelled elsewhere, and keep that label.` : "");
+  const kept = Object.keys(overtaken).length, gone = chosen.filter((tile) => tile.skipped).length;
+  $("#saved").textContent = `Saved ${Object.keys(labels).length}.` + (kept ? ` ${kept} had been labelled elsewhere, and keep that label.` : "")
+    + (gone ? ` ${gone} could not be saved, as their files have moved or changed.` : "");
 }
 
 async function finish(goOn) {
@@ -308,7 +313,7 @@ function undo() {
     undoable.pop();
     sessionStorage.setItem(UNDO_KEY, JSON.stringify(undoable));
     view = last.view;
-    show(last.tiles, last.cursor);
+    show(last.tiles.map((tile) => ({ ...tile, corrected: false })), last.cursor);
     $("#saved").textContent = "Undone.";
     refreshSummary();
   });

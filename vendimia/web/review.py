@@ -1,36 +1,30 @@
 """`vendimia review`: the labelling page and its requests."""
 
 import io
+import socket
 import tempfile
 import threading
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import Body, FastAPI, HTTPException, Query, Response
-from fastapi.responses import HTMLResponse
-from jinja2 import Template
 from pydantic import BaseModel, Field
 
 from vendimia import progress
 from vendimia.config.params import known_dataset, load_params
 from vendimia.data.records import NONE
+from vendimia.errors import UserError
 from vendimia.images.decode import decode
 from vendimia.labelling.sitting import Answer, Sitting
 from vendimia.layout import Workspace
-from vendimia.web import local, screens
+from vendimia.web import hosting, screens
 from vendimia.web.running import Run, RunState
 from vendimia.workspace import store
 
 PORT = 8765
 SIDES = {"small": 320, "large": 1600}
-MAX_TILES, MAX_LABEL = 200, 200
-_STATIC = {
-    "page.css": ("vendimia.report", "text/css"),
-    "review.css": (__package__, "text/css"),
-    "review.js": (__package__, "text/javascript"),
-}
+MAX_TILES, MAX_LABEL, MAX_BODY = 200, 200, 2**20
 
 
 class Given(BaseModel):
@@ -41,7 +35,8 @@ class Given(BaseModel):
 
 
 def application(sitting: Sitting, run: Run) -> FastAPI:
-    app, loading = local.application(), [progress.Event("Loading the pictures")]
+    app = hosting.application("review.html", {"name": sitting.name, "no_class": NONE, "max_label": MAX_LABEL}, MAX_BODY)
+    loading = [progress.Event("Loading the pictures")]
 
     def note(event: progress.Event) -> None:
         loading[0] = event
@@ -56,18 +51,6 @@ def application(sitting: Sitting, run: Run) -> FastAPI:
             sitting.learner.pool.read(next(iter(sitting.learner.pool.entries)))
 
     threading.Thread(target=warm, daemon=True).start()
-
-    @app.get("/", response_class=HTMLResponse)
-    def page() -> str:
-        text = (files(__package__) / "review.html").read_text(encoding="utf-8")
-        return Template(text, autoescape=True).render(name=sitting.name, no_class=NONE, max_label=MAX_LABEL)
-
-    @app.get("/static/{file}")
-    def static(file: str) -> Response:
-        if file not in _STATIC:
-            raise HTTPException(404)
-        package, kind = _STATIC[file]
-        return Response((files(package) / file).read_bytes(), media_type=kind)
 
     @app.get("/pictures/{size}/{content}")
     def picture(size: str, content: str) -> Response:
@@ -121,8 +104,14 @@ def application(sitting: Sitting, run: Run) -> FastAPI:
 def serve(workspace: Workspace, name: str, port: int | None) -> None:
     known_dataset(load_params(workspace.params).datasets, name)
     store.open_registry(workspace, name).find("latest")
-    with local.listen(port, PORT) as listener, tempfile.TemporaryDirectory(prefix="vendimia-") as scratch:
+    with _listen(port) as listener, tempfile.TemporaryDirectory(prefix="vendimia-") as scratch:
         app = application(Sitting(workspace, name), Run(workspace, name, Path(scratch)))
-        print(f"Label {name} at http://127.0.0.1:{listener.getsockname()[1]}/ (Ctrl-C stops it).", flush=True)
-        with suppress(KeyboardInterrupt):
-            local.run(app, listener)
+        print(f"Label {name} at {hosting.address_of(listener)} (Ctrl-C stops it).", flush=True)
+        hosting.run(app, listener, grace_seconds=2)
+
+
+def _listen(port: int | None) -> socket.socket:
+    if port is None:
+        with suppress(UserError):
+            return hosting.listen(hosting.LOOPBACK, PORT)
+    return hosting.listen(hosting.LOOPBACK, port or 0)

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
-from vendimia.labelling.guesses import SETTLED, Guesses
-from vendimia.labelling.queue import accuracy_of, advice_of
+from vendimia.labelling.guesses import SETTLED, SURE, Guesses
+from vendimia.labelling.sentences import accuracy_of, advice_of
 
 NEAREST = 3
 
@@ -19,6 +19,7 @@ def tiles(guesses: Guesses, label: str | None, count: int) -> list[dict[str, Any
     return [
         {
             **{key: getattr(offer, key) for key in ("guess", "second", "confidence", "reason", "picked", "batch")},
+            "is_doubtful": offer.confidence < SURE,
             "hash": offer.entry.hash,
             "name": PurePosixPath(offer.entry.file).name,
             "nearest": [{"hash": each.entry.hash, "label": each.label} for each in nearest],

@@ -82,10 +82,15 @@ def restore(workspace: Workspace, stages: Sequence[str]) -> None:
             repo.checkout(list(stages), force=True, allow_missing=True)
 
 
+def has_remote(workspace: Workspace) -> bool:
+    """Without importing DVC."""
+    config = (workspace.root / ".dvc/config", workspace.root / ".dvc/config.local")
+    return any(re.search(rb"(?m)^\s*remote\s*=", path.read_bytes()) for path in config if path.exists())
+
+
 def remote(workspace: Workspace) -> str | None:
     """A name for the default remote's address, if there is one."""
-    config = (workspace.root / ".dvc/config", workspace.root / ".dvc/config.local")
-    if not any(b"[core]" in (text := path.read_bytes()) and b"remote" in text for path in config if path.exists()):
+    if not has_remote(workspace):
         return None
     with _repo(workspace) as repo:
         name = repo.config["core"].get("remote")
@@ -100,6 +105,20 @@ def push(workspace: Workspace, commits: Sequence[str] = ()) -> None:
     """Upload what the workspace needs now, and what these commits do."""
     with _repo(workspace) as repo, _reaching(repo.config, "push to"):
         repo.push(revs=list(commits) or None)
+
+
+@contextmanager
+def stores(workspace: Workspace) -> Iterator[dict[str, tuple[Any, str]]]:
+    """Every place that keeps this workspace's objects, by a title: its file system, and its folder of objects."""
+    from dvc.fs import localfs
+
+    with _repo(workspace) as repo:
+        found = {"the DVC cache": (localfs, repo.cache.local.path)}
+        found["the cache of fetched files"] = localfs, str(workspace.cache / "fetched/files/md5")
+        for name in repo.config["remote"]:
+            odb = repo.cloud.get_remote_odb(name)
+            found[f"the DVC remote '{name}'"] = odb.fs, odb.path
+        yield found
 
 
 def check_remote(workspace: Workspace) -> str:

@@ -72,6 +72,13 @@ class Git:
         if targets:
             self.run("update-ref", "--stdin", stdin="".join(lines))
 
+    def usual_remote(self) -> str | None:
+        """The current branch's, or else `origin`, or else the first."""
+        if not (remotes := (self.ask("remote") or "").split()):
+            return None
+        own = self.ask("config", f"branch.{self.ask('symbolic-ref', '--short', 'HEAD')}.remote")
+        return own or ("origin" if "origin" in remotes else remotes[0])
+
     def exclude_file(self) -> Path:
         if (self.root / ".git").is_dir():  # it is a file in a worktree or a submodule
             return self.root / ".git/info/exclude"

@@ -6,13 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from filelock import FileLock
 
-from vendimia import storage
+from vendimia import progress, storage
 from vendimia.config.params import load_params
-from vendimia.data import feedback
+from vendimia.data import feedback, forgotten
 from vendimia.data.feedback import Batch, Change
 from vendimia.data.names import label_key, tidy
 from vendimia.data.records import NONE, PERSON, SOURCE
@@ -94,15 +94,35 @@ def _migrate_ignore_files(workspace: Workspace) -> None:
 
 
 def add(workspace: Workspace, name: str, batch: Batch, contents: feedback.Contents | None = None) -> None:
-    feedback.write_batch(workspace.dataset(name).feedback, batch, contents)
+    feedback.write_batch(workspace.dataset(name).feedback, _without_forgotten(workspace, batch), contents)
     track(workspace, name)
     setup.commit(workspace, f"Undo feedback {batch.undoes} of {name}" if batch.undoes else f"Add feedback to {name}")
 
 
 def save_set(workspace: Workspace, name: str, batch: Batch) -> None:
-    feedback.write_batch(workspace.dataset(name).saved_sets, batch)
+    feedback.write_batch(workspace.dataset(name).saved_sets, _without_forgotten(workspace, batch))
     track(workspace, name)
     setup.commit(workspace, f"Save the evaluation set {batch.origin} of {name}")
+
+
+def _without_forgotten(workspace: Workspace, batch: Batch) -> Batch:
+    if gone := forgotten.hashes(workspace) & batch.labels.keys():
+        progress.say(
+            f"{len(gone):,} of these pictures have been forgotten, so neither they nor their labels are stored."
+        )
+    return replace(batch, labels={key: each for key, each in batch.labels.items() if key not in gone})
+
+
+def erase_forgotten(workspace: Workspace) -> None:
+    """Delete their copies from the batches, and tell DVC. The indexes keep their names and labels."""
+    gone = forgotten.hashes(workspace)
+    copies = [path for path in workspace.root.glob("feedback/*/[0-9]*/*") if path.name in gone] if gone else []
+    for folder in {copy.parent for copy in copies}:
+        remove(folder.with_suffix(".dvc"))  # first, so that after a kill `track` adds it again
+    for copy in copies:
+        copy.unlink()
+    for name in {copy.parent.parent.name.removesuffix(".sets") for copy in copies}:
+        track(workspace, name)
 
 
 def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from vendimia import progress
 from vendimia.config.params import load_params
 from vendimia.config.schema import Dataset, Params
+from vendimia.data import forgotten
 from vendimia.data.balance import examples_of
 from vendimia.data.records import DRAWN, TEST, VAL, SourceFile
 from vendimia.evaluation.gate import Verdict
@@ -15,7 +16,7 @@ from vendimia.files import digest, read_json
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.tables import read_rows
-from vendimia.workspace import setup, store
+from vendimia.workspace import erasing, setup, store
 from vendimia.workspace.registry import Registry, Version
 
 
@@ -26,12 +27,22 @@ def registered(workspace: Workspace, name: str) -> Version | None:
     """
     registry = Registry(workspace, name)
     found = registry.holding(Bundle.at(workspace.dataset(name).model).identity)
+    if found and erasing.in_data(workspace, name, found, forgotten.hashes(workspace)):
+        return None  # its data is about to be erased
     if found and found not in (latest := registry.versions[-1], registry.champion) and latest == registry.champion:
         return None if found.record.get("weights") == latest.record.get("weights", "") else found
     return found
 
 
 def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
+    """A champion that holds a forgotten picture's features is about to be erased, so any model takes its place."""
+    verdict, champion = _verdict(workspace, params, name), Registry(workspace, name).champion
+    if champion and not verdict.promote and erasing.in_model(workspace, name, champion, forgotten.hashes(workspace)):
+        return Verdict(True, f"{champion.version} holds a forgotten picture, though {verdict.reason}")
+    return verdict
+
+
+def _verdict(workspace: Workspace, params: Params, name: str) -> Verdict:
     """Compare the selected model with the champion. A refusal names a finalist that would pass, if any would."""
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     model, metrics = Bundle.at(paths.model), read_json(paths.metrics)
@@ -116,6 +127,7 @@ def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:
             "winner": metrics["winner"],
             "classes": bundle.card.classes,
             "metrics": {split: metrics[split] for split in (VAL, TEST, "sets", DRAWN) if split in metrics},
+            "usual": metrics["usual"],
             "lineage": bundle.card.lineage,
             "gate": vars(verdict),
         }

@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from vendimia.config.params import load_params
 from vendimia.data.ledger import read_ledger
@@ -24,15 +26,23 @@ class _Row:
 def prune(workspace: Workspace) -> None:
     """Drop what has lain unused for a while, so that a year of runs does not fill the disk, and removed pictures."""
     names = list(load_params(workspace.params).datasets)
-    kinds = ("graphs", "features", "matches", "squares", "trials", "weights")
-    cached = [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
+    cached = _cache_files(workspace)
     for path in (*cached, *workspace.cache.glob("fetched/files/md5/*/*")):
         if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400:
             remove(path)
     if removed := _removed_pictures(workspace, names):
-        for path in cached:
-            if path.suffix == ".sqlite" and path.exists():
-                ArrayCache(path).drop(removed)
+        drop_from_caches(workspace, removed)
+
+
+def drop_from_caches(workspace: Workspace, hashes: Collection[str]) -> None:
+    for path in _cache_files(workspace):
+        if path.suffix == ".sqlite":
+            ArrayCache(path).drop(hashes)
+
+
+def _cache_files(workspace: Workspace) -> list[Path]:
+    kinds = ("graphs", "features", "matches", "squares", "trials", "weights")
+    return [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
 
 
 def _removed_pictures(workspace: Workspace, names: list[str]) -> set[str]:

@@ -98,7 +98,14 @@ def _with_changes(workspace: Workspace, changes: Changes) -> tuple[Any, Params, 
 
 def commit(workspace: Workspace, subject: str) -> None:
     """Commit the files that the pipeline owns."""
-    owned = ["params.yaml", "inputs.json", "dvc.yaml", "dvc.lock", ":(glob)feedback/*/*.dvc"]
+    owned = [
+        "params.yaml",
+        "inputs.json",
+        "dvc.yaml",
+        "dvc.lock",
+        ":(glob)feedback/*/*.dvc",
+        workspace.relative(workspace.forgotten),
+    ]
     for name in settings.load_params(workspace.params).datasets:
         paths = workspace.dataset(name)
         owned += map(workspace.relative, (paths.ledger, paths.metrics, paths.curves, paths.confusion))

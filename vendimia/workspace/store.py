@@ -54,7 +54,7 @@ def bundle(workspace: Workspace, name: str, version: Version) -> Bundle:
 
 def versioned(workspace: Workspace, name: str, version: Version, output: Path) -> Path:
     """Where DVC's cache has a stage's output of that version. For a folder, that is its listing."""
-    with _fetching(name, version):
+    with _fetching(workspace, name, version):
         return dvc.cached(workspace, _recorded_md5(workspace, version, workspace.relative(output)))
 
 
@@ -62,16 +62,17 @@ def versioned_folder(
     workspace: Workspace, name: str, version: Version, output: Path, only: str = ""
 ) -> dict[str, Path]:
     listing = [each for each in read_json(versioned(workspace, name, version, output)) if only in ("", each["relpath"])]
-    with _fetching(name, version):
+    with _fetching(workspace, name, version):
         return {entry["relpath"]: dvc.cached(workspace, entry["md5"]) for entry in listing}
 
 
 @contextmanager
-def _fetching(name: str, version: Version) -> Iterator[None]:
+def _fetching(workspace: Workspace, name: str, version: Version) -> Iterator[None]:
     try:
         yield
     except (UserError, TransientError) as error:
-        raise type(error)(f"{name}@{version.version} cannot be fetched: {error}") from None
+        hint = " `vendimia forget` may have erased it." if workspace.forgotten.exists() else ""
+        raise type(error)(f"{name}@{version.version} cannot be fetched: {error}{hint}") from None
 
 
 def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:

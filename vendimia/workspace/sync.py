@@ -36,13 +36,11 @@ class _Upstream:
 
 
 def _upstream(workspace: Workspace, git: Git) -> _Upstream | None:
-    remotes = (git.ask("remote") or "").split()
-    if not remotes or not dvc.remote(workspace):
+    if not (remote := git.usual_remote()) or not dvc.remote(workspace):
         return None
     branch = git.ask("symbolic-ref", "--short", "HEAD")
     if branch is None:
         raise UserError("This workspace is on no branch, so its results could not be shared: `git switch` to one.")
-    remote = git.ask("config", f"branch.{branch}.remote") or ("origin" if "origin" in remotes else remotes[0])
     return _Upstream(remote, branch, git.ask("config", f"branch.{branch}.merge") or f"refs/heads/{branch}")
 
 

@@ -1,0 +1,45 @@
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from vendimia.data.synthetic import draw_leaf
+from vendimia.images.decode import normalise
+from vendimia.models.engine import open_session
+from vendimia.models.resizing import squaring
+from vendimia.models.spec import BackboneSpec
+
+FITS = {"pad": {}, "squash": {"max_aspect": 1}, "crop": {"fit": "crop"}}
+
+
+def spec_for(fit):
+    return BackboneSpec(architecture="any", size=64, mean=(0, 0, 0), std=(1, 1, 1), bound=200 * 200, **FITS[fit])
+
+
+def gap(fit, image):
+    spec, header = spec_for(fit), '<ir_version: 9, opset_import: ["" : 20]>'
+    session = open_session(onnx.parser.parse_model(header + squaring(spec)).SerializeToString())
+    [square] = session.run(None, {"picture": np.asarray(image)})[0]
+    return np.abs(square.astype(int) - spec.square(normalise(image, spec.bound)))
+
+
+@pytest.mark.parametrize("fit", FITS)
+@given(width=st.integers(1, 500), height=st.integers(1, 500))
+def test_the_graph_makes_the_square_that_predict_does(fit, width, height):
+    width, height = (width, height) if fit != "crop" else (2 * width + 60, 2 * height + 60)
+    assert gap(fit, draw_leaf("rot", width).resize((width, height))).mean() <= (2 if fit == "crop" else 0.1)
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_a_square_of_the_right_size_stays_as_it_is(fit):
+    assert gap(fit, draw_leaf("rot", 1, 64)).max() == 0
+
+
+@pytest.mark.parametrize("colours", [[0, 0], [255, 255], [0, 255]], ids=["on white", "on black", "on grey"])
+def test_a_transparent_picture_gets_the_same_backdrop(colours):
+    pixels = np.zeros((90, 120, 4), np.uint8)
+    for part, colour in zip((pixels[20:40, 30:90], pixels[50:70, 30:90]), colours, strict=True):
+        part[:] = colour, colour, colour, 200
+    assert gap("pad", Image.fromarray(pixels)).max() <= 1

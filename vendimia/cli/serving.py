@@ -1,0 +1,42 @@
+"""Commands for a model that is in use."""
+
+from typing import Annotated
+
+from typer import Context, Exit, Option
+
+from vendimia.cli.display import print_json, showing_progress
+
+
+def serve(
+    context: Context,
+    name: str,
+    host: Annotated[str, Option(help="Any but loopback needs the variable VENDIMIA_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    collect: Annotated[
+        bool, Option("--collect", help="Keep unsure pictures, and a random few, for labelling.")
+    ] = False,
+    poll: Annotated[float, Option(min=1, help="Seconds between looks at the Git remote.")] = 15,
+) -> None:
+    """Answer over HTTP with the champion, and follow its promotions and rollbacks, until interrupted."""
+    from vendimia.web.serve import serve as run_server
+
+    with showing_progress():
+        run_server(context.obj, name, host, port, collect=collect, fetch_seconds=poll)
+
+
+def status(context: Context, as_json: Annotated[bool, Option("--json", help="For a monitor.")] = False) -> None:
+    """Show each data set's champion, last run, schedule and drift. Exits with 1 if there is a problem."""
+    from vendimia.config.params import read_document
+    from vendimia.watching import runs
+    from vendimia.watching.status import status_of
+
+    if not (names := runs.dataset_names(context.obj)):
+        read_document(context.obj.params)
+    found = {name: status_of(context.obj, name) for name in names}
+    is_well = not any(each.problems for each in found.values())
+    if as_json:
+        print_json({"ok": is_well, "datasets": found})
+    else:
+        for name, each in found.items():
+            print(f"{name}: {'needs attention' if each.problems else 'ok'}", *each.lines(), sep="\n")
+    raise Exit(0 if is_well else 1)

@@ -1,0 +1,1 @@
+"""Answer requests with the champion, whichever version that is."""

@@ -1,0 +1,140 @@
+"""How each data set's last run on this machine ended, and when its schedule expects the next."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from filelock import FileLock, Timeout
+
+from vendimia.config.params import read_document
+from vendimia.errors import UserError, describe
+from vendimia.files import read_json, remove, write_json
+from vendimia.layout import Workspace
+
+FORMAT = 1
+RUNNING, SUCCEEDED, FAILED = "running", "succeeded", "failed"
+GRACE, LONGEST = 600, 86400  # seconds: how late a run may start, and after how long one counts as stuck
+_ALL = "all data sets"  # which no data set can be called
+
+
+@dataclass(frozen=True)
+class LastRun:
+    status: str
+    started: float
+    ended: float | None = None
+    error: str | None = None
+    last_success: float | None = None  # when the last run that succeeded started
+
+
+@dataclass(frozen=True)
+class Schedule:
+    cron: str
+    timezone: str
+    since: float
+
+    def missed(self, run: LastRun | None, now: float) -> float | None:
+        """The time of the first firing that no run has answered, once it is overdue."""
+        from cronsim import CronSim
+
+        if run and run.status == RUNNING and now - run.started < LONGEST:
+            return None
+        last = max(self.since, (run.ended or run.started) if run else 0)
+        firings = CronSim(self.cron, datetime.fromtimestamp(last, ZoneInfo(self.timezone)))
+        due, following = (next(firings).timestamp() for _ in range(2))
+        return due if now > min(due + GRACE, following) else None
+
+
+def _file(workspace: Workspace) -> Path:
+    return workspace.state / "runs.json"
+
+
+def _lock(workspace: Workspace, timeout: float) -> FileLock:
+    """Not the workspace's own, which a look at it could take from a run that is starting."""
+    return FileLock(workspace.state / "runs.lock", timeout=timeout)
+
+
+def _stored(workspace: Workspace) -> dict[str, LastRun]:
+    runs = read_json(file)["runs"] if (file := _file(workspace)).exists() else {}
+    return {name: LastRun(**fields) for name, fields in runs.items()}
+
+
+def last_runs(workspace: Workspace) -> dict[str, LastRun]:
+    runs = _stored(workspace)
+    if any(run.status == RUNNING for run in runs.values()):
+        with suppress(Timeout, OSError), _lock(workspace, 0):
+            cause = "It was killed, or the machine stopped. The next run resumes it."
+            return {
+                k: replace(r, status=FAILED, error=cause) if r.status == RUNNING else r
+                for k, r in _stored(workspace).items()
+            }
+    return runs
+
+
+def dataset_names(workspace: Workspace) -> list[str]:
+    """Without validation, and from the earlier runs if params.yaml cannot be read at all."""
+    try:
+        return list(map(str, read_document(workspace.params).get("datasets") or ()))
+    except (UserError, TypeError):
+        return list(_stored(workspace))
+
+
+@contextmanager
+def recorded(workspace: Workspace, names: list[str], outcomes: Mapping[str, Exception | None]) -> Iterator[None]:
+    """Record a run of these data sets. It fills in `outcomes` for those that it gets to the end of."""
+    started, before = time.time(), last_runs(workspace)
+
+    def save(runs: Mapping[str, LastRun]) -> None:
+        if workspace.params.exists():
+            with suppress(OSError):  # a full disk must not hide the run's own error
+                write_json(
+                    _file(workspace), {"format": FORMAT, "runs": {k: vars(r) for k, r in {**before, **runs}.items()}}
+                )
+
+    def begun(name: str) -> LastRun:
+        return LastRun(RUNNING, started, last_success=before[name].last_success if name in before else None)
+
+    def ended(name: str, error: BaseException | None) -> LastRun:
+        if error is None:
+            return LastRun(SUCCEEDED, started, time.time(), last_success=started)
+        cause = describe(error) if isinstance(error, Exception) else "It was interrupted. The next run resumes it."
+        return replace(begun(name), status=FAILED, ended=time.time(), error=cause)
+
+    with _lock(workspace, 10):
+        save({name: begun(name) for name in names})
+        failure: BaseException | None = None
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            save({name: ended(name, outcomes.get(name, failure)) for name in (*names, *outcomes)})
+
+
+def _schedule_file(workspace: Workspace, name: str | None) -> Path:
+    return workspace.state / "schedules" / f"{name or _ALL}.json"
+
+
+def note_schedule(workspace: Workspace, name: str | None, cron: str, timezone: str) -> None:
+    """It outlives its process, as a schedule that has died is what `status` must notice."""
+    old = _read_schedule(file := _schedule_file(workspace, name))
+    if not old or (old.cron, old.timezone) != (cron, timezone):
+        write_json(file, {"format": FORMAT, **vars(Schedule(cron, timezone, time.time()))})
+
+
+def clear_schedule(workspace: Workspace, name: str | None) -> None:
+    if not (file := _schedule_file(workspace, name)).exists():
+        raise UserError(f"No schedule is expected for {name or 'all data sets; give its --name'}.")
+    remove(file)
+
+
+def schedules_of(workspace: Workspace, name: str) -> list[Schedule]:
+    return list(filter(None, (_read_schedule(_schedule_file(workspace, each)) for each in (name, None))))
+
+
+def _read_schedule(file: Path) -> Schedule | None:
+    return Schedule(**{k: v for k, v in read_json(file).items() if k != "format"}) if file.exists() else None
