@@ -56,7 +56,7 @@ def names_in(folder):
 
 def in_split(workspace, leaves, split):
     rows = bench.rows(bench.vendimia(workspace, "manifest", "leaves").stdout)
-    return leaves / next(row["file"] for row in rows if (row["split"], row["label"]) == (split, "rot"))
+    return leaves / next(row["file"] for row in rows if row["split"] == split and row["file"].startswith("rot/"))
 
 
 def label(workspace, file, name="leaves"):

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -189,6 +190,9 @@ def test_an_ordinary_data_set_queues_what_a_sort_left_unsure(workspace, tmp_path
     assert unsure <= {row["file"] for row in rows}
     assert any("unsure when" in row["reason"] for row in rows)
     rows = [row for row in rows if "sorted" in row["file"]]
+    bench.run_here(workspace, "unsure.outliers=0", "unsure.min_support=0")
+    open_job(workspace, "leaves", str(tmp_path / "heap"), str(tmp_path / "sorted")).run()
+    assert not all(Path(row["file"]).exists() for row in rows)  # and the answers are taken all the same
     answer(workspace, rows, lambda file: "rot" if "leaf-" in file else "none", "leaves")
     bench.run_here(workspace)
     assert vendimia.load("leaves@latest", workspace.root).classes == ["healthy", "mildew", "rot"]
@@ -265,3 +269,24 @@ def test_the_queue_and_an_open_sitting_follow_runs_that_make_no_version_and_sort
     assert len(waiting) == 12
     Path(next(entry.file for entry in waiting if "sorted" in entry.file)).unlink()
     assert len(sitting.save([Answer(hash=entry.hash, label="rot") for entry in waiting]).labels) == 11
+
+
+def test_a_name_typed_without_its_accent_is_that_class(named):
+    hand_in(named, "file,label\ngrey-a.png,Škoda\n")
+    assert hand_in(named, "file,label\ngrey-b.png,skoda\n") == {"grey-b.png": "Škoda"}
+
+
+def test_whether_labels_still_help_counts_only_those_that_the_prior_lacks(named):
+    for count in (20, 20):
+        assert Sitting(named, "colours").guesses().change is None
+        answer(named, asked(named, count))
+    guesses = Sitting(named, "colours").guesses()
+    assert guesses.change == 0
+    assert replace(guesses, audit=dict.fromkeys(each.entry.hash for each in guesses.labelled)).change is None
+    answer(named, asked(named, 20), lambda file: "Stone" if "grey" in file else heaps.truth(file))
+    assert Sitting(named, "colours").guesses().change > 0.01
+
+
+def test_the_heap_is_not_moved_away(named, tmp_path):
+    with pytest.raises(UserError, match="without --move"):
+        open_job(named, "colours", str(heap_of(named)), str(tmp_path / "sorted")).run(move=True)

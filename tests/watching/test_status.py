@@ -83,7 +83,8 @@ def test_when_a_schedule_is_overdue(run, now, missed):
 def test_a_stopped_schedule_is_overdue_until_it_is_cleared(workspace, monkeypatch):
     runs.note_schedule(workspace, None, "* * * * *", "UTC")
     assert status_of(workspace, "leaves").problems == []
-    monkeypatch.setattr("time.time", lambda later=datetime.now().timestamp() + 200: later)
+    later = datetime.now().timestamp() + 200
+    monkeypatch.setattr("time.time", lambda: later)
     runs.note_schedule(workspace, None, "* * * * *", "UTC")  # as when it is started again
     assert "has not happened" in status_of(workspace, "leaves").problems[0]
     monkeypatch.undo()

@@ -66,7 +66,7 @@ def test_by_keyboard_alone(named, server, tab):
     press(page, "3", "n", "s", "Shift+ArrowRight", "/")
     page.keyboard.type("<b>Tín</b>")
     press(page, "Enter")
-    expect(page.locator(".tile.done .label")).to_have_text(["✓ Red", f"✓ {NONE}", *["✓ <b>Tín</b>"] * 2])
+    expect(page.locator(".tile.done .label")).to_have_text(["✓ Red", "✓ none", *["✓ <b>Tín</b>"] * 2])
     assert stored(named) == {shown[0]: "Red", shown[1]: NONE, shown[3]: "<b>Tín</b>", shown[4]: "<b>Tín</b>"}
     expect(page.locator("#classes span")).to_have_text(["Blue", "Green", "Red", "<b>Tín</b>"])
 

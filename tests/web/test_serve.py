@@ -72,8 +72,8 @@ def rows(model, pictures):
 @contextmanager
 def serving(workspace, *options, **env):
     with bench.serving(workspace, "serve", "leaves", *options, **env) as server:
-        with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as client:
-            yield client
+        yield (client := httpx.Client(base_url=server.url, timeout=60, trust_env=False))
+        client.close()
     assert "Traceback" not in server.said
 
 
@@ -158,9 +158,9 @@ def test_a_bad_request_gets_its_code_and_a_sentence(client, code, path, request_
 
 
 def test_past_the_limit_of_waiting_requests_it_refuses_and_then_recovers(client):
-    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: multipart/form-data; boundary=b\r\nContent-Length: 99\r\n\r\n"
+    head = b"POST /v2/models/leaves/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n"
     with ExitStack() as stack:
-        for _ in range(admission.MAX_REQUESTS):
+        for _ in range(admission.MAX_REQUESTS + 2):
             stack.enter_context(socket.create_connection((client.base_url.host, client.base_url.port))).sendall(head)
         refusal = bench.wait_for(lambda: (response := ask(client, b"x")).status_code == 429 and response, 20)
         assert (refusal.headers["Retry-After"], client.get("v2/health/ready").status_code) == ("1", 200)

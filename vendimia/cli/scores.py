@@ -64,8 +64,8 @@ def diff(
     fixed, broken = (sum(getattr(each, side) == each.label for each in found.flipped) for side in ("after", "before"))
     _section(
         "Answers flipped",
-        [f"{each.subject} ({each.label}): {each.before} -> {each.after}" for each in found.flipped],
-        f" of {found.compared:,} pictures that both held out; {fixed:,} became right and {broken:,} wrong",
+        [f"{each.subject} ({each.label or 'no label'}): {each.before} -> {each.after}" for each in found.flipped],
+        f" of {found.compared:,} pictures that neither trained on; {fixed:,} became right and {broken:,} wrong",
     )
 
 

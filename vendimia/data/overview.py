@@ -57,5 +57,5 @@ class Overview:
         if self.unlabelled is not None:
             how = f"read from {self.layout}"
             what = what if total else f"{len(self.classes):,} classes: {listed(list(self.classes), 20)}"
-            what = f"{self.unlabelled:,} pictures without a label, and {what}"
+            what = f"{self.unlabelled:,} pictures without a label in the source, and {what}"
         return [f"{name}: {how}.", f"{name}: {what}." + (f" Left out: {reasons}." if reasons else "")]

@@ -3,7 +3,9 @@
 import difflib
 import hashlib
 import posixpath
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,8 +55,10 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
         spellings = {label_key(each): each for each in (*(k.label for k in known.values()), *pool.classes)}
         spellings = dict.fromkeys(_SKIP_WORDS, "") | dict.fromkeys(_NONE_WORDS, NONE) | spellings
         classes = set(spellings.values()) | set(pool.dataset.rename)
+        for each in sorted(classes):  # as typed on a keyboard without accents
+            spellings.setdefault(re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", label_key(each))), each)
         given = [spellings.setdefault(label_key(cell), tidy(cell)) for cell in table.columns[answers]]
-        pictures = _pictures(table, files, given, pool, location)
+        pictures = _pictures(table, files, given, pool, location, notes.offered)
 
         reasons, earlier = known_columns(table.columns, ["reason"]), feedback.latest(stored)
         new: dict[str, Label] = {}
@@ -117,9 +121,12 @@ def _check_not_guesses(table: Table, files: str, answers: str, is_unchanged: boo
         )
 
 
-def _pictures(table: Table, heading: str, given: Sequence[str], pool: Pool, location: str) -> list[_Picture | None]:
+def _pictures(
+    table: Table, heading: str, given: Sequence[str], pool: Pool, location: str, offered: Mapping[str, str]
+) -> list[_Picture | None]:
     """A path is taken from the table's folder, and otherwise matched with the end of the data set's paths."""
     cells, by_file = table.columns[heading], {entry.file: entry.hash for entry in pool.entries.values()}
+    by_file = {file: content for file, content in offered.items() if content in pool.entries} | by_file
     folder = posixpath.dirname(location)
     on_disk = Files(list, Path("/") if storage.is_url(folder) else Path(folder)).find(cells, "")
     in_pool = Files(lambda: by_file)

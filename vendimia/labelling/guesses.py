@@ -127,7 +127,8 @@ class Guesses:
     @cached_property
     def change(self) -> float | None:
         """The share of the guesses that the queue's last RECENT labels changed (Bloodgood and Vijay-Shanker, 2009)."""
-        asked = sorted((each.batch, row) for row, each in enumerate(self.fitted) if each.picked)
+        learnt = self.audit or {}  # leaving these out would change nothing, as the prior has them
+        asked = sorted((e.batch, row) for row, e in enumerate(self.fitted) if e.picked and e.entry.hash not in learnt)
         if len(asked) < 2 * RECENT or not self.waiting:
             return None
         rows = np.setdiff1d(np.arange(len(self.fitted)), [row for _, row in asked[-RECENT:]])

@@ -25,6 +25,7 @@ def table(workspace: Workspace, name: str, count: int) -> str:
     write_csv(stream, COLUMNS, rows)
     with editing_notes(workspace, name) as notes:
         notes.picked |= {offer.entry.hash: offer.picked for offer in offers}
+        notes.offered |= {offer.entry.file: offer.entry.hash for offer in offers}
         notes.printed = [*notes.printed, hashlib.sha256(stream.getvalue().encode()).hexdigest()][-REMEMBERED:]
     progress.say(f"{name}: {len(guesses.labelled):,} labelled. {accuracy_of(guesses)} {advice_of(guesses.change)}")
     if guesses.change is not None and guesses.change < SETTLED:

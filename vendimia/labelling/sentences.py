@@ -14,5 +14,5 @@ def accuracy_of(guesses: Guesses) -> str:
 
 def advice_of(change: float | None) -> str:
     if change is None:
-        return f"After {2 * RECENT} labels from the queue, it will show whether more still help."
+        return f"It takes {2 * RECENT} new labels from the queue to tell whether more still help."
     return f"The queue's last {RECENT} labels changed {change:.1%} of the guesses."

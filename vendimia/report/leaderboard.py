@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vendimia.data.records import VAL
-from vendimia.report.headline import tested
+from vendimia.data.records import DRAWN, TEST, VAL
 from vendimia.workspace.registry import Registry, Version
 
 
@@ -14,10 +13,11 @@ def duration(seconds: float) -> str:
 
 
 def score_cells(metrics: Mapping[str, Any]) -> dict[str, str]:
-    validation, test = metrics.get(VAL), tested(metrics)
+    validation, test, drawn = metrics.get(VAL), metrics.get(TEST), metrics.get(DRAWN)
+    estimate = f"{round(drawn['accuracy'] * drawn['pictures'])} of {drawn['pictures']} drawn" if drawn else "unknown"
     return {
         "Val macro-F1": f"{validation['macro_f1']:.2%}" if validation else "",
-        "Test accuracy": f"{test['accuracy']:.2%}" if test else "unknown" if metrics else "",
+        "Test accuracy": f"{test['accuracy']:.2%}" if test else estimate if metrics else "",
     }
 
 

@@ -59,6 +59,8 @@ class Sorting:
 
     def run(self, *, move: bool = False) -> dict[str, int]:
         """Returns how many files each folder now holds, and how many were unreadable."""
+        if move:
+            _check_movable(self.workspace, self.source)
         with locked(self.workspace, self.destination):
             journal = Journal(self.destination)
             if not journal.length and storage.exists(storage.join(self.destination, DECISIONS)):
@@ -219,3 +221,9 @@ def _check_destination(workspace: Workspace, destination: str) -> None:
             )
         if any(storage.is_within(destination, str(output)) for output in workspace.dataset(name).outputs):
             raise UserError(f"{destination} is in a folder that the next run rewrites: choose another destination.")
+
+
+def _check_movable(workspace: Workspace, source: str) -> None:
+    for name, dataset in load_params(workspace.params).datasets.items():
+        if dataset.classes and storage.is_within(source, storage.absolute(locate(dataset.source, workspace.root))):
+            raise UserError(f"{source} is the source of '{name}', which every run reads: sort it without --move.")

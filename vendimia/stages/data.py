@@ -41,7 +41,14 @@ def split(context: Context) -> None:
     files, prints = read_rows(paths.files, SourceFile), read_fingerprints(paths.shards.glob("*.parquet"))
     links = read_rows(paths.links, Link)
     rows, entries = place(files, prints, links, ledger, context.dataset.split, context.params.seed)
-    check_splits(rows)
+    try:
+        check_splits(rows)
+    except UserError:
+        if not context.dataset.classes:
+            raise
+        raise UserError(
+            "Too few labels were drawn at random to hold some out: go back with --set few_shot=true."
+        ) from None
     check_classes(rows)
     write_ledger(paths.ledger, ledger + entries)
     write_rows(paths.placed, rows)

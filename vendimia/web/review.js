@@ -9,10 +9,13 @@ const count = (number) => number.toLocaleString("en");
 let tiles = []; // each also gets `saved` or `skipped`, and `seen` once it has been on the screen
 let classes = [];
 let view = null; // the class that is being gone through, or null for the queue
+let prefix = ""; // that all classes share, such as "Grape___"
 let cursor = 0;
 let summaries = 0;
 const selected = new Set();
 const undoable = JSON.parse(sessionStorage.getItem(UNDO_KEY) ?? "[]");
+
+const short = (name) => (name === NONE ? "none" : name.startsWith(prefix) ? name.slice(prefix.length) : name);
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -113,16 +116,19 @@ function showSummary(summary) {
   $("#basis").textContent = estimate
     ? `: the 95% interval from ${count(estimate.count)} drawn at random`
     : "Until some pictures drawn at random have a label";
-  $("#settled").textContent = settled === null ? "Too early to say" : settled ? "Have stopped helping" : "Still help";
+  $("#settled").textContent = !summary.unlabelled ? "None to give" : settled === null ? "Too early to say" : settled ? "Have stopped helping" : "Still help";
   $("#settled").className = settled ? "right" : "";
-  $("#advice").textContent = summary.advice;
-  // A class keeps its number key when another is added.
+  $("#advice").textContent = summary.unlabelled ? summary.advice : "";
+  // The largest classes get the number keys, and keep them when another is added.
   const places = new Map(classes.map((each, place) => [each.name, place]));
   classes = summary.classes.filter((each) => each.name !== NONE);
-  classes.sort((a, b) => (places.get(a.name) ?? 1e9) - (places.get(b.name) ?? 1e9));
+  const size = (each) => (classes.length > 9 ? each.labelled + each.guessed : 0);
+  classes.sort((a, b) => (places.get(a.name) ?? 1e9) - (places.get(b.name) ?? 1e9) || size(b) - size(a));
+  const start = classes[0]?.name.match(/^.*?[\s_/:-]+/)?.[0];
+  prefix = start && classes.every(({ name }) => name.startsWith(start) && name !== start) ? start : "";
   $("#classes").replaceChildren(...classes.slice(0, 9).map((each, place) =>
     element("button", { onclick: () => label(each.name), tabIndex: -1 },
-      element("kbd", {}, `${place + 1}`), element("span", {}, each.name), element("small", {}, count(each.labelled)))));
+      element("kbd", {}, `${place + 1}`), element("span", {}, short(each.name)), element("small", {}, count(each.labelled)))));
   if (classes.length > 9) $("#classes").append(element("button", { onclick: findClass }, `All ${count(classes.length)} classes…`));
 }
 
@@ -153,7 +159,8 @@ function show(next, at = 0) {
   $("#tiles").replaceChildren(...tiles.map((tile, place) => {
     const figure = $("#tile").content.firstElementChild.cloneNode(true), image = $("img", figure);
     const isFirst = tile.guess !== tiles[place - 1]?.guess;
-    figure.dataset.heading = figure.title = tile.guess || "No guess yet";
+    figure.title = tile.guess;
+    figure.dataset.heading = tile.guess === NONE ? "None of these" : short(tile.guess) || "No guess yet";
     figure.classList.toggle("first", isFirst);
     figure.classList.toggle("odd", (run += isFirst) % 2 === 0);
     figure.classList.toggle("last", tile.guess !== tiles[place + 1]?.guess);
@@ -182,8 +189,8 @@ function paint() {
     for (const [name, isOn] of Object.entries(states)) figure.classList.toggle(name, Boolean(isOn));
     figure.tabIndex = place === cursor ? 0 : -1;
     figure.ariaLabel = `${tile.name}: ${tile.saved ? `labelled ${tile.saved}` : describe(tile)}`;
-    $(".label", figure).textContent = tile.saved ? `✓ ${tile.saved}` : tile.skipped ? "Skipped" : isSuspect ? "Check" : tile.guess ? percent(tile.confidence) : "";
-    Object.assign($(".second", figure), { hidden: !isOpen(tile) || !tile.second, textContent: `${isSuspect ? "keep" : "or"} ${tile.second === NONE ? "none" : tile.second}`, title: tile.second });
+    $(".label", figure).textContent = tile.saved ? `✓ ${short(tile.saved)}` : tile.skipped ? "Skipped" : isSuspect ? "Check" : tile.guess ? percent(tile.confidence) : "";
+    Object.assign($(".second", figure), { hidden: !isOpen(tile) || !tile.second, textContent: `${isSuspect ? "keep" : "or"} ${short(tile.second)}`, title: tile.second });
   });
   const open = acceptable().length;
   $("#accept span").textContent = open ? `Accept ${open}` : "Next";
@@ -209,7 +216,7 @@ function showDetail(tile) {
   $("#file").textContent = tile.name;
   for (const strip of document.querySelectorAll(".nearest")) {
     const figures = tile.nearest.map(({ hash, label }) =>
-      element("figure", { title: label }, element("img", { src: `/pictures/small/${hash}`, alt: "" }), element("figcaption", {}, label)));
+      element("figure", { title: label }, element("img", { src: `/pictures/small/${hash}`, alt: "" }), element("figcaption", {}, short(label))));
     strip.replaceChildren(element("small", {}, figures.length ? "The nearest labelled pictures" : "Its nearest labelled pictures will appear here."), ...figures);
   }
 }
@@ -366,7 +373,7 @@ function findClass() {
 }
 
 function browse() {
-  const options = classes.map(({ name, guessed }) => ({ name, note: `${count(guessed)} guessed` }));
+  const options = classes.toSorted((a, b) => b.guessed - a.guessed).map(({ name, guessed }) => ({ name, note: `${count(guessed)} guessed` }));
   pick("Go through the pictures guessed as", [...options, { name: NONE }], goTo, false);
 }
 

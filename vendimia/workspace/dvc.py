@@ -20,11 +20,16 @@ _SECRET = re.compile(
 
 
 @contextmanager
-def _repo(workspace: Workspace) -> Iterator[Any]:
+def _repo(workspace: Workspace, config: dict[str, Any] | None = None) -> Iterator[Any]:
     from dvc.repo import Repo
 
     # DVC reads stage names as relative to the current folder. Everything else here uses absolute paths.
-    with _dvc_errors(), one_writer, chdir(workspace.root), Repo(str(workspace.root), _wait_for_lock=True) as repo:
+    with (
+        _dvc_errors(),
+        one_writer,
+        chdir(workspace.root),
+        Repo(str(workspace.root), config=config, _wait_for_lock=True) as repo,
+    ):
         yield repo
 
 
@@ -103,7 +108,10 @@ def config_has_secret(workspace: Workspace) -> bool:
 
 def push(workspace: Workspace, commits: Sequence[str] = ()) -> None:
     """Upload what the workspace needs now, and what these commits do."""
-    with _repo(workspace) as repo, _reaching(repo.config, "push to"):
+    # Or DVC would take the remote from each commit's own settings, and skip those from before there was one.
+    name = (config := _config(workspace))["core"]["remote"]
+    today = {"core": {"remote": name}, "remote": {name: dict(config["remote"].get(name, {}))}}
+    with _repo(workspace, today) as repo, _reaching(repo.config, "push to"):
         repo.push(revs=list(commits) or None)
 
 

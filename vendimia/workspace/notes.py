@@ -15,6 +15,7 @@ from vendimia.layout import Workspace
 class Notes:
     sorted_folders: list[str] = field(default_factory=list)
     picked: dict[str, str] = field(default_factory=dict)  # how `queue` came to offer each picture, by hash
+    offered: dict[str, str] = field(default_factory=dict)  # the hash of each file, which a sort may move
     printed: list[str] = field(default_factory=list)  # digests of the tables that it printed
     skipped: list[str] = field(default_factory=list)  # hashes
 
