@@ -9,7 +9,7 @@ import vendimia
 from tests import bench
 from vendimia import storage
 from vendimia.data.synthetic import draw_leaf
-from vendimia.errors import UserError
+from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.gate import Verdict
 from vendimia.features.extraction import cache_of
 from vendimia.flows import forgetting, launch
@@ -85,7 +85,7 @@ def test_from_the_workspace_its_remote_and_another_clone(workspace, leaves, buck
     assert holders(needles, workspace.root, remote) == []
     assert (sourced.exists(), vendimia.load("leaves", workspace.root).version) == (True, "v3.0.0")
     assert bench.vendimia(workspace, "manifest", "leaves").stdout.count(",forgotten") == 1
-    with pytest.raises(UserError, match="`vendimia forget` may have erased it"):
+    with pytest.raises(TransientError, match="`vendimia forget` may have erased it"):
         launch.move_champion(workspace, "leaves", None)
 
     label(workspace, given)

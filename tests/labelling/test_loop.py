@@ -190,7 +190,7 @@ def test_an_ordinary_data_set_queues_what_a_sort_left_unsure(workspace, tmp_path
     assert unsure <= {row["file"] for row in rows}
     assert any("unsure when" in row["reason"] for row in rows)
     rows = [row for row in rows if "sorted" in row["file"]]
-    bench.run_here(workspace, "unsure.outliers=0", "unsure.min_support=0")
+    bench.run_here(workspace, *bench.NEVER_UNSURE)
     open_job(workspace, "leaves", str(tmp_path / "heap"), str(tmp_path / "sorted")).run()
     assert not all(Path(row["file"]).exists() for row in rows)  # and the answers are taken all the same
     answer(workspace, rows, lambda file: "rot" if "leaf-" in file else "none", "leaves")

@@ -21,6 +21,8 @@ from vendimia.workspace.setup import commit
 _THEIR_TAGS = "refs/vendimia/remote-tags"
 # A ref for each tag object that the remote ever had, so that a tag deleted there is not pushed again.
 _PUBLISHED = "refs/vendimia/published"
+# For each DVC remote, the last commit whose data it has. Release 0.1.0 kept this in `pushed`, and could be wrong.
+_PUSHED = "refs/vendimia/uploaded"
 PUSH_ATTEMPTS = 5
 
 
@@ -184,7 +186,7 @@ def push(workspace: Workspace) -> None:
     upstream = _upstream(workspace, git)
     for _ in range(PUSH_ATTEMPTS):
         tags = _gate_waiting(workspace, git)
-        _push_data(workspace, git, tags, f"refs/vendimia/pushed/{remote}")
+        _push_data(workspace, git, tags, f"{_PUSHED}/{remote}")
         if upstream is None or _push_git(workspace, git, upstream, tags.unpublished):
             return
     raise TransientError("Other clones kept publishing first. Nothing is lost, and the next run pushes again.")
