@@ -103,6 +103,9 @@ def speed(root: Path, name: str, files: list[Path]) -> None:
     start = time.perf_counter()
     model.predict(pictures)
     rate, spec = len(pictures) / (time.perf_counter() - start), model.engine.spec
+    start = time.perf_counter()
+    vendimia(root, "predict", name, *files)
+    whole = len(files) / (time.perf_counter() - start)
     passed = {picture for picture in pictures[:200] if model.screen and model.screen.predict(picture)[0].status != "ok"}
 
     def forward(picture: bytes) -> None:
@@ -116,8 +119,9 @@ def speed(root: Path, name: str, files: list[Path]) -> None:
         served, latency = throughput(port, pictures), median_ms(Client(port).ask, pictures[:200])
     with started(Path(__file__).parent / "peers/plain_server.py", spec.architecture) as (port, _):
         plain = throughput(port, pictures[: 160 if "vit" in spec.architecture else 1200])
-    print(f"{spec.architecture}: {served:.0f} pictures a second, {served / rate:.0%} of a loaded model's {rate:.0f}.")
-    print(f"That is {served / plain:.1f} times the plain server's {plain:.0f}.")
+    print(f"{spec.architecture}: {served:.0f} pictures a second.")
+    print(f"{served / whole:.0%} of `predict`'s {whole:.0f}; {served / rate:.0%} of a loaded model's {rate:.0f}.")
+    print(f"It is {served / plain:.1f} times the plain server's {plain:.0f}.")
     print(f"One client: {latency:.1f} ms, where decoding and the forward pass take {bare:.1f} ms.")
 
 
@@ -175,9 +179,7 @@ def soak(root: Path, name: str, files: list[Path]) -> None:
         print(dict(codes), "MB after each 10,000:", *memory)
         answers = list(pool.map(flood, [port] * 3000))
         refused = sorted(seconds for code, seconds in answers if code == 429)
-        print(
-            f"300 clients at once: {dict(Counter(code for code, _ in answers))}; a refusal takes {median(refused):.2f} s."
-        )
+        print(f"300 clients: {dict(Counter(code for code, _ in answers))}; a refusal takes {median(refused):.2f} s.")
         print(f"Afterwards: HTTP {Client(port).ask(pictures[0])[0]}, {server.memory_info().rss // 10**6} MB.")
 
 

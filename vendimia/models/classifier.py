@@ -26,6 +26,7 @@ Picture = str | os.PathLike[str] | bytes | Image.Image
 Item = TypeVar("Item")
 # Gives a model's features, or a member's, for each of these pictures.
 FeatureSource = Callable[["Classifier", Sequence[Item]], Iterable[NDArray[Any]]]
+Looked = tuple[Pixels, NDArray] | Unreadable  # the square that all networks take, and the first one's features
 CHUNK = 64
 OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
 UNFAMILIAR = ("unlike the training pictures of any class", "may be none of the classes")  # the second if few-shot
@@ -76,20 +77,37 @@ class Classifier:
         # A PIL image may still be reading from its file, which is not safe to do from several threads.
         spec = self.engine.spec
         opened = (_loaded(picture, spec) if isinstance(picture, Image.Image) else picture for picture in pictures)
-        first = self.screen or self
+        for chunk in chunks(ordered_map(self.look, opened, threads), CHUNK):
+            yield from self.answer(chunk, threads)
+
+    def look(self, picture: Picture | Unreadable) -> Looked:
+        """The first half of `stream`, for one picture and on any thread."""
+        content = content_of(os.fspath(picture)) if isinstance(picture, str | os.PathLike) else picture
+        if isinstance(content, Unreadable):
+            return content
+        engine = (self.screen or self).engine
+        spec = engine.spec
+        try:
+            image = content if isinstance(content, Image.Image) else decode(content, spec.bound, spec.rendering)
+        except Unreadable as reason:
+            return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
+        return (pixels := spec.pixels(image)), engine.run(pixels)
+
+    def answer(self, looked: Sequence[Looked], threads: int | None = None) -> list[Prediction]:
+        """The second half."""
 
         def features(model: Classifier, seen: Sequence[tuple[Pixels, NDArray]]) -> Iterable[NDArray]:
-            if model is first:
+            if model is (self.screen or self):
                 return [found for _, found in seen]
             return ordered_map(model.engine.run, [pixels for pixels, _ in seen], threads)
 
-        for chunk in chunks(ordered_map(first._look, opened, threads), CHUNK):
-            readable = self.decide([result for result in chunk if not isinstance(result, Unreadable)], features)
-            for result in chunk:
-                if isinstance(result, Unreadable):
-                    yield Prediction(label="", confidence=0, status=UNREADABLE, reason=str(result), probabilities={})
-                else:
-                    yield readable.pop(0)
+        readable = iter(self.decide([each for each in looked if not isinstance(each, Unreadable)], features))
+        return [
+            Prediction(label="", confidence=0, status=UNREADABLE, reason=str(each), probabilities={})
+            if isinstance(each, Unreadable)
+            else next(readable)
+            for each in looked
+        ]
 
     def scores(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> tuple[NDArray, NDArray, NDArray]:
         """Probabilities (N, K), support (N,) and similarity (N,). Both are infinite where the screen answered."""
@@ -110,7 +128,7 @@ class Classifier:
         parts = []
         for chunk in chunks(features, CHUNK):
             with _limiting_blas, self._blas.limit(limits=1):  # idle BLAS threads spin, on the backbone's cores
-                parts.append(self._head(np.array(chunk, np.float64)))
+                parts.append(self._head(np.array(chunk, np.float64), ordered_map))
         logits, support, similarity = map(np.concatenate, zip(*parts, strict=True))
         return logits, support, similarity
 
@@ -133,18 +151,6 @@ class Classifier:
                 )
             )
         return predictions
-
-    def _look(self, picture: Picture | Unreadable) -> tuple[Pixels, NDArray] | Unreadable:
-        """The square, which all of a bundle's networks take, and this one's features."""
-        content = content_of(os.fspath(picture)) if isinstance(picture, str | os.PathLike) else picture
-        if isinstance(content, Unreadable):
-            return content
-        spec = self.engine.spec
-        try:
-            image = content if isinstance(content, Image.Image) else decode(content, spec.bound, spec.rendering)
-        except Unreadable as reason:
-            return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
-        return (pixels := spec.pixels(image)), self.engine.run(pixels)
 
 
 def _loaded(image: Image.Image, spec: BackboneSpec) -> Image.Image | Unreadable:

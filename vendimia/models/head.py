@@ -9,7 +9,7 @@ A few-shot model adds the scores of its classes' names, and has one more column,
 Shapes: N pictures, F features, D embedding values, M landmarks, K classes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,9 +71,9 @@ class Kernel:
         cosines = standardised(embeddings, self.tensors) @ self._standard_centres
         return gaussian(cosines, self.tensors["kernel.width"], self.xp)
 
-    def scores(self, embeddings: Array, similarity: Array) -> Array:
+    def scores(self, basis: Array, similarity: Array) -> Array:
         """Out of the landmarks' reach, the fine detail of the fit only misleads, so a smoother fit answers there."""
-        scores = (basis := self.basis(embeddings)) @ self.tensors["kernel.weights"]
+        scores = basis @ self.tensors["kernel.weights"]
         if SMOOTH not in self.tensors:
             return scores
         return self.xp.where(similarity[:, None] < self.tensors[REACH], basis @ self.tensors[SMOOTH], scores)
@@ -95,11 +95,14 @@ class Head:
         self._tensors = {key: convert(value) for key, value in tensors.items() if key.startswith(_HEAD_KEYS)}
         self._kernel, self._xp = Kernel(self._tensors, xp), xp
 
-    def __call__(self, features: Array) -> Answers:
-        """Support is the kernel's best score, and similarity is that to the nearest landmark."""
+    def __call__(self, features: Array, each: Callable[..., Iterable[Array]] = map) -> Answers:
+        """Support is the kernel's best score, and similarity is that to the nearest landmark.
+
+        `each` maps over the two passes over the landmarks, which are nearly all the work.
+        """
         embeddings = embedding(features, self._tensors["kernel.centres"].shape[1])
-        similarity = self._kernel.similarity(self._kernel.cosines(embeddings))
-        logits = scores = self._kernel.scores(embeddings, similarity)
+        cosines, basis = each(lambda part: part(embeddings), (self._kernel.cosines, self._kernel.basis))
+        logits = scores = self._kernel.scores(basis, similarity := self._kernel.similarity(cosines))
         if NAMES in self._tensors:
             logits = scores + self._tensors[NAME_WEIGHT] * name_scores(embeddings, self._tensors, self._xp)
         if (first := self._tensors.get("dense.0.weight")) is not None:

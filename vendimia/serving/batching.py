@@ -1,14 +1,19 @@
-"""Answer the requests that are waiting together, as the head costs little more for several pictures than for one."""
+"""Pass each picture through the network as it arrives, and answer the requests that are waiting together.
+
+The head costs little more for several pictures than for one.
+"""
 
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
-from itertools import islice
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from itertools import groupby, islice
 
+from vendimia.errors import describe
 from vendimia.images.decode import Unreadable
-from vendimia.models.classifier import CHUNK, Prediction
+from vendimia.models.classifier import CHUNK, Looked, Prediction
+from vendimia.parallel import cores
 from vendimia.serving.following import Loaded
 
 Picture = bytes | Unreadable
@@ -20,40 +25,49 @@ class Answered:
     predictions: list[Prediction]
 
 
-_Request = tuple[Sequence[Picture], Future[Answered]]
+@dataclass(frozen=True)
+class _Request:
+    loaded: Loaded
+    looks: list[Future[Looked]]
+    answer: Future[Answered] = field(default_factory=Future)
 
 
 class Batcher:
     def __init__(self, current: Callable[[], Loaded]) -> None:
-        self._current = current
+        self._current, self._pool = current, ThreadPoolExecutor(cores())
         self._waiting: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         threading.Thread(target=self._work, daemon=True).start()
 
     def submit(self, pictures: Sequence[Picture]) -> Future[Answered]:
         """One version answers all of a request."""
-        future: Future[Answered] = Future()
-        self._waiting.put((pictures, future))
-        return future
+        loaded = self._current()
+        request = _Request(loaded, [self._pool.submit(loaded.model.look, picture) for picture in pictures])
+        request.answer.set_running_or_notify_cancel()
+        self._waiting.put(request)
+        return request.answer
 
     def _work(self) -> None:
         while True:
-            self._answer([request for request in self._next_batch() if request[1].set_running_or_notify_cancel()])
+            self._answer_waiting()
 
-    def _next_batch(self) -> list[_Request]:
-        batch = [self._waiting.get()]
-        while not self._waiting.empty() and sum(len(pictures) for pictures, _ in batch) < CHUNK:
+    def _answer_waiting(self) -> None:
+        batch: list[_Request] = []
+        while not batch or (not self._waiting.empty() and sum(len(each.looks) for each in batch) < CHUNK):
             batch.append(self._waiting.get())
-        return batch
+            wait(batch[-1].looks)
+        for _, requests in groupby(batch, lambda each: id(each.loaded)):
+            _answer(list(requests))
 
-    def _answer(self, batch: Sequence[_Request]) -> None:
-        loaded = self._current()
-        try:
-            predictions = iter(list(loaded.model.stream([each for pictures, _ in batch for each in pictures])))
-        except Exception as error:
-            if len(batch) == 1:
-                batch[0][1].set_exception(error)
-            for request in batch if len(batch) > 1 else ():  # so that only the one at fault fails
-                self._answer([request])
-            return
-        for pictures, future in batch:
-            future.set_result(Answered(loaded, list(islice(predictions, len(pictures)))))
+
+def _answer(requests: Sequence[_Request]) -> None:
+    looks = [look for request in requests for look in request.looks]
+    # Whatever a strange file makes a decoder raise, it fails alone.
+    looked = [Unreadable(describe(error)) if (error := look.exception()) else look.result() for look in looks]
+    try:
+        predictions = iter(requests[0].loaded.model.answer(looked))
+    except Exception as failure:
+        for request in requests:
+            request.answer.set_exception(failure)
+    else:
+        for request in requests:
+            request.answer.set_result(Answered(request.loaded, list(islice(predictions, len(request.looks)))))
