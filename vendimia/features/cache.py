@@ -1,5 +1,6 @@
 """Arrays by key, in one SQLite file, for any thread or forked process."""
 
+import functools
 import io
 import os
 import sqlite3
@@ -38,7 +39,7 @@ class ArrayCache:
         with self._open() as database:
             for key in keys:
                 (blob,) = database.execute("SELECT value FROM arrays WHERE key = ?", [key]).fetchone()
-                yield np.load(io.BytesIO(blob))
+                yield _unpacked(blob)
 
     def drop(self, hashes: Collection[str]) -> None:
         """Erase every view of these pictures. Keys start with the picture's hash."""
@@ -58,3 +59,15 @@ def _packed(values: NDArray) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, values)
     return buffer.getvalue()
+
+
+def _unpacked(blob: bytes) -> NDArray:
+    start = 10 + int.from_bytes(blob[8:10], "little")
+    shape, is_fortran, kind = _header(blob[8:start])
+    return np.frombuffer(blob, kind, offset=start).reshape(shape, order="F" if is_fortran else "C").copy()
+
+
+@functools.lru_cache(maxsize=64)
+def _header(data: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Parsing it is most of the time of `np.load`, and a cache's arrays all have the same."""
+    return np.lib.format.read_array_header_1_0(io.BytesIO(data))

@@ -1,6 +1,7 @@
 """The pictures that a person can be asked about: a data set's own, and those in folders that it sorted."""
 
 import hashlib
+import itertools
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -146,14 +147,16 @@ class Pool:
             write_json(memo, hashes)
 
     def read(self, content: str) -> bytes:
-        """A picture's file."""
-        if (entry := self.entries.get(content)) and not entry.location and content in self._packs:
-            with zipfile.ZipFile(self._packs[content]) as pack:
-                return pack.read(content)
-        copies = map(str, self._paths.feedback.glob(f"*/{content}"))
-        for location in (*copies, *([entry.location] if entry else [])):
+        """A picture's file: from where it was found if it is still there, and else from a copy in the workspace."""
+        entry = self.entries.get(content)
+        # Not from an object store, if the workspace has it.
+        own = entry and (entry.location or (entry.file.startswith("/") and entry.file))
+        for location in itertools.chain([own] if own else [], map(str, self._paths.feedback.glob(f"*/{content}"))):
             if isinstance(data := content_of(location), bytes) and hashlib.sha256(data).hexdigest() == content:
                 return data
+        if content in self._packs:
+            with zipfile.ZipFile(self._packs[content]) as pack:
+                return pack.read(content)
         raise TransientError(f"{entry.file if entry else 'A labelled picture'} has been moved or changed: try again.")
 
     def rendered(self, content: str, rendering: Rendering) -> Image.Image:

@@ -48,7 +48,6 @@ def application(sitting: Sitting, run: Run) -> FastAPI:
     def warm() -> None:
         with suppress(Exception):  # the page's own request meets the error again, and shows it
             fitted()
-            sitting.learner.pool.read(next(iter(sitting.learner.pool.entries)))
 
     threading.Thread(target=warm, daemon=True).start()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,9 +77,14 @@ def _fetching(workspace: Workspace, name: str, version: Version) -> Iterator[Non
 
 
 def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:
-    """Users' stages are passed over: they may have no outputs, or one with the same path under another `wdir`."""
-    lock = YAML(typ="safe").load(Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}")
-    ours = (stage for stage in lock["stages"].values() if str(stage["cmd"]).startswith(STAGE_COMMAND))
-    if md5s := [out["md5"] for stage in ours for out in stage.get("outs", ()) if out["path"] == output]:
-        return str(md5s[0])
+    if md5 := _recorded(Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}").get(output):
+        return md5
     raise UserError(f"the dvc.lock of its commit does not record {output}.")
+
+
+@functools.lru_cache(maxsize=4)
+def _recorded(lock: str) -> dict[str, str]:
+    """Users' stages are passed over: they may have no outputs, or one with the same path under another `wdir`."""
+    stages = YAML(typ="safe").load(lock)["stages"].values()
+    ours = [stage for stage in stages if str(stage["cmd"]).startswith(STAGE_COMMAND)]
+    return {out["path"]: str(out["md5"]) for stage in reversed(ours) for out in stage.get("outs", ())}
