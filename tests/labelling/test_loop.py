@@ -206,7 +206,7 @@ def test_an_ordinary_data_set_queues_what_a_sort_left_unsure(workspace, tmp_path
         "file,label\nred-a.png,red\ngrey-a.png,None\nblue-a.png,\n",
         "\ufeffMy answers\r\n\r\nFile;Label;Notes\r\nRED-A.PNG; RED ;sure\r\n;;\r\ngrey-a;none of these;\r\n",
         "Class\tImage\nRed\tC:\\heap\\red-a.png\nother\t/elsewhere/heap/grey-a.png\n".encode("utf-16"),
-        "red-a.png,Red\ngrey-a.png,none\nred-a.png,red\n",
+        "red-a.png,Red.\ngrey-a.png,none\nred-a.png,\uff52\uff45\uff44\n",
     ],
 )
 def test_answers_as_people_save_them(named, text):
@@ -223,6 +223,7 @@ def test_answers_as_people_save_them(named, text):
         ("file,label,confidence,reason,truth\nred-a.png,Blue,0.9,x,Red\n", "column 'truth'"),
         ("file,size,owner\nred-a.png,1,2\n", "one column 'label'"),
         ("file,label\n", "no rows"),
+        ('file,label\nred-a.png,"Red\nblue-a.png,Blue\n', "line 2: a label runs over"),
     ],
 )
 def test_a_bad_table_stores_nothing(named, text, cause):

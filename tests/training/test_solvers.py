@@ -3,6 +3,7 @@ import pytest
 
 from vendimia.data.balance import group_weights
 from vendimia.models.head import Head
+from vendimia.training import fitting
 from vendimia.training.solvers import Points, Ridge, fit_kernel
 
 
@@ -69,3 +70,12 @@ def test_out_of_reach_a_smoother_fit_answers_which_holds_up_better():
         for scores, reach in ((fine, -1.0), (smooth, 0.7)):
             scores.append(np.mean(head_of(training, validation, reach)(elsewhere)[0].argmax(1) == targets))
     assert np.mean(smooth) > np.mean(fine) + 0.01
+
+
+def test_a_picture_that_is_left_out_is_not_near_its_own_groups_landmarks():
+    rng = np.random.default_rng(0)
+    twins = points(rng.normal(size=(20, 64)).repeat(2, 0), np.arange(40) // 2 % 2, np.arange(40) // 2)
+    left_out = np.arange(40) < 20
+    similarity, distance = fitting._nearness(fit_kernel(twins, twins, 2), twins, twins, left_out)
+    assert (similarity[left_out].max() < 0.6, distance[left_out].min() > 0.4) == (True, True)
+    assert distance[~left_out] == pytest.approx(0, abs=1e-4)

@@ -55,9 +55,8 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
         spellings = {label_key(each): each for each in (*(k.label for k in known.values()), *pool.classes)}
         spellings = dict.fromkeys(_SKIP_WORDS, "") | dict.fromkeys(_NONE_WORDS, NONE) | spellings
         classes = set(spellings.values()) | set(pool.dataset.rename)
-        for each in sorted(classes):  # as typed on a keyboard without accents
-            spellings.setdefault(re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", label_key(each))), each)
-        given = [spellings.setdefault(label_key(cell), tidy(cell)) for cell in table.columns[answers]]
+        loosely = {_loose(each): each for each in sorted(classes - {""})}
+        given = [spellings.setdefault(label_key(c), loosely.get(_loose(c), tidy(c))) for c in table.columns[answers]]
         pictures = _pictures(table, files, given, pool, location, notes.offered)
 
         reasons, earlier = known_columns(table.columns, ["reason"]), feedback.latest(stored)
@@ -94,6 +93,11 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
     return labels.changes_by(batch, stored)
 
 
+def _loose(label: str) -> str:
+    """The same for a label typed without its accents, in full-width letters, or with a full stop."""
+    return re.sub(r"[\u0300-\u036f]|\.$", "", unicodedata.normalize("NFKD", label_key(label)))
+
+
 def _read(data: bytes, title: str) -> tuple[Table, str, str]:
     """The table, and the headings of its files and its labels."""
     table = label_tables.parse(data, title, lambda cell: False)
@@ -104,6 +108,10 @@ def _read(data: bytes, title: str) -> tuple[Table, str, str]:
     answers = known_columns(headings, LABEL_COLUMNS) or [each for each in headings if each != files[0]]
     if len(answers) != 1:
         raise UserError(f"{title} needs one column 'file' and one column 'label'; it has {listed(headings)}.")
+    if broken := [row for row, cell in enumerate(table.columns[answers[0]]) if "\n" in cell]:
+        raise UserError(
+            f"{table.place(broken[0])}: a label runs over several lines; look for a quote that is not closed."
+        )
     return table, files[0], answers[0]
 
 

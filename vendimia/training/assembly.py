@@ -48,7 +48,9 @@ def assemble(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool) ->
     return replace(broad, thresholds=thresholds_for(outcomes, Unsure()), outcomes=outcomes, members=members)
 
 
-def _fitted(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool, stretch: bool = True) -> Model:
+def _fitted(
+    job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool, stretch: bool = True, audited: bool = True
+) -> Model:
     """One network with its partner."""
     trained = train_network(job, checkpoint, scratch)
     features = held_out = job.features(trained)
@@ -56,7 +58,7 @@ def _fitted(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool, str
         held_out = job.features(trained, on_cpu=True)
     fit, members = fitting.fit_head(job, trained.dense, features, held_out, stretch=stretch), {}
     if PARTNER in job.members:
-        partner = _fitted(job.member(PARTNER), checkpoint, scratch, final=final)
+        partner = _fitted(job.member(PARTNER), checkpoint, scratch, final=final, audited=False)
         fit = fitting.with_partner(job, fit, partner.fit)
         members = {PARTNER: partner} if fit.tensors[PARTNER_WEIGHT] else {}
     temperature, outcomes = fitting.calibrate(job, fit)
@@ -67,6 +69,6 @@ def _fitted(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool, str
         fit=fit,
         temperature=temperature,
         thresholds=thresholds_for(outcomes, Unsure()),
-        outcomes=fitting.audit(job, fit, outcomes) if final else outcomes,
+        outcomes=fitting.audit(job, fit, outcomes) if final and audited else outcomes,
         members=members,
     )
