@@ -8,7 +8,7 @@ from vendimia import processes
 from vendimia.flows.notifications import Notifier, block_name
 from vendimia.layout import Workspace
 from vendimia.watching.answers import AnswerLog
-from vendimia.workspace.registry import Registry
+from vendimia.workspace.registry import newest_registry
 
 LOOK_SECONDS, RETRY_SECONDS = 2, 300
 
@@ -19,7 +19,7 @@ def announce_drift(notifier: Notifier, workspace: Workspace, name: str) -> None:
 
 
 def _news(workspace: Workspace, name: str) -> tuple[str, str] | None:
-    champion, log = Registry(workspace, name).champion, AnswerLog(workspace, name)
+    champion, log = newest_registry(workspace, name).champion, AnswerLog(workspace, name)
     if champion and (evidence := log.drift(champion)) and log.claim_alert(champion):
         body = f"{name}@{champion.version}: {' '.join(evidence)} Label some with `vendimia review {name}`."
         return "Vendimia's pictures have drifted", body
@@ -27,7 +27,7 @@ def _news(workspace: Workspace, name: str) -> tuple[str, str] | None:
 
 
 def _release(workspace: Workspace, name: str) -> None:
-    if champion := Registry(workspace, name).champion:
+    if champion := newest_registry(workspace, name).champion:
         AnswerLog(workspace, name).release_alert(champion)
 
 

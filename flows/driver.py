@@ -47,8 +47,9 @@ def run(
 ) -> dict[str, RunResult]:
     """`pipeline` is `retrain.pipeline`, or a wrapper that starts Prefect first. It is skipped if nothing is due."""
     outcomes: dict[str, Exception | None] = {}
-    with notifier.on_failure(), exclusive(workspace), _watched(workspace, changes, outcomes, notifier):
+    with notifier.on_failure(), exclusive(workspace), _watched(workspace, changes, outcomes, notifier) as begin:
         stale = steps.call("refresh", routine.refresh, workspace, changes, accept_shrink=accept_shrink)
+        begin(stale)
         work = Work(stale, state.unfinished(workspace, stale), outcomes=outcomes)
         with notifier.on_new_champion(stale), closing(Runner(workspace)) as runner:
             (pipeline if work.due else finish)(runner, work)
@@ -60,16 +61,15 @@ def run(
 @contextmanager
 def _watched(
     workspace: Workspace, changes: Changes, outcomes: Mapping[str, Exception | None], notifier: Notifier
-) -> Iterator[None]:
-    """Record how the run ends, and show that in the reports. A new data set gets a record once it exists."""
-    names = runs.dataset_names(workspace)
-    if changes.name or changes.source:
-        names = [name for name in names if name == changes.name]
+) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Record how the run ends, and show that in the reports. An option that is refused fails no run."""
     try:
-        with runs.recorded(workspace, names, outcomes):
-            yield
+        with runs.recorded(workspace, outcomes) as begin:
+            if changes == Changes(name=changes.name):
+                begin(name for name in runs.dataset_names(workspace) if changes.name in (None, name))
+            yield begin
     finally:
-        for name in dict.fromkeys([*names, *outcomes]):
+        for name in runs.dataset_names(workspace):
             status.show_in_report(workspace, name)
     for name in outcomes:
         announce_drift(notifier, workspace, name)

@@ -22,14 +22,16 @@ from vendimia.layout import Workspace
 from vendimia.listing import expand
 from vendimia.tables import read_rows
 from vendimia.workspace import erasing, labels, setup, store, sync
+from vendimia.workspace.git import Git
 from vendimia.workspace.guard import exclusive
 from vendimia.workspace.notes import read_notes
-from vendimia.workspace.registry import Registry, Version
+from vendimia.workspace.registry import TAGS, Registry, Version, dataset_names
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     pictures: dict[str, str]  # a name for each hash
+    repeated: list[str]
     unknown: list[str]  # the names of those that no version has
     mates: list[str]  # other pictures of their groups, which stay
     datasets: list[str]  # to retrain
@@ -41,9 +43,10 @@ class Plan:
     def lines(self) -> list[str]:
         facts = {
             f"Pictures to forget ({len(self.pictures):,})": list(self.pictures.values()),
+            "Of those, forgotten before": self.repeated,
             "Of those, in no version, and only kept out from now on": self.unknown,
             "Copies or photos of the same subject, which stay unless you name them too": self.mates,
-            "Versions that can then no longer be rebuilt": self.not_rebuilt or ["none"],
+            "Versions that can then no longer be rebuilt, evaluated or compared": self.not_rebuilt or ["none"],
             "Versions that can then no longer be served": self.not_served or ["none"],
             "Champions that the retrained model replaces, whatever the gate says": self.champions,
             "Data sets to retrain": self.datasets,
@@ -57,10 +60,13 @@ def plan(workspace: Workspace, name: str, named: Sequence[str]) -> Plan:
         labels.restore(workspace)
         datasets = load_params(workspace.params).datasets
         known_dataset(datasets, name)
-        registries = [Registry(workspace, each) for each in erasing.registered_names(workspace)]
+        registries = [Registry(workspace, each) for each in dataset_names(Git(workspace.root).refs(TAGS))]
         pictures = _identify(workspace, name, named)
         hashes, rows, not_rebuilt, not_served, champions = pictures.keys(), list[SourceFile](), [], [], []
-        affected = {name}
+        affected, sourced = (
+            {name, *(each for each in datasets if not hashes.isdisjoint(_current(workspace, each).values()))},
+            list[SourceFile](),
+        )
         for registry in registries:
             for version in progress.track(registry.versions, f"Looking at {registry.name}", len(registry.versions)):
                 tag = registry.tag_of(version)
@@ -75,19 +81,28 @@ def plan(workspace: Workspace, name: str, named: Sequence[str]) -> Plan:
                         champions += [tag] * (version == registry.champion)
         for each in sorted(affected & datasets.keys()):
             try:
-                scan(workspace, each, datasets[each], forgetting=hashes)
+                sourced += (entry.row for entry in scan(workspace, each, datasets[each], forgetting=hashes).found)
             except UserError as error:
-                raise UserError(f"Nothing was erased, as '{each}' could not be retrained. {error}") from None
-    groups, own = {row.group for row in rows if row.hash in hashes} - {""}, [row for row in rows if row.hash in hashes]
+                raise UserError(
+                    f"Nothing was erased, as '{each}' could not be retrained. {error} Then forget them again."
+                ) from None
+    groups, own = {row.group for row in rows if row.hash in hashes} - {""}, {r.file for r in rows if r.hash in hashes}
     return Plan(
         pictures=pictures,
+        repeated=[pictures[content] for content in sorted(hashes & forgotten.hashes(workspace))],
         unknown=[] if not_rebuilt else list(pictures.values()),
         mates=sorted({row.file for row in rows if row.group in groups and row.hash not in hashes}),
         datasets=sorted(affected & datasets.keys()),
         not_rebuilt=not_rebuilt,
         not_served=not_served,
         champions=champions,
-        in_source=sorted({row.file for row in own if row.labelled_by == SOURCE}),
+        in_source=sorted(
+            {
+                row.file
+                for row in sourced
+                if row.labelled_by == SOURCE and (row.hash in hashes or (row.etag and row.file in own))
+            }
+        ),
     )
 
 
@@ -95,14 +110,18 @@ def _manifest(workspace: Workspace, name: str, version: Version) -> list[SourceF
     return read_rows(store.versioned(workspace, name, version, workspace.dataset(name).manifest), SourceFile)
 
 
+def _current(workspace: Workspace, name: str) -> dict[str, str]:
+    """The hash of each file that the last run ingested."""
+    files = workspace.dataset(name).files
+    return {row.file: row.hash for row in read_rows(files, SourceFile)} if files.exists() else {}
+
+
 def _known(workspace: Workspace, name: str) -> Iterator[list[tuple[str, str]]]:
     """Names with their hashes: today's first, then those of ever older versions."""
     paths = workspace.dataset(name)
     batches = [*labels.batches(workspace, name), *feedback.read_batches(paths.saved_sets)]
     labelled = [(label.name, content) for batch in batches for content, label in batch.labels.items()]
-    yield [
-        (row.file, row.hash) for row in (read_rows(paths.files, SourceFile) if paths.files.exists() else ())
-    ] + labelled
+    yield [*_current(workspace, name).items(), *labelled]
     for version in reversed(Registry(workspace, name).versions):
         with suppress(UserError, TransientError):
             yield [(row.file, row.hash) for row in _manifest(workspace, name, version)]
@@ -138,6 +157,7 @@ def _identify(workspace: Workspace, name: str, named: Sequence[str]) -> dict[str
 def carry_out(workspace: Workspace, plan: Plan) -> list[str]:
     """Returns what was erased and what is out of reach, in sentences."""
     with exclusive(workspace):
+        erasing.start_anew(workspace)
         forgotten.add(workspace, plan.pictures)
         setup.commit(workspace, f"Forget {len(plan.pictures)} pictures")
         try:
@@ -159,8 +179,13 @@ def carry_out(workspace: Workspace, plan: Plan) -> list[str]:
         "what a fine-tuned network's weights learnt",
         "names, labels and hashes in Git's history and in old manifests",
     ]
+    erasure = erasing.last_erasure(workspace)
+    if erasure.pending:
+        raise UserError(" ".join([*erasure.erased, "Not all is erased.", *erasure.pending, "Every run tries again."]))
     return [
         *(f"{name}: {result.verdict}" for name, result in zip(plan.datasets, results, strict=True)),
-        *erasing.last_erasure(workspace),
+        "Erased from the feedback, the reports and the caches of features.",
+        *erasure.erased,
+        *erasure.shared,
         f"Out of reach: {'; '.join(beyond)}.",
     ]

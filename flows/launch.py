@@ -6,7 +6,8 @@ from functools import partial
 
 from vendimia import progress
 from vendimia.config.params import Changes, load_params
-from vendimia.data import spark
+from vendimia.data import forgotten, spark
+from vendimia.errors import UserError
 from vendimia.flows import driver, server
 from vendimia.flows.driver import Work
 from vendimia.flows.notifications import Notifier
@@ -14,7 +15,7 @@ from vendimia.layout import Workspace
 from vendimia.report.results import RunResult
 from vendimia.tasks import routine
 from vendimia.tasks.runner import Runner
-from vendimia.workspace import store, sync
+from vendimia.workspace import erasing, store, sync
 from vendimia.workspace.guard import exclusive
 from vendimia.workspace.registry import Registry
 
@@ -62,6 +63,8 @@ def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
             registry = Registry(workspace, name)
         chosen = registry.previous() if version is None else registry.find(version)
         sync.check_not_deleted(workspace, registry.tag_of(chosen))
+        if erasing.in_model(workspace, name, chosen, forgotten.hashes(workspace)):
+            raise UserError(f"{registry.tag_of(chosen)} holds a forgotten picture, so it can no longer be served.")
         store.bundle(workspace, name, chosen)
         if version is None:
             registry.rollback()

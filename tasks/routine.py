@@ -81,6 +81,7 @@ def conclude(runner: Runner, name: str) -> None:
     """Commit, apply the gate's verdict and write the report. Idempotent, so it also completes a killed run."""
     setup.commit(runner.workspace, f"Update {name}")
     promotion.apply_verdict(runner.workspace, name)
+    promotion.replace_if_forgotten(runner.workspace, name)
     update_report(runner, name)
 
 
@@ -98,7 +99,7 @@ def publish(runner: Runner, names: Iterable[str]) -> None:
 
 def erase_forgotten(workspace: Workspace) -> None:
     """After the push, so that no clone is left without a champion. Every clone does it once for each new picture."""
-    if (gone := forgotten.hashes(workspace)) and not erasing.is_done(workspace, gone):
+    if not erasing.last_erasure(workspace).covers(gone := forgotten.hashes(workspace)):
         for name in load_params(workspace.params).datasets:
             Collected(workspace, name).sweep(gone)
             AnswerLog(workspace, name).drop(gone)

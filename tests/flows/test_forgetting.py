@@ -16,7 +16,9 @@ from vendimia.flows import forgetting, launch
 from vendimia.labelling import answers, queue
 from vendimia.layout import Workspace
 from vendimia.report.results import result_of
-from vendimia.workspace import promotion
+from vendimia.sorting import corrections
+from vendimia.watching.status import status_of
+from vendimia.workspace import erasing, promotion
 from vendimia.workspace.registry import Registry
 
 
@@ -64,10 +66,14 @@ def label(workspace, file, name="leaves"):
     answers.take(workspace, name, str(table), checked=False, dry_run=False)
 
 
+def share(workspace, remote):
+    bench.command("git", "init", "--bare", "--initial-branch=main", origin := workspace.root.with_name("origin"))
+    bench.git(workspace, "remote", "add", "origin", origin)
+    bench.command("dvc", "remote", "add", "-d", "store", remote, cwd=workspace.root)
+
+
 def test_from_the_workspace_its_remote_and_another_clone(workspace, leaves, bucket, tmp_path):
-    bench.command("git", "init", "--bare", "--initial-branch=main", tmp_path / "origin")
-    bench.git(workspace, "remote", "add", "origin", tmp_path / "origin")
-    bench.command("dvc", "remote", "add", "-d", "store", remote := f"{bucket}/dvc", cwd=workspace.root)
+    share(workspace, remote := f"{bucket}/dvc")
     draw_leaf("rot", 999).save(given := tmp_path / "given.png")
     label(workspace, given)
     bench.run_here(workspace, push=True)
@@ -87,6 +93,9 @@ def test_from_the_workspace_its_remote_and_another_clone(workspace, leaves, buck
     assert bench.vendimia(workspace, "manifest", "leaves").stdout.count(",forgotten") == 1
     with pytest.raises(TransientError, match="`vendimia forget` may have erased it"):
         launch.move_champion(workspace, "leaves", None)
+
+    with pytest.raises(UserError, match="holds a forgotten picture"):
+        launch.move_champion(clone, "leaves", None)
 
     label(workspace, given)
     assert bench.run_here(workspace, push=True) == []
@@ -125,17 +134,14 @@ def test_the_champion_is_replaced_even_if_the_gate_refuses_and_stays_while_the_r
     workspace, leaves, monkeypatch
 ):
     needles = traces(workspace, (file := in_split(workspace, leaves, "train")).read_bytes())
-    monkeypatch.setattr(promotion, "_verdict", lambda *args: Verdict(False, "it is worse"))
+    monkeypatch.setattr(promotion, "gate", lambda *args: Verdict(False, "it is worse"))
     with monkeypatch.context() as patch:
         patch.setattr(promotion, "register", None)
         with pytest.raises(UserError, match="not yet erased"):
             forget(workspace, file)
     assert vendimia.load("leaves", workspace.root).predict(file)[0].label == "rot"
     bench.run_here(workspace)
-    assert (
-        "holds a forgotten picture, though it is worse"
-        in Registry(workspace, "leaves").find("prod").record["gate"]["reason"]
-    )
+    assert "the one before held a forgotten picture" in result_of(workspace, "leaves", changed=True).verdict
     assert holders(needles, workspace.root) == []
 
 
@@ -150,3 +156,43 @@ def test_it_asks_first_and_refuses_what_would_leave_a_class_too_small(workspace,
         with pytest.raises(UserError, match=cause):
             forgetting.plan(workspace, "leaves", [word])
     assert not workspace.forgotten.exists()
+
+
+def test_two_data_sets_then_letting_it_in_again_then_forgetting_it_again(workspace, leaves, tmp_path):
+    share(workspace, remote := tmp_path / "store")
+    bench.run_here(workspace, source=str(leaves), name="second", only="tiny", push=True)
+    needles = traces(workspace, (file := in_split(workspace, leaves, "train")).read_bytes())
+    assert forget(workspace, file)[0].datasets == ["leaves", "second"]
+    assert holders(needles, workspace.root, remote) == []
+
+    shutil.rmtree(workspace.forgotten)
+    bench.run_here(workspace, push=True)
+    bench.command("git", "clone", tmp_path / "origin", tmp_path / "fresh")
+    assert bench.run_here(Workspace.at(tmp_path / "fresh"), push=True) == []
+    assert all(holders([needle], remote) for needle in needles)
+    forget(workspace, file)
+    assert holders(needles, workspace.root, remote) == []
+
+
+def test_a_rolled_back_champion_a_remote_that_is_away_and_data_of_the_users_own(workspace, leaves, tmp_path):
+    source, backup = shutil.copytree(leaves, tmp_path / "source"), tmp_path / "backup"
+    (mine := workspace.root / "mine").mkdir()
+    (kept := mine / "own.png").write_bytes((file := in_split(workspace, source, "train")).read_bytes())
+    needles = traces(workspace, file.read_bytes())
+    for words in (("add", "mine"), ("remote", "add", "backup", backup), ("push", "-r", "backup")):
+        bench.command("dvc", *words, cwd=workspace.root)
+    label(workspace, shutil.move(file, tmp_path / "moved.png"))
+    corrections.undo(workspace, "leaves", None)
+    bench.run_here(workspace, source=str(source), name="leaves")
+    launch.move_champion(workspace, "leaves", "v1")
+
+    backup.rename(tmp_path / "away")
+    with pytest.raises(UserError, match="could not be erased from the DVC remote 'backup'"):
+        forget(workspace, kept)
+    assert "not all erased" in status_of(workspace, "leaves").problems[0]
+    (tmp_path / "away").rename(backup)
+    bench.run_here(workspace)
+    assert (status_of(workspace, "leaves").problems, Registry(workspace, "leaves").find().version) == ([], "v2.0.0")
+    assert holders(needles[1:], workspace.root, backup) == []
+    assert [len(holders(needles[:1], place)) for place in (workspace.root / ".dvc", backup)] == [1, 1]
+    assert "DVC data of your own (1)" in erasing.last_erasure(workspace).shared[0]

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shlex
 import signal
@@ -45,9 +46,12 @@ def test_a_failed_run_shows_in_status_doctor_and_the_report_until_one_succeeds(w
 def test_another_data_sets_run_neither_hides_a_failure_nor_shares_it(workspace, leaves, tmp_path):
     with pytest.raises(UserError):
         bench.run_here(workspace, source=str(tmp_path / "typo"), name="other")
-    assert status_of(workspace, "leaves").problems == []
     with pytest.raises(UserError):
         bench.run_here(workspace, "seed=many")
+    assert status_of(workspace, "leaves").problems == []
+    with pytest.raises(UserError):
+        bench.run_here(workspace, "tiny.architecture=nothing")
+    bench.run_here(workspace, *bench.TINY, until="refresh")
     bench.run_here(workspace, source=str(leaves), name="other", only="tiny")
     assert [bool(status_of(workspace, name).problems) for name in ("leaves", "other")] == [True, False]
 
@@ -144,3 +148,23 @@ def test_the_log_and_the_collected_pictures_are_bounded(workspace, leaves, monke
         kept.add(collected.UNSURE, name, next(leaves.glob("rot/*")).read_bytes())
     kept.sweep({"b"})
     assert [file.name for file in kept.files(collected.UNSURE)] == ["a.jpeg", "c.jpeg"]
+
+
+def test_drift_is_news_again_only_after_a_long_while_without(workspace):
+    log, version, hashes = (
+        answers.AnswerLog(workspace, "leaves"),
+        Registry(workspace, "leaves").find(),
+        itertools.count(),
+    )
+
+    def answer(count):
+        log.add(version, [(f"{next(hashes):016x}", Answer("rot", 1, True)) for _ in range(count)])
+
+    answer(20)
+    assert log.claim_alert(version)
+    for _ in range(3):
+        answer(1000)
+        log.extend_alert(version)
+    assert not log.claim_alert(version)
+    answer(answers.QUIET + 1)
+    assert log.claim_alert(version)

@@ -144,6 +144,7 @@ def test_the_open_inference_protocol_with_tritons_client_and_as_json(client, tra
             {"json": {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [2], "data": ["AA=="]}]}},
         ),
         (400, "v2/models/leaves/infer", {"content": b"{}", "headers": {"Inference-Header-Content-Length": "-1"}}),
+        (400, "v2/models/leaves/infer", {"json": {"inputs": [{"name": "image", "data": [0.5] * 150_000}]}}),
         (403, "predict", {"headers": {"Origin": "http://pictures.example"}}),
         (413, "predict", {"files": {"file": huge_png()}}),
         (413, "predict", {"files": [("file", b"x")] * (admission.MAX_PICTURES + 1)}),
@@ -244,6 +245,7 @@ def test_it_follows_a_git_remote_from_a_fresh_clone_and_changes_none_of_its_tags
         for version, champion in (("v2", "v2.0.0"), (None, "v1.0.0")):
             launch.move_champion(copy, "leaves", version)
             bench.wait_for(lambda champion=champion: ask(client, b"").json()["version"] == champion, 60)
+            assert status_of(clone, "leaves").champion == champion
         (tmp_path / "origin").rename(tmp_path / "gone")
         assert "cannot follow" in bench.wait_for(lambda: client.get("status").json()["problem"], 30)
     assert bench.git(clone, "tag") == tags

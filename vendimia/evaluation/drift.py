@@ -14,7 +14,7 @@ WINDOWS = (20, 50, 120, 300, 1000)  # the last so many answers
 MIN_ANSWERS, MIN_FOR_MIX = 10, 200
 SURPRISE = 9  # Chernoff's bound puts the chance of a rise that counts under exp(-SURPRISE)
 UNFAMILIAR_RISE, CONFIDENCE_FALL, MIX_SHIFT = 0.02, 0.05, 0.3  # what is tolerated, beyond chance
-MAX_USUAL = 0.5  # however hard the labelled pictures were, no higher rate of doubt counts as usual
+MAX_USUAL = 0.35  # however hard the labelled pictures were, no higher rate of doubt counts as usual
 
 
 class Answer(NamedTuple):

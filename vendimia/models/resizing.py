@@ -1,5 +1,7 @@
 """What `decode` and `BackboneSpec.square` do to a picture's pixels, as ONNX, for an exported model."""
 
+import re
+
 from onnx import ModelProto, TensorProto, compose, helper, parser
 
 from vendimia.models.spec import BackboneSpec
@@ -8,7 +10,7 @@ from vendimia.models.spec import BackboneSpec
 _RESIZE = 'Resize <mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>'
 _CONSTANTS = """
     int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] i4 = {4},
-    int64[1] end = {-1}, int64[1] size = {SIZE}, int64[2] sides = {SIZE, SIZE}, int64[2] rows = {-1, 3},
+    int64[1] end = {-1}, int64[2] sides = {SIZE, SIZE}, int64[2] rows = {-1, 3},
     int64[2] axes = {1, 2}, int64[6] add_alpha = {0, 0, 0, 0, 0, 1}, uint8 full = {255},
     double one = {1}, double bound = {BOUND}, double side = {SIZE}, double shortest = {SHORTEST},
     float opaque = {255}, float grey = {128}, float black = {0}, float tiny = {1}, float half = {0.5},
@@ -129,7 +131,8 @@ def in_batches(model: ModelProto, spec: BackboneSpec) -> ModelProto:
     nodes = [*fit.node, helper.make_node("Identity", ["square"], [network.input[0].name]), *network.node]
     nodes += [helper.make_node("Squeeze", [f"one/{name}", "i0"], [f"row/{name}"]) for name in names]
     rows = [helper.make_tensor_value_info(f"row/{name}", kind, None) for name, kind in zip(names, kinds, strict=True)]
-    body = helper.make_graph(nodes, "one", fit.input, rows, [*fit.initializer, *network.initializer])
+    constants = [each for each in fit.initializer if re.search(rf"\b{each.name}\b", _BOUNDED + _FITS[spec.fit])]
+    body = helper.make_graph(nodes, "one", fit.input, rows, [*constants, *network.initializer])
     graph = helper.make_graph(
         [helper.make_node("Scan", ["pixels"], names, body=body, num_scan_inputs=1)],
         "model",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vendimia.data.records import DRAWN, TEST, VAL
-from vendimia.workspace.registry import Registry, Version
+from vendimia.workspace.registry import AFTER_FORGETTING, Registry, Version
 
 
 def duration(seconds: float) -> str:
@@ -47,6 +47,8 @@ def outcome(registry: Registry, latest: Version) -> str:
     """What became of the model that the last run selected."""
     champion, gate = registry.champion, latest.record["gate"]
     subject = f"{latest.version} ({latest.record['winner']})"
+    if latest == champion and registry.assignments[-1].subject.startswith(AFTER_FORGETTING):
+        return f"{subject} is the champion, as the one before held a forgotten picture."
     if latest == champion:
         return f"{subject} is the champion: {gate['reason'] if gate['promote'] else 'it was promoted by hand'}."
     live = (

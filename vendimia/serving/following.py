@@ -12,11 +12,9 @@ from vendimia.layout import Workspace
 from vendimia.models.classifier import Classifier
 from vendimia.workspace import dvc, store
 from vendimia.workspace.git import Git, GitError
-from vendimia.workspace.registry import TAGS, Registry, Version
+from vendimia.workspace.registry import SERVED_TAGS, TAGS, Version, newest_registry
 
 LOOK_SECONDS, RETRY_SECONDS = 0.5, 15
-# Apart from the workspace's own tags, which only a run may change.
-_THEIR_TAGS = "refs/vendimia/served-tags"
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Follower:
         self._remote = dvc.has_remote(workspace) and self._git.usual_remote()
         store.open_registry(workspace, name)
         self.fetch()
-        (registry := self._registry()).find()
+        (registry := newest_registry(self._workspace, self._name)).find()
         if not (loaded := next(filter(None, map(self._load, reversed(registry.history[-3:]))), None)):
             raise UserError(str(self.problem))
         self.current = loaded
@@ -61,7 +59,7 @@ class Follower:
         if self._remote:
             options = "--no-tags", "--prune", "--no-write-fetch-head", "--no-auto-gc"
             try:
-                self._git.run("fetch", *options, self._remote, f"+{TAGS}/*:{_THEIR_TAGS}/*")
+                self._git.run("fetch", *options, self._remote, f"+{TAGS}/*:{SERVED_TAGS}/*")
                 self._unreachable = None
             except GitError as error:
                 self._unreachable = f"It cannot follow the Git remote '{self._remote}' ({error})."
@@ -69,7 +67,7 @@ class Follower:
     def look(self) -> None:
         """The new model is whole, and has answered once, before it takes the old one's place."""
         try:
-            champion = self._registry().find()
+            champion = newest_registry(self._workspace, self._name).find()
         except Exception as error:
             self._failed = self.current.version, 0, f"The registry cannot be read. {describe(error)}"
             return
@@ -80,13 +78,6 @@ class Follower:
             if loaded := self._load(champion):
                 self.current, self._failed = loaded, None
                 progress.say(f"Now serving {self._name}@{champion.version}.")
-
-    def _registry(self) -> Registry:
-        """Whichever changed its champion last."""
-        registries = [
-            Registry(self._workspace, self._name, refs) for refs in (TAGS, _THEIR_TAGS)[: 1 + bool(self._remote)]
-        ]
-        return max(reversed(registries), key=lambda each: each.assignments[-1].time if each.assignments else -1)
 
     def _load(self, version: Version) -> Loaded | None:
         try:

@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-import sqlite3
 import threading
 import time
 from collections import defaultdict, deque
@@ -76,7 +75,7 @@ class Watcher:
             is_last = stop.wait(TICK_SECONDS)
             try:
                 self._tick()
-            except (OSError, sqlite3.Error, UserError) as error:  # a read-only or full disk must not stop the answers
+            except Exception as error:  # such as a read-only or full disk, which may pass
                 self._pictures.clear()
                 if describe(error) != self._complaint:
                     self._complaint = describe(error)
@@ -105,6 +104,8 @@ class Watcher:
             status.show_in_report(self._workspace, self._name)
             if self.drift:
                 progress.say(f"Recent pictures have drifted. {' '.join(self.drift)}")
+        if self.drift and by_commit:
+            self._log.extend_alert(self._follower.current.version)
         if self.drift:
             self._alert()
 

@@ -11,6 +11,7 @@ from vendimia.layout import Workspace
 from vendimia.workspace.registry import Version
 
 KEPT, MAX_DAYS = 10_000, 30
+QUIET = 2000  # answers without drift, after which it is news again
 FORMAT = 1
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS answers (
@@ -52,16 +53,26 @@ class AnswerLog:
         return drift.evidence(self.recent(version), usual_for(version))
 
     def claim_alert(self, version: Version) -> bool:
-        """Note that this version drifts. True if that is news: the first time, or after a whole window without."""
+        """For a version that drifts. True if that is news: the first time, or after a long while without."""
+        self.extend_alert(version)
         with self._writing() as database:
-            database.execute("BEGIN IMMEDIATE")
-            [last] = database.execute("SELECT max(id) FROM answers").fetchone()
-            before = database.execute("SELECT last_answer FROM alerts WHERE model = ?", [version.commit]).fetchone()
-            database.execute("INSERT OR REPLACE INTO alerts VALUES (?, ?)", [version.commit, last])
-            if not before:
-                return True
-            query = "SELECT count(*) FROM answers WHERE model = ? AND id > ?"
-            return bool(database.execute(query, [version.commit, *before]).fetchone()[0] > 2 * max(drift.WINDOWS))
+            return bool(
+                database.execute(
+                    "INSERT OR IGNORE INTO alerts SELECT ?, max(id) FROM answers", [version.commit]
+                ).rowcount
+            )
+
+    def extend_alert(self, version: Version) -> None:
+        """Note that it still drifts, or else that an earlier drift is over."""
+        with self._writing() as database:
+            database.execute(
+                "DELETE FROM alerts WHERE model = :model "
+                "AND :quiet < (SELECT count(*) FROM answers WHERE model = :model AND id > last_answer)",
+                {"model": version.commit, "quiet": QUIET},
+            )
+            database.execute(
+                "UPDATE alerts SET last_answer = (SELECT max(id) FROM answers) WHERE model = ?", [version.commit]
+            )
 
     def release_alert(self, version: Version) -> None:
         """For a message that could not be sent."""

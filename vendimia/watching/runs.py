@@ -1,7 +1,7 @@
 """How each data set's last run on this machine ended, and when its schedule expects the next."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -83,9 +83,11 @@ def dataset_names(workspace: Workspace) -> list[str]:
 
 
 @contextmanager
-def recorded(workspace: Workspace, names: list[str], outcomes: Mapping[str, Exception | None]) -> Iterator[None]:
-    """Record a run of these data sets. It fills in `outcomes` for those that it gets to the end of."""
-    started, before = time.time(), last_runs(workspace)
+def recorded(
+    workspace: Workspace, outcomes: Mapping[str, Exception | None]
+) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Record a run, which calls this with the data sets that it takes on, and puts those that end in `outcomes`."""
+    started, before, names = time.time(), last_runs(workspace), set[str]()
 
     def save(runs: Mapping[str, LastRun]) -> None:
         if workspace.params.exists():
@@ -103,16 +105,19 @@ def recorded(workspace: Workspace, names: list[str], outcomes: Mapping[str, Exce
         cause = describe(error) if isinstance(error, Exception) else "It was interrupted. The next run resumes it."
         return replace(begun(name), status=FAILED, ended=time.time(), error=cause)
 
-    with _lock(workspace, 10):
+    def begin(more: Iterable[str]) -> None:
+        names.update(more)
         save({name: begun(name) for name in names})
+
+    with _lock(workspace, 10):
         failure: BaseException | None = None
         try:
-            yield
+            yield begin
         except BaseException as error:
             failure = error
             raise
         finally:
-            save({name: ended(name, outcomes.get(name, failure)) for name in (*names, *outcomes)})
+            save({name: ended(name, outcomes.get(name, failure)) for name in names})
 
 
 def _schedule_file(workspace: Workspace, name: str | None) -> Path:

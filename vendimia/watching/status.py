@@ -18,7 +18,8 @@ from vendimia.watching import runs, servers
 from vendimia.watching.answers import AnswerLog, usual_for
 from vendimia.watching.collected import CAPS, Collected
 from vendimia.watching.runs import FAILED, RUNNING, LastRun
-from vendimia.workspace.registry import Registry
+from vendimia.workspace.erasing import last_erasure
+from vendimia.workspace.registry import Registry, newest_registry
 
 _ALERTS = re.compile(r'(?<=<div id="alerts">).*?(?=</div>)', re.DOTALL)
 
@@ -32,6 +33,7 @@ class Status:
     schedules: list[str]
     overdue_since: str | None
     answers: int  # the champion's recent ones
+    unfamiliar: float | None  # their share
     drift: list[str]
     labels_waiting: int  # for a run
     pictures_waiting: int  # collected, for a label
@@ -40,22 +42,23 @@ class Status:
     def lines(self) -> list[str]:
         run = self.last_run
         when = "started" if run and run["status"] == RUNNING else "ended"
-        age = (
-            ""
-            if self.age_days is None
-            else f"{self.age_days:.0f} days"
-            if self.age_days >= 2
-            else f"{24 * self.age_days:.1f} hours"
-        )
+        age = _span(self.age_days or 0)
         facts = {
             "Champion": f"{self.champion}, trained {age} ago" if self.champion else "none",
             "Last run": f"{run['status']} ({run[when] or run['started']})" if run else "none on this machine",
             "Schedule": ", ".join(self.schedules) + ", overdue" * bool(self.overdue_since) or "none",
-            "Drift": f"{'yes' if self.drift else 'none'}, in {self.answers:,} recent answers",
+            "Drift": f"{'yes' if self.drift else 'none'}; recent answers: {self.answers:,}"
+            + (f", of which {self.unfamiliar:.0%} unfamiliar" if self.answers else ""),
             "Waiting": f"{self.labels_waiting:,} labels for a run, {self.pictures_waiting:,} pictures for a label",
             **{f"Server {each.address}": each.version for each in self.servers},
         }
         return [f"  {key}: {value}" for key, value in facts.items()] + [f"  PROBLEM: {each}" for each in self.problems]
+
+
+def _span(days: float) -> str:
+    if days >= 2:
+        return f"{days:.0f} days"
+    return f"{24 * days:.0f} hours" if days >= 2 / 24 else f"{24 * 60 * days:.0f} min"
 
 
 def _moment(seconds: float | None) -> str | None:
@@ -63,7 +66,7 @@ def _moment(seconds: float | None) -> str | None:
 
 
 def status_of(workspace: Workspace, name: str) -> Status:
-    now, registry, run = time.time(), Registry(workspace, name), runs.last_runs(workspace).get(name)
+    now, registry, run = time.time(), newest_registry(workspace, name), runs.last_runs(workspace).get(name)
     champion, schedules = registry.champion, runs.schedules_of(workspace, name)
     recent = AnswerLog(workspace, name).recent(champion) if champion else []
     evidence = drift.evidence(recent, usual_for(champion)) if champion else []
@@ -77,6 +80,7 @@ def status_of(workspace: Workspace, name: str) -> Status:
     problems += [
         f"The server at {each.address} is on {each.version}. {each.problem}" for each in running if each.problem
     ]
+    problems += [f"Forgotten pictures are not all erased. {each}" for each in last_erasure(workspace).pending]
     waiting, labelled = _labels(workspace, name, registry, run)
     collected = Collected(workspace, name)
     return Status(
@@ -94,6 +98,7 @@ def status_of(workspace: Workspace, name: str) -> Status:
         schedules=[f"{each.cron} ({each.timezone})" for each in schedules],
         overdue_since=overdue,
         answers=len(recent),
+        unfamiliar=drift.Profile.of(recent).unfamiliar if recent else None,
         drift=evidence,
         labels_waiting=waiting,
         pictures_waiting=sum(file.stem not in labelled for kind in CAPS for file in collected.files(kind)),
@@ -119,7 +124,8 @@ def show_in_report(workspace: Workspace, name: str) -> None:
     """Put today's problems at the top of the report, without building it again."""
     with suppress(OSError):
         page = (report := workspace.dataset(name).report).read_text(encoding="utf-8")
-        alerts = "".join(
-            f'<p class="verdict warning">{html.escape(each)}</p>' for each in status_of(workspace, name).problems
+        texts = (
+            re.sub("`(.*?)`", r"<code>\1</code>", html.escape(each)) for each in status_of(workspace, name).problems
         )
+        alerts = "".join(f'<p class="verdict warning">{text}</p>' for text in texts)
         write_text(report, _ALERTS.sub(lambda match: alerts, page, count=1))

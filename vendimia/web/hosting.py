@@ -46,7 +46,7 @@ class Guard:
         self._app, self._max_body, self._token, self._public = app, max_body, token, public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        too_large, received = HTTPException(413, f"A request may have at most {self._max_body:,} bytes."), 0
+        too_large, received = HTTPException(413, f"A request may have at most {self._max_body // 2**20} MiB."), 0
 
         async def counted() -> Message:
             nonlocal received

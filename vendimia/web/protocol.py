@@ -14,6 +14,7 @@ from vendimia.images.decode import Unreadable
 from vendimia.serving.batching import Picture
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
+MAX_VALUES = 1000  # in a request's JSON
 INPUT, OUTPUTS = "image", {"label": "BYTES", "confidence": "FP32", "status": "BYTES", "reason": "BYTES"}
 
 
@@ -56,6 +57,8 @@ def read_request(body: bytes, header_length: str | None) -> tuple[Inference, int
     if header_length is not None and not header_length.isdecimal():
         raise BadRequest(f"{HEADER_LENGTH} is not a number.")
     split = len(body) if header_length is None else int(header_length[:12])
+    if body.count(b",", 0, split) > MAX_VALUES:  # before parsing, which would take hundreds of times the body's size
+        raise BadRequest(f"Send one input '{INPUT}' of BYTES, with each picture's file, and no tensor of numbers.")
     try:
         request = Inference.model_validate_json(body[:split])
     except ValidationError as error:

@@ -26,6 +26,7 @@ from vendimia.web.admission import Admission
 from vendimia.web.metrics import Metrics
 
 TOKEN, MIN_TOKEN = "VENDIMIA_TOKEN", 16
+_HOW = "Send each picture's bytes as a multipart file called 'file': curl -F file=@leaf.jpg."
 HEALTH = ("/v2/health/live", "/v2/health/ready")
 
 
@@ -39,13 +40,13 @@ class Service:
 
     async def predict(self, request: Request) -> Response:
         async with self._admitted(request):
+            if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+                raise HTTPException(400, _HOW)
             async with admission.uploading(), request.form(max_files=1000, max_fields=16) as form:
                 admission.check_count(len(parts := form.getlist("file")))
                 pictures = [await part.read() for part in parts if not isinstance(part, str)]
             if not pictures or len(pictures) < len(parts):
-                raise HTTPException(
-                    400, "Send each picture's bytes as a multipart file called 'file': curl -F file=@leaf.jpg."
-                )
+                raise HTTPException(400, _HOW)
             version, rows = await self._answer(pictures)
             return JSONResponse({"version": version, "predictions": rows})
 
@@ -152,10 +153,8 @@ def application(service: Service, token: str | None) -> FastAPI:
 def serve(workspace: Workspace, name: str, host: str, port: int, *, collect: bool, fetch_seconds: float) -> None:
     token = os.environ.get(TOKEN, "").strip() or None
     if len(token or "") < MIN_TOKEN and (token or not hosting.is_loopback(host)):
-        raise UserError(
-            f"Beyond loopback the server needs a token, and any token needs {MIN_TOKEN} characters: "
-            f"export {TOKEN}=$(openssl rand -hex 32)."
-        )
+        why = "The token is too short" if token else "Beyond loopback the server needs a token"
+        raise UserError(f"{why}: set {TOKEN} to at least {MIN_TOKEN} characters, as `openssl rand -hex 32` gives.")
     if "@" in name:
         raise UserError("The server follows the champion, so it takes no version: `vendimia promote` chooses one.")
     with hosting.listen(host, port) as listener:

@@ -2,9 +2,10 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from configparser import ConfigParser
 from contextlib import chdir, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -116,17 +117,22 @@ def push(workspace: Workspace, commits: Sequence[str] = ()) -> None:
 
 
 @contextmanager
-def stores(workspace: Workspace) -> Iterator[dict[str, tuple[Any, str]]]:
-    """Every place that keeps this workspace's objects, by a title: its file system, and its folder of objects."""
+def stores(workspace: Workspace) -> Iterator[dict[str, Callable[[], tuple[Any, str]]]]:
+    """Every place that keeps this workspace's objects, the cache first. Each gives its file system and its folder."""
     from dvc.fs import localfs
 
+    def remote_store(name: str) -> tuple[Any, str]:
+        odb = repo.cloud.get_remote_odb(name)
+        if odb.fs.protocol == localfs.protocol and not (root := Path(odb.path).parents[1]).is_dir():
+            raise UserError(f"there is no folder {root}: mount it, or remove that remote")
+        return odb.fs, odb.path
+
     with _repo(workspace) as repo:
-        found = {"the DVC cache": (localfs, repo.cache.local.path)}
-        found["the cache of fetched files"] = localfs, str(workspace.cache / "fetched/files/md5")
-        for name in repo.config["remote"]:
-            odb = repo.cloud.get_remote_odb(name)
-            found[f"the DVC remote '{name}'"] = odb.fs, odb.path
-        yield found
+        yield {
+            "the DVC cache": lambda: (localfs, repo.cache.local.path),
+            "the cache of fetched files": lambda: (localfs, str(workspace.cache / "fetched/files/md5")),
+            **{f"the DVC remote '{name}'": partial(remote_store, name) for name in repo.config["remote"]},
+        }
 
 
 def check_remote(workspace: Workspace) -> str:

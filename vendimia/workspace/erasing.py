@@ -1,30 +1,22 @@
-"""Find forgotten pictures in versions, and erase every DVC object that holds one's bytes, pixels or features."""
+"""Find forgotten pictures in a workspace's versions, and erase them from its caches and remotes."""
 
 import functools
-import json
 import re
-import zipfile
-from collections import Counter
-from collections.abc import Callable, Collection, Set
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
 
-import numpy as np
-import safetensors.numpy
-
+from vendimia import progress
+from vendimia.config.params import load_params
 from vendimia.data.forgotten import FORGOTTEN
-from vendimia.errors import TransientError, UserError, describe
+from vendimia.errors import describe
 from vendimia.files import digest, read_json, remove, write_json
 from vendimia.layout import Workspace
-from vendimia.models.bundle import short_hashes
-from vendimia.parallel import ordered_map
 from vendimia.tables import read_rows
 from vendimia.workspace import dvc, pruning, store
 from vendimia.workspace.git import Git
-from vendimia.workspace.registry import TAG, TAGS, Registry, Version
-
-_CENTRES = r"(.*[/.])?centres-[0-9a-f]{16}\.safetensors"
+from vendimia.workspace.objects import CENTRES, Objects, in_centres
+from vendimia.workspace.registry import TAGS, Registry, Version, dataset_names
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,28 +25,29 @@ class _Row:
     status: str
 
 
-def _in_pack(stream: IO[bytes], hashes: Set[str]) -> bool:
-    return not hashes.isdisjoint(zipfile.ZipFile(stream).namelist())
+@dataclass
+class Erasure:
+    """How far this clone has got. Each list holds sentences."""
+
+    pictures: str = digest([])  # names the set that it is about
+    erased: list[str] = field(default_factory=list)
+    shared: list[str] = field(default_factory=list)  # what is not this workspace's alone
+    pending: list[str] = field(default_factory=list)  # what a later run tries again
+
+    def covers(self, hashes: Set[str]) -> bool:
+        return self.pictures == digest(sorted(hashes)) and not self.pending
 
 
-def _in_shard(stream: IO[bytes], hashes: Set[str]) -> bool:
-    import pyarrow.parquet as pq
-
-    return not hashes.isdisjoint(
-        pq.ParquetFile(stream, pre_buffer=False).read(["hash"], use_threads=False)["hash"].to_pylist()
-    )
+def _file(workspace: Workspace) -> Path:
+    return workspace.state / "erasure.json"
 
 
-def _in_centres(stream: IO[bytes], hashes: Set[str]) -> bool:
-    return bool(np.isin(safetensors.numpy.load(stream.read())["hashes"], short_hashes(hashes)).any())
+def last_erasure(workspace: Workspace) -> Erasure:
+    return Erasure(**read_json(file)) if (file := _file(workspace)).exists() else Erasure()
 
 
-# By the name that an object has in its folder's listing.
-_KINDS: dict[str, tuple[str, Callable[[IO[bytes], Set[str]], bool]]] = {
-    r"[0-9a-f]{20}\.zip": ("packs of originals", _in_pack),
-    r"[0-9a-f]{20}-[0-9a-f]{8}\.parquet": ("shards of decoded pictures", _in_shard),
-    _CENTRES: ("files of feature vectors", _in_centres),
-}
+def start_anew(workspace: Workspace) -> None:
+    write_json(_file(workspace), vars(Erasure(pending=["No run has succeeded since `vendimia forget`."])))
 
 
 def in_data(workspace: Workspace, name: str, version: Version, hashes: Set[str]) -> bool:
@@ -71,78 +64,69 @@ def _ingested(manifest: Path) -> set[str]:
 
 def in_model(workspace: Workspace, name: str, version: Version, hashes: Set[str]) -> set[str]:
     """The DVC objects of the version's bundle that hold their feature vectors."""
-    if not hashes:
-        return set()
-    found = set()
-    for entry in read_json(store.versioned(workspace, name, version, workspace.dataset(name).model)):
-        if re.fullmatch(_CENTRES, entry["relpath"]):
-            with dvc.cached(workspace, entry["md5"]).open("rb") as stream:
-                found |= {entry["md5"]} if _in_centres(stream, hashes) else set()
+    found: set[str] = set()
+    for entry in read_json(store.versioned(workspace, name, version, workspace.dataset(name).model)) if hashes else ():
+        if re.fullmatch(CENTRES, entry["relpath"]):
+            with store.fetched(workspace, name, version, entry["md5"]).open("rb") as stream:
+                found |= {entry["md5"]} if in_centres(stream, hashes) else set()
     return found
 
 
-def registered_names(workspace: Workspace) -> list[str]:
-    return sorted({match["name"] for match in map(TAG.fullmatch, Git(workspace.root).refs(TAGS)) if match})
-
-
-def _record(workspace: Workspace) -> Path:
-    return workspace.state / "erased.json"
-
-
-def is_done(workspace: Workspace, hashes: Collection[str]) -> bool:
-    return _record(workspace).exists() and read_json(_record(workspace))["done"] == digest(sorted(hashes))
-
-
-def last_erasure(workspace: Workspace) -> list[str]:
-    """What `erase` did and left, in sentences."""
-    return list(read_json(_record(workspace))["sentences"])
-
-
 def erase(workspace: Workspace, hashes: Set[str]) -> None:
-    """A champion's files stay until another takes its place. The erasure is then not done, so a later run goes on."""
+    """What a champion or a data set's current outputs need stays, until a later run has replaced them."""
+    before, git, names = last_erasure(workspace), Git(workspace.root), load_params(workspace.params).datasets
+    record, in_use = Erasure(digest(sorted(hashes)), before.erased if before.pending else []), set()
     pruning.drop_from_caches(workspace, hashes)
     remove(workspace.state / "versions")  # where release 0.1.0 linked its bundles
-    sentences, spared = ["Erased from the feedback, the reports and the caches of features."], set()
-    for name in registered_names(workspace):
+    for name in dataset_names(git.refs(TAGS)):
+        if name not in names and hashes:
+            _remove_outputs(workspace, name)
         if (champion := Registry(workspace, name).champion) and (held := in_model(workspace, name, champion, hashes)):
-            sentences.append(
-                f"Not erased: feature vectors in the champion {name}@{champion.version}. Run that data set."
-            )
-            spared |= held
+            advice = "Run that data set" if name in names else "Delete its tags, or add that data set again"
+            record.pending.append(f"The champion {name}@{champion.version} holds their features. {advice}.")
+            in_use |= held
+    outputs = store.recorded_outputs((workspace.root / "dvc.lock").read_text(encoding="utf-8"))
+    current = {md5 for path, md5 in outputs.items() if Path(path).parts[1] in names}
+    changes = git.run("log", "--all", "--patch", "--full-history", "-m", "--format=", "--", "dvc.lock", "feedback")
+    history, cache = {*re.findall(r"[0-9a-f]{32}\.dir", changes), *current}, None
     with dvc.stores(workspace) as stores:
-        for title, (filesystem, folder) in stores.items():
+        for title, open_store in stores.items():
             try:
-                counts = _erase_objects(filesystem, folder, hashes, spared)
+                filesystem, folder = open_store()
+                objects = Objects(filesystem, folder)
+                objects.complete(current, cache := cache or objects)
+                is_private = Path(folder).is_relative_to(workspace.root)  # it may have outputs that no commit recorded
+                ours = objects.of_vendimia() if is_private else objects.of_vendimia() & history
+                _erase_from(objects, title, hashes, ours, in_use | objects.listed_in(current).keys(), record)
             except Exception as error:
-                cause = f"Forgotten pictures could not be erased from {title} ({describe(error)})."
-                raise (UserError if isinstance(error, PermissionError) else TransientError)(
-                    f"{cause} The next run tries again."
-                ) from None
-            listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-            sentences += [f"Erased from {title}: {listed}."] * bool(counts)
-    write_json(_record(workspace), {"done": "" if spared else digest(sorted(hashes)), "sentences": sentences})
+                record.pending.append(f"They could not be erased from {title} ({describe(error)}).")
+    for sentence in record.pending:
+        progress.say(f"Forgotten pictures are not all erased yet. {sentence}")
+    write_json(_file(workspace), vars(record))
 
 
-def _erase_objects(filesystem: Any, folder: str, hashes: Set[str], spared: Set[str]) -> Counter[str]:
-    """The listings stay, as `dvc gc` needs them."""
-    found = filesystem.find(folder) if filesystem.exists(folder) else []
-    paths = {"".join(filesystem.parts(path)[-2:]): path for path in found}
-    listings = ordered_map(
-        lambda md5: json.loads(filesystem.cat_file(paths[md5])), [m for m in paths if m.endswith(".dir")], 8
-    )
-    names = {entry["md5"]: entry["relpath"] for listing in listings for entry in listing}
+def _erase_from(
+    objects: Objects, title: str, hashes: Set[str], ours: Set[str], in_use: Set[str], record: Erasure
+) -> None:
+    holding, others = objects.holding(hashes), objects.listed_in(objects.listings.keys() - ours)
+    if counts := objects.erase({md5: kind for md5, kind in holding.items() if md5 not in others and md5 not in in_use}):
+        record.erased.append(f"Erased from {title}: {', '.join(f'{kind} ({n:,})' for kind, n in counts.items())}.")
+    if shared := holding.keys() & others.keys():
+        record.shared.append(
+            f"Left in {title}: files of other workspaces, or of DVC data of your own ({len(shared):,})."
+        )
+    if holding.keys() & in_use and not record.pending:
+        record.pending.append("Another data set still has them. `vendimia run` retrains it.")
 
-    def kind_of(md5: str) -> str | None:
-        if names[md5] in hashes:
-            return "labelled copies"
-        for pattern, (kind, holds) in _KINDS.items():
-            if re.fullmatch(pattern, names[md5]):
-                with filesystem.open(paths[md5], "rb") as stream:
-                    return kind if holds(stream, hashes) else None
-        return None
 
-    candidates = sorted(names.keys() & paths.keys() - spared)
-    doomed = {md5: kind for md5, kind in zip(candidates, ordered_map(kind_of, candidates, 8), strict=True) if kind}
-    for md5 in doomed:
-        filesystem.remove(paths[md5])
-    return Counter(doomed.values())
+def _remove_outputs(workspace: Workspace, name: str) -> None:
+    """Of a data set that has left params.yaml, which no run will rewrite. Its versions are in DVC's cache."""
+    paths = workspace.dataset(name)
+    for folder in (
+        paths.originals.parent,
+        paths.runs,
+        paths.model,
+        paths.report.parent,
+        workspace.state / "sources" / name,
+    ):
+        remove(folder)

@@ -17,7 +17,7 @@ from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.tables import read_rows
 from vendimia.workspace import erasing, setup, store
-from vendimia.workspace.registry import Registry, Version
+from vendimia.workspace.registry import AFTER_FORGETTING, Registry, Version
 
 
 def registered(workspace: Workspace, name: str) -> Version | None:
@@ -35,14 +35,6 @@ def registered(workspace: Workspace, name: str) -> Version | None:
 
 
 def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
-    """A champion that holds a forgotten picture's features is about to be erased, so any model takes its place."""
-    verdict, champion = _verdict(workspace, params, name), Registry(workspace, name).champion
-    if champion and not verdict.promote and erasing.in_model(workspace, name, champion, forgotten.hashes(workspace)):
-        return Verdict(True, f"{champion.version} holds a forgotten picture, though {verdict.reason}")
-    return verdict
-
-
-def _verdict(workspace: Workspace, params: Params, name: str) -> Verdict:
     """Compare the selected model with the champion. A refusal names a finalist that would pass, if any would."""
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     model, metrics = Bundle.at(paths.model), read_json(paths.metrics)
@@ -142,3 +134,13 @@ def apply_verdict(workspace: Workspace, name: str) -> None:
     latest = registry.versions[-1]
     if latest.record.get("gate", {}).get("promote") and not registry.was_champion(latest):
         registry.promote(latest)
+
+
+def replace_if_forgotten(workspace: Workspace, name: str) -> None:
+    """A champion that holds a forgotten picture's features is about to be erased, so the selected model follows it."""
+    registry, gone = Registry(workspace, name), forgotten.hashes(workspace)
+    if not registry.champion or erasing.last_erasure(workspace).covers(gone):
+        return
+    selected = registered(workspace, name)
+    if selected and selected != registry.champion and erasing.in_model(workspace, name, registry.champion, gone):
+        registry.promote(selected, AFTER_FORGETTING)

@@ -7,7 +7,7 @@ than the last, which GTO's own API cannot give it.
 import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,8 +19,9 @@ from vendimia.workspace.guard import writing
 FORMAT = 1
 PROD = "prod"
 TAGS = "refs/tags"
+SERVED_TAGS = "refs/vendimia/served-tags"  # the remote's, apart from the tags, which only a run may change
 TAG = re.compile(r"(?P<name>[\w-]+)(?:@(?P<version>v\d+\.\d+\.\d+)|#prod#(?P<counter>\d+))")
-_ROLLBACK = "Roll back"
+_ROLLBACK, AFTER_FORGETTING = "Roll back", "After forgetting, move"
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,17 @@ class Registry:
     def _create(self, tag: str, target: str) -> None:
         with writing(self.workspace):
             self._git.run("update-ref", f"{TAGS}/{tag}", target, "")
+
+
+def newest_registry(workspace: Workspace, name: str) -> Registry:
+    """This clone's, or the Git remote's as a server last fetched it: whichever changed its champion last."""
+    ours, theirs = (Registry(workspace, name, refs) for refs in (TAGS, SERVED_TAGS))
+    return theirs if theirs.assignments[-1:] > ours.assignments[-1:] else ours
+
+
+def dataset_names(tags: Iterable[str]) -> list[str]:
+    """The data sets that these tags belong to."""
+    return sorted({match["name"] for match in map(TAG.fullmatch, tags) if match})
 
 
 def _after(earlier: Sequence[Version | Assignment]) -> int:

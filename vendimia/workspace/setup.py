@@ -1,5 +1,6 @@
 """Make a folder a workspace, and keep its generated files in step with params.yaml and the sources."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +16,9 @@ from vendimia.data.scan import check_not_shrunk, inspect, scan
 from vendimia.data.sources import default_name, is_remote
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, read_json, remove, write_json, write_text
-from vendimia.layout import Workspace
+from vendimia.layout import STAGE_COMMAND, Workspace
 from vendimia.machine import cpu_speed, gpu_speed
+from vendimia.stage_table import DATA, MODELS
 from vendimia.workspace import dvc, pipeline
 from vendimia.workspace.git import Git
 from vendimia.workspace.guard import writing
@@ -67,6 +69,7 @@ def configure(workspace: Workspace, changes: Changes, *, accept_shrink: bool = F
     _initialise(workspace)
     for name in params.datasets:
         _drop_retired(workspace, params, name)
+    _drop_retired_entries(workspace, params, inputs)
     return names
 
 
@@ -185,3 +188,22 @@ def _drop_retired(workspace: Workspace, params: Params, name: str) -> None:
     for path in workspace.dataset(name).candidates.glob("*"):
         if path.name not in params.entrants(name):
             remove(path)
+
+
+def _drop_retired_entries(workspace: Workspace, params: Params, inputs: dict[str, Any]) -> None:
+    """DVC keeps a stage's entry in dvc.lock for ever. It would pass for the current record of the same output."""
+    wanted = {
+        t
+        for name in params.datasets
+        for stage in (*DATA, *MODELS)
+        for t in pipeline.targets(stage, params, inputs, name)
+    }
+    lock = workspace.root / "dvc.lock"
+    text = lock.read_text(encoding="utf-8") if lock.exists() else ""
+
+    def kept(entry: re.Match[str]) -> str:
+        return entry[0] if entry["stage"] in wanted or entry["name"] not in params.datasets else ""
+
+    pattern = rf"(?m)^  (?P<stage>\S+):\n    cmd: {STAGE_COMMAND}\w+ (?P<name>[\w-]+).*\n(    .*\n)*"
+    if (pruned := re.sub(pattern, kept, text)) != text:
+        write_text(lock, pruned) if "cmd:" in pruned else remove(lock)

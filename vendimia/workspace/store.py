@@ -63,8 +63,12 @@ def versioned_folder(
     workspace: Workspace, name: str, version: Version, output: Path, only: str = ""
 ) -> dict[str, Path]:
     listing = [each for each in read_json(versioned(workspace, name, version, output)) if only in ("", each["relpath"])]
+    return {entry["relpath"]: fetched(workspace, name, version, entry["md5"]) for entry in listing}
+
+
+def fetched(workspace: Workspace, name: str, version: Version, md5: str) -> Path:
     with _fetching(workspace, name, version):
-        return {entry["relpath"]: dvc.cached(workspace, entry["md5"]) for entry in listing}
+        return dvc.cached(workspace, md5)
 
 
 @contextmanager
@@ -77,14 +81,16 @@ def _fetching(workspace: Workspace, name: str, version: Version) -> Iterator[Non
 
 
 def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:
-    if md5 := _recorded(Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}").get(output):
+    if md5 := recorded_outputs(Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}").get(
+        output
+    ):
         return md5
     raise UserError(f"the dvc.lock of its commit does not record {output}.")
 
 
 @functools.lru_cache(maxsize=4)
-def _recorded(lock: str) -> dict[str, str]:
-    """Users' stages are passed over: they may have no outputs, or one with the same path under another `wdir`."""
+def recorded_outputs(lock: str) -> dict[str, str]:
+    """Each one's hash. Users' stages are passed over: they may have one with the same path under another `wdir`."""
     stages = YAML(typ="safe").load(lock)["stages"].values()
     ours = [stage for stage in stages if str(stage["cmd"]).startswith(STAGE_COMMAND)]
     return {out["path"]: str(out["md5"]) for stage in reversed(ours) for out in stage.get("outs", ())}

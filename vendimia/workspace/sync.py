@@ -6,7 +6,7 @@ others cannot get, and a plain clone of somebody's repository never pushes to it
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from vendimia import progress
@@ -15,7 +15,7 @@ from vendimia.layout import Workspace
 from vendimia.workspace import dvc, merging, renumbering
 from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.guard import writing
-from vendimia.workspace.registry import TAG, TAGS, Registry
+from vendimia.workspace.registry import TAG, TAGS, Registry, dataset_names
 from vendimia.workspace.setup import commit
 
 _THEIR_TAGS = "refs/vendimia/remote-tags"
@@ -60,11 +60,6 @@ class _Tags:
         self.unpublished = {tag: target for tag, target in self.ours.items() if target not in shared}
 
 
-def _names(tags: Iterable[str]) -> list[str]:
-    """The data sets that these tags belong to."""
-    return sorted({match["name"] for match in map(TAG.fullmatch, tags) if match})
-
-
 def _fetch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
     refspecs = (f"+refs/heads/*:refs/remotes/{upstream.remote}/*", f"+{TAGS}/*:{_THEIR_TAGS}/*")
     with writing(workspace):
@@ -84,7 +79,7 @@ def _fetch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
 def _cloned(workspace: Workspace, git: Git, upstream: _Upstream, unpublished: dict[str, str]) -> list[str]:
     """The tags that a plain `git clone` or `git pull` brought, and that the remote has lost since."""
     made_here, cloned = set(_made_here(git)), []
-    for name in _names(unpublished):
+    for name in dataset_names(unpublished):
         registry = Registry(workspace, name)
         versions = (each for each in registry.versions if each.identity and registry.tag_of(each) in unpublished)
         commits = {
@@ -120,7 +115,7 @@ def pull(workspace: Workspace) -> None:
 def _gate_waiting(workspace: Workspace, git: Git) -> _Tags:
     """Returns the tags as they are afterwards."""
     tags = _Tags(git)
-    for name in _names(tags.unpublished):
+    for name in dataset_names(tags.unpublished):
         renumbering.gate_waiting(workspace, name, tags.unpublished)
     return _Tags(git) if tags.unpublished else tags
 
@@ -170,7 +165,7 @@ def _take_tags(workspace: Workspace, git: Git) -> bool:
         if "@" in tag:
             updates[kept := f"replaced/{tag.replace('@', '-')}-{ours[tag][:8]}"] = ours[tag]
             progress.say(f"{tag} was deleted from the Git remote and its number used again. The old one is now {kept}.")
-    for name in _names(new):
+    for name in dataset_names(new):
         registries = Registry(workspace, name), Registry(workspace, name, _THEIR_TAGS)
         updates |= renumbering.reconcile(*registries, unpublished)
     with writing(workspace):
@@ -199,7 +194,7 @@ def _push_data(workspace: Workspace, git: Git, tags: _Tags, pushed: str) -> None
     progress.say("Pushing data and models.")
     waiting = set(git.run("rev-list", "HEAD", *(["--not", pushed] if git.commit_of(pushed) else [])).split())
     made_here = _made_here(git)  # a plain `git push --tags` publishes a version without its data
-    versions = {each.commit for name in _names(tags.ours) for each in Registry(workspace, name).versions}
+    versions = {each.commit for name in dataset_names(tags.ours) for each in Registry(workspace, name).versions}
     unpublished = git.run("rev-parse", *(f"{tag}^{{commit}}" for tag in tags.unpublished.values())).split()
     dvc.push(workspace, sorted(versions & waiting & {*made_here, *unpublished} - {git.commit_of("HEAD")}))
     with writing(workspace):
