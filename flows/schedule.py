@@ -5,9 +5,8 @@ import json
 import os
 import sys
 import zoneinfo
-from datetime import datetime
 
-from cronsim import CronSim, CronSimError
+from croniter import croniter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
@@ -68,9 +67,9 @@ def _checked(workspace: Workspace, cron: str, timezone: str | None, name: str | 
     if timezone not in zoneinfo.available_timezones():
         raise UserError(f"'{timezone}' is not a time zone such as Europe/Madrid.")
     try:
-        next(CronSim(cron, datetime.now()))  # which `status` reads it with
+        croniter(cron).get_next()  # Prefect takes a date that never comes, such as 30 February
         return Cron(cron, timezone=timezone)
-    except (ValueError, CronSimError, StopIteration):
+    except ValueError:
         raise UserError(f"'{cron}' is not a cron expression such as '0 2 * * *'.") from None
 
 

@@ -38,13 +38,13 @@ class Schedule:
 
     def missed(self, run: LastRun | None, now: float) -> float | None:
         """The time of the first firing that no run has answered, once it is overdue."""
-        from cronsim import CronSim
+        from croniter import croniter
 
         if run and run.status == RUNNING and now - run.started < LONGEST:
             return None
         last = max(self.since, (run.ended or run.started) if run else 0)
-        firings = CronSim(self.cron, datetime.fromtimestamp(last, ZoneInfo(self.timezone)))
-        due, following = (next(firings).timestamp() for _ in range(2))
+        firings = croniter(self.cron, datetime.fromtimestamp(last, ZoneInfo(self.timezone)))
+        due, following = (firings.get_next(float) for _ in range(2))
         return due if now > min(due + GRACE, following) else None
 
 

@@ -2,6 +2,7 @@
 
 import html
 import re
+import sqlite3
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from vendimia.watching.answers import AnswerLog, usual_for
 from vendimia.watching.collected import CAPS, Collected
 from vendimia.watching.runs import FAILED, RUNNING, LastRun
 from vendimia.workspace.erasing import last_erasure
+from vendimia.workspace.git import GitError
 from vendimia.workspace.registry import Registry, newest_registry
 
 _ALERTS = re.compile(r'(?<=<div id="alerts">).*?(?=</div>)', re.DOTALL)
@@ -122,7 +124,7 @@ def _labels(workspace: Workspace, name: str, registry: Registry, run: LastRun | 
 
 def show_in_report(workspace: Workspace, name: str) -> None:
     """Put today's problems at the top of the report, without building it again."""
-    with suppress(OSError):
+    with suppress(OSError, UserError, GitError, sqlite3.Error):  # or this would hide a run's own error
         page = (report := workspace.dataset(name).report).read_text(encoding="utf-8")
         texts = (
             re.sub("`(.*?)`", r"<code>\1</code>", html.escape(each)) for each in status_of(workspace, name).problems
