@@ -59,8 +59,10 @@ def trained(tmp_path_factory, leaves):
 
 @pytest.fixture
 def workspace(trained, tmp_path):
-    """A copy of `trained` that the test may change."""
-    return Workspace.at(shutil.copytree(trained.root, tmp_path / "ws"))
+    """A copy of `trained` that the test may change, without what other tests' sorts noted there."""
+    return Workspace.at(
+        shutil.copytree(trained.root, tmp_path / "ws", ignore=shutil.ignore_patterns("answers", "queue"))
+    )
 
 
 @pytest.fixture(scope="session")

@@ -158,6 +158,7 @@ def test_it_asks_first_and_refuses_what_would_leave_a_class_too_small(workspace,
     assert not workspace.forgotten.exists()
 
 
+@pytest.mark.drill
 def test_two_data_sets_then_letting_it_in_again_then_forgetting_it_again(workspace, leaves, tmp_path):
     share(workspace, remote := tmp_path / "store")
     bench.run_here(workspace, source=str(leaves), name="second", only="tiny", push=True)

@@ -181,9 +181,7 @@ def test_the_manuals_snippet_runs_the_export_to_the_same_answers(trained, leaves
     for file, expected in zip(files, model.predict(files), strict=True):
         assert snippet["classify"](file) == (
             expected.label,
-            pytest.approx(
-                expected.confidence, abs=0.03 if (settings.get("fit"), file) == ("crop", "leaf.jpg") else 2e-3
-            ),
+            pytest.approx(expected.confidence, abs=0.03 if "precision" in settings else 2e-3),
             expected.status == "unsure",
         )
 

@@ -58,7 +58,7 @@ def test_no_picture_passes_a_frozen_backbone_twice_and_the_cache_changes_nothing
     train(trained, tmp_path, **FROZEN, examples=examples[5:])
     run_trunk = Engine.run_trunk
     monkeypatch.setattr(Engine, "run_trunk", lambda self, pixels: passed.append(1) or run_trunk(self, pixels))
-    monkeypatch.setattr("vendimia.training.job._seconds", lambda model: 1)  # it times a few pictures
+    monkeypatch.setattr("vendimia.training.job.seconds_of", lambda job, engine: 1)  # it times a few pictures
     assert train(trained, tmp_path, **FROZEN).bundle.identity == cold
     assert len(passed) == 5
 

@@ -81,7 +81,8 @@ def serving(workspace, *options, **env):
 def two_versions(trained, tmp_path_factory):
     workspace = Workspace.at(shutil.copytree(trained.root, tmp_path_factory.mktemp("served") / "ws"))
     bench.run_here(workspace, "candidates.tiny.size=24")
-    shutil.rmtree(workspace.state / "servers", ignore_errors=True)
+    for noted in ("answers", "queue"):  # by other tests' sorts
+        shutil.rmtree(workspace.state / noted, ignore_errors=True)
     launch.move_champion(workspace, "leaves", "v1")
     return workspace
 
