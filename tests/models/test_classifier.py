@@ -178,12 +178,15 @@ def test_the_manuals_snippet_runs_the_export_to_the_same_answers(trained, leaves
         re.search(r"```python\n(import json.*?)```", (bench.ROOT / "docs/predicting.md").read_text(), re.S)[1], snippet
     )
     files = [*sorted(leaves.glob("*/*"))[::3], "leaf.jpg", "cut-out.png"]
-    for file, expected in zip(files, model.predict(files), strict=True):
-        assert snippet["classify"](file) == (
-            expected.label,
-            pytest.approx(expected.confidence, abs=0.03 if "precision" in settings else 2e-3),
-            expected.status == "unsure",
-        )
+    labels, confidences, doubts = zip(*map(snippet["classify"], files), strict=True)
+    expected, is_rounded = model.predict(files), "precision" in settings  # int8 amplifies a pixel's last bit
+    assert list(labels) == [each.label for each in expected]
+    assert confidences == pytest.approx([each.confidence for each in expected], abs=0.03 if is_rounded else 2e-3)
+    assert sum(doubt != (each.status == "unsure") for doubt, each in zip(doubts, expected, strict=True)) <= is_rounded
+
+    pair = np.stack([np.asarray(Image.open(file)) for file in (files[0], files[-3])])
+    probabilities, unsure = snippet["session"].run(None, {"pixels": pair})
+    assert (probabilities.max(1).tolist(), unsure.shape) == (pytest.approx([confidences[0], confidences[-3]]), (2,))
 
 
 def test_an_export_that_disagrees_with_pytorch_is_not_written(model, tmp_path, monkeypatch):

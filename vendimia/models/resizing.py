@@ -10,7 +10,7 @@ from vendimia.models.spec import BackboneSpec
 _RESIZE = 'Resize <mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>'
 _CONSTANTS = """
     int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] i4 = {4},
-    int64[1] end = {-1}, int64[2] sides = {SIZE, SIZE}, int64[2] rows = {-1, 3},
+    int64[1] last = {-1}, int64[2] sides = {SIZE, SIZE}, int64[2] rows = {-1, 3},
     int64[2] axes = {1, 2}, int64[6] add_alpha = {0, 0, 0, 0, 0, 1}, uint8 full = {255},
     double one = {1}, double bound = {BOUND}, double side = {SIZE}, double shortest = {SHORTEST},
     float opaque = {255}, float grey = {128}, float black = {0}, float tiny = {1}, float half = {0.5},
@@ -86,7 +86,7 @@ _FITS = {
     inner_shape = Concat <axis = 0> (i1, inner_sides, i3)
     inner_bytes = {_RESIZE} (bounded, , , inner_shape)
     inner = Cast <to = 1> (inner_bytes)
-    ends = Concat <axis = 0> (i0, end)
+    ends = Concat <axis = 0> (i0, last)
     top_bottom = Gather <axis = 1> (inner, ends)
     left_right = Gather <axis = 2> (inner, ends)
     across = Reshape (top_bottom, rows)
