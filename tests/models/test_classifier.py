@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ from vendimia.data.shards import Pictures
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.evaluation.metrics import Outcome
+from vendimia.images.decode import decode
 from vendimia.models import export, networks
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import TRUNK, WEIGHTS
@@ -182,7 +184,11 @@ def test_the_manuals_snippet_runs_the_export_to_the_same_answers(trained, leaves
     expected, is_rounded = model.predict(files), "precision" in settings  # int8 amplifies a pixel's last bit
     assert list(labels) == [each.label for each in expected]
     assert confidences == pytest.approx([each.confidence for each in expected], abs=0.03 if is_rounded else 2e-3)
-    assert sum(doubt != (each.status == "unsure") for doubt, each in zip(doubts, expected, strict=True)) <= is_rounded
+    if is_rounded:  # so the flags are compared on the very squares that `predict` makes
+        spec = model.engine.spec
+        squares = np.stack([spec.pixels(decode(Path(file).read_bytes())) for file in files])
+        doubts = snippet["session"].run(None, {"pixels": squares})[1]
+    assert list(doubts) == [each.status == "unsure" for each in expected]
 
     pair = np.stack([np.asarray(Image.open(file)) for file in (files[0], files[-3])])
     probabilities, unsure = snippet["session"].run(None, {"pixels": pair})

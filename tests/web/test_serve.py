@@ -161,12 +161,18 @@ def test_a_bad_request_gets_its_code_and_a_sentence(client, code, path, request_
 
 def test_past_the_limit_of_waiting_requests_it_refuses_and_then_recovers(client):
     head = b"POST /v2/models/leaves/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n"
+
+    def wait_until_in_progress(count):
+        bench.wait_for(lambda: f"vendimia_requests_in_progress {count}.0" in client.get("metrics").text, 30)
+
+    wait_until_in_progress(0)
     with ExitStack() as stack:
-        for _ in range(admission.MAX_REQUESTS + 2):
+        for _ in range(admission.MAX_REQUESTS):
             stack.enter_context(socket.create_connection((client.base_url.host, client.base_url.port))).sendall(head)
-        refusal = bench.wait_for(lambda: (response := ask(client, b"x")).status_code == 429 and response, 20)
+        wait_until_in_progress(admission.MAX_REQUESTS)
+        assert (refusal := ask(client, b"x")).status_code == 429
         assert (refusal.headers["Retry-After"], client.get("v2/health/ready").status_code) == ("1", 200)
-    bench.wait_for(lambda: "vendimia_requests_in_progress 0.0" in client.get("metrics").text, 20)
+    wait_until_in_progress(0)
     assert ask(client, b"x").status_code == 200
 
 
