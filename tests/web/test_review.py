@@ -2,6 +2,7 @@
 
 import re
 import signal
+import threading
 
 import httpx
 import pytest
@@ -171,6 +172,17 @@ def test_a_kill_loses_no_label_and_the_page_goes_on_afterwards(named, tab):
         press(page, "Enter")  # on "Try again"
         expect(page.locator(".tile.done")).to_have_count(2)
     assert stored(named) == {shown[0]: "Blue", shown[1]: "Green"}
+
+
+def test_an_undo_may_be_the_first_request_after_a_restart(named):
+    before = Sitting(named, "colours")
+    saved = before.save([Answer(hash=before.guesses().queue(1)[0].entry.hash, label="Red")])
+    assert len(stored(named)) == 1
+    undoing = threading.Thread(target=Sitting(named, "colours").undo, args=(saved.batch,), daemon=True)
+    undoing.start()
+    undoing.join(15)
+    assert not undoing.is_alive()
+    assert stored(named) == {}
 
 
 def test_the_button_runs_the_pipeline_and_labels_given_meanwhile_wait_for_the_next_run(named, tab, prefect_api):

@@ -100,15 +100,17 @@ class Sitting:
 
     def undo(self, name: str) -> None:
         """Cancel one batch of the page's, and no later one."""
+        pool = self.learner.pool  # before the lock, which loading it takes too
         with labels.inbox_lock(self.workspace):
             stored = feedback.read_batches(self._folder, inbox=True)
             if any(batch.name == name and batch.origin == ORIGIN for batch in feedback.in_force(stored)):
                 batch = Batch(name=feedback.next_name(stored, name), undoes=name)
-                feedback.write_to_inbox(self._folder, batch, self.learner.pool.read)
+                feedback.write_to_inbox(self._folder, batch, pool.read)
 
     def skip(self, hashes: Collection[str]) -> None:
+        known = self.learner.pool.entries.keys() & hashes
         with editing_notes(self.workspace, self.name) as notes:
-            notes.skipped = sorted({*notes.skipped, *(each for each in hashes if each in self.learner.pool.entries)})
+            notes.skipped = sorted({*notes.skipped, *known})
 
     def unskip(self, hashes: Collection[str] | None) -> None:
         """These, or all."""
