@@ -82,19 +82,20 @@ class Comparison:
         )
         return decide(evidence, self.dataset.gate)
 
+    @cached_property
+    def _name_now(self) -> dict[str, str]:
+        return dict(zip(self.champion.classes, self._names, strict=True))
+
     def _still_labelled(self) -> set[str]:
         """The champion's classes whose pictures the source had labelled, and now holds as a heap: a name is missing."""
-        names, heap = (
-            dict(zip(self.champion.classes, self._names, strict=True)),
-            {e.hash for e in self.examples if e.split == HEAP},
-        )
+        names, heap = self._name_now, {e.hash for e in self.examples if e.split == HEAP}
         return {
             names[e.label] for e in self.stored() if e.labelled_by == SOURCE and e.label in names and e.hash in heap
         }
 
     def _few_shot_verdict(self, challenger: Bundle, judged: Judged) -> Verdict:
         """On every labelled picture that the champion either never saw, or once answered with its group left out."""
-        names, title = dict(zip(self.champion.classes, self._names, strict=True)), str(self.champion.version)
+        names, title = self._name_now, str(self.champion.version)
         guesses = {each.hash: names.get(each.predicted) for each in self.stored() if each.may_decide}
         guesses |= {each.hash: each.predicted for each in self._answers}
         new = [

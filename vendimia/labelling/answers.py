@@ -71,7 +71,8 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
                 new[picture.hash] = Label(
                     label=label, by=PERSON, name=picture.name, location=picture.location, picked=picked
                 )
-        new = {key: each for key, each in new.items() if _is_news(key, each, earlier.get(key), stored)}
+        confirmed = feedback.confirmed(stored)
+        new = {key: each for key, each in new.items() if _is_news(each, earlier.get(key), key in confirmed)}
         batch = Batch(name=feedback.next_name(stored, sorted(new)), labels=new, origin=storage.printable(location))
         if not dry_run:
             if new:
@@ -172,8 +173,8 @@ def _picked(reason: str) -> str:
     return DRAWN if text == AT_RANDOM else SUSPECTED if text.startswith(DOUBTED_LABEL) else CHOSEN if text else ""
 
 
-def _is_news(key: str, label: Label, before: Label | None, stored: Sequence[Batch]) -> bool:
+def _is_news(label: Label, before: Label | None, is_confirmed: bool) -> bool:
     """Saying the same again is stored only to settle a suspicion."""
     if not before or (before.by, label_key(before.label)) != (PERSON, label_key(label.label)):
         return True
-    return label.picked == SUSPECTED and key not in feedback.confirmed(stored)
+    return label.picked == SUSPECTED and not is_confirmed

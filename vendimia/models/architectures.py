@@ -19,8 +19,8 @@ from vendimia.errors import UserError
 
 Weights = Mapping[str, torch.Tensor]
 TORCHVISION = "torchvision:"
-# Weights that come from the repository with both towers, which more mirrors have. The text tower reads classes' names.
 OPEN_CLIP_FILE = "open_clip_model.safetensors"
+# Weights that come from the repository with both towers, which more mirrors have. The text tower reads classes' names.
 OPEN_CLIP = {"vit_base_patch16_siglip_224.v2_webli": "timm/ViT-B-16-SigLIP2"}
 
 

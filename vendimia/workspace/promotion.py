@@ -102,7 +102,9 @@ def _judge(
         cache=workspace.cache,
         dataset=dataset,
         refit=refitted,
-        stored=lambda: read_rows(outcomes_of(workspace, name, champion), Outcome) if champion.record else [],
+        stored=functools.cache(
+            lambda: read_rows(outcomes_of(workspace, name, champion), Outcome) if champion.record else []
+        ),
     )
     return lambda challenger, outcomes: comparison.verdict(challenger, read_rows(outcomes, Outcome))
 
