@@ -101,6 +101,7 @@ stages:
         - inputs.json: [code.race, 'entrants.${item.dataset}']
       outs:
         - runs/${item.dataset}/race/estimates.json
+        - runs/${item.dataset}/race/trials.json: {persist: true}
         - runs/${item.dataset}/standings.json
         - runs/${item.dataset}/orders
   train:

@@ -3,12 +3,17 @@
 import importlib.util
 import sys
 import time
+from typing import TYPE_CHECKING
 
 from vendimia import processes
 from vendimia.flows.notifications import Notifier, block_name
 from vendimia.layout import Workspace
+from vendimia.tasks import steps
 from vendimia.watching.answers import AnswerLog
 from vendimia.workspace.registry import newest_registry
+
+if TYPE_CHECKING:
+    from vendimia.sorting.job import Sorting
 
 LOOK_SECONDS, RETRY_SECONDS = 2, 300
 
@@ -16,6 +21,12 @@ LOOK_SECONDS, RETRY_SECONDS = 2, 300
 def announce_drift(notifier: Notifier, workspace: Workspace, name: str) -> None:
     if block_name(workspace) and (found := _news(workspace, name)) and not notifier.send(*found):
         _release(workspace, name)
+
+
+def sort_and_alert(job: "Sorting", *, move: bool) -> dict[str, int]:
+    counts: dict[str, int] = steps.call("sort", job.run, move=move)  # a retry resumes from the journal
+    announce_drift(Notifier(job.workspace), job.workspace, job.name)
+    return counts
 
 
 def _news(workspace: Workspace, name: str) -> tuple[str, str] | None:

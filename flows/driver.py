@@ -13,7 +13,7 @@ from vendimia.report.results import RunResult, result_of
 from vendimia.tasks import routine, steps
 from vendimia.tasks.runner import Runner
 from vendimia.watching import runs, status
-from vendimia.workspace import pruning, state
+from vendimia.workspace import pruning, shared_cache, state
 from vendimia.workspace.guard import exclusive
 
 
@@ -45,7 +45,7 @@ def run(
     notifier: Notifier,
     accept_shrink: bool = False,
 ) -> dict[str, RunResult]:
-    """`pipeline` is `retrain.pipeline`, or a wrapper that starts Prefect first. It is skipped if nothing is due."""
+    """`pipeline` is that of pipeline.py, or a wrapper that starts Prefect first. It is skipped if nothing is due."""
     outcomes: dict[str, Exception | None] = {}
     with notifier.on_failure(), exclusive(workspace), _watched(workspace, changes, outcomes, notifier) as begin:
         stale = steps.call("refresh", routine.refresh, workspace, changes, accept_shrink=accept_shrink)
@@ -55,6 +55,7 @@ def run(
             (pipeline if work.due else finish)(runner, work)
         if work.due:
             pruning.prune(workspace)
+            state.stale_stages(workspace, list(stale))  # so that the next run can tell at once that nothing changed
         return {name: result_of(workspace, name, changed=name in work.due) for name in stale}
 
 
@@ -82,6 +83,7 @@ def finish(runner: Runner, work: Work) -> None:
             steps.call(f"report@{name}", routine.conclude, runner, name)
     if registered:
         steps.call("push", routine.publish, runner, work.succeeded(registered))
+        steps.call("push-features", shared_cache.push, runner.workspace, work.succeeded(registered))
         steps.call("erase", routine.erase_forgotten, runner.workspace)
         work.outcomes.update(dict.fromkeys(work.succeeded(registered)))
     if len(work.failures) > 1:

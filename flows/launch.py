@@ -1,56 +1,62 @@
 """Entry points for the command line and the Python API. They start a Prefect server only when one is needed."""
 
 import contextlib
-import threading
 from functools import partial
+from typing import TYPE_CHECKING
 
 from vendimia import progress
-from vendimia.config.params import Changes, load_params
-from vendimia.data import forgotten, spark
+from vendimia.config.params import Changes
+from vendimia.data import forgotten
 from vendimia.errors import UserError
 from vendimia.flows import driver, server
+from vendimia.flows.alerts import sort_and_alert
 from vendimia.flows.driver import Work
 from vendimia.flows.notifications import Notifier
+from vendimia.flows.pipeline import pipeline
 from vendimia.layout import Workspace
 from vendimia.report.results import RunResult
-from vendimia.tasks import routine
+from vendimia.tasks import routine, steps
 from vendimia.tasks.runner import Runner
 from vendimia.workspace import erasing, store, sync
 from vendimia.workspace.guard import exclusive
 from vendimia.workspace.registry import Registry
 
+if TYPE_CHECKING:
+    from vendimia.sorting.job import Sorting
+
 
 def run(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, RunResult]:
     """Bring the workspace up to date."""
     notifier = Notifier(workspace)
-    pipeline = partial(_start_pipeline, notifier)
-    return driver.run(workspace, changes, pipeline=pipeline, notifier=notifier, accept_shrink=accept_shrink)
+    started = partial(_start_pipeline, notifier)
+    return driver.run(workspace, changes, pipeline=started, notifier=notifier, accept_shrink=accept_shrink)
 
 
 def _start_pipeline(notifier: Notifier, runner: Runner, work: Work) -> None:
-    """Prefect, Spark and PyTorch each take seconds to start, so they start together."""
+    """A Prefect server of its own would take longer to start than a brief run takes in all."""
     progress.say(f"Starting on {', '.join(work.due)}.")
     runner.workers.warm()
+    if not server.is_known(runner.workspace) and all(routine.is_brief(runner, name) for name in work.due):
+        with steps.retrying():
+            pipeline(runner, work)
+        return
     with server.connection(runner.workspace) as connect:
-        if any(routine.needs_spark(work.stale[name]) for name in work.due):
-            threading.Thread(target=_warm_spark, args=(runner.workspace,), daemon=True).start()
         from vendimia.flows.retrain import pipeline_in_flow
 
         connect()
         pipeline_in_flow(runner, work, notifier)
 
 
-def _warm_spark(workspace: Workspace) -> None:
-    with contextlib.suppress(Exception):  # the stage that needs it will try again, and say what is wrong
-        spark.session(load_params(workspace.params).compute, workspace.state)
-
-
-def sort(workspace: Workspace, model: str, source: str, destination: str, *, move: bool) -> dict[str, int]:
-    with server.connection(workspace) as connect:
+def sort(job: "Sorting", *, move: bool) -> dict[str, int]:
+    """As a flow if there is a Prefect server to show it."""
+    if not server.is_known(job.workspace):
+        with steps.retrying():
+            return sort_and_alert(job, move=move)
+    with server.connection(job.workspace) as connect:
         from vendimia.flows.catalog import catalog
 
         connect()
-        return catalog(model, source, destination, str(workspace.root), move)
+        return catalog(job.model, job.source, job.destination, str(job.workspace.root), move, job.gpu)
 
 
 def move_champion(workspace: Workspace, name: str, version: str | None) -> str:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from vendimia import progress
-from vendimia.config.params import read_document
+from vendimia.config.params import peek
 from vendimia.errors import UserError, describe
 from vendimia.flows import server
 from vendimia.layout import Workspace
@@ -86,7 +86,7 @@ class Notifier:
 def block_name(workspace: Workspace) -> str | None:
     """Read without validation: the failure to report may be a mistake elsewhere in the file."""
     try:
-        name = read_document(workspace.params).get("notify")
+        name = peek(workspace.params).get("notify")
     except (UserError, OSError):
         return None
     return str(name) if name else None

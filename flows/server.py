@@ -29,6 +29,20 @@ def is_up(api: str) -> bool:
         return False
 
 
+def is_known(workspace: Workspace) -> bool:
+    """Whether `connection` may find a server, told without importing Prefect."""
+    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+    files = (Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"), Path(".env"))
+    in_files = any(path.is_file() and b"PREFECT_API_URL" in path.read_bytes() for path in files)
+    return bool(os.environ.get("PREFECT_API_URL") or in_files or _advertised(workspace))
+
+
+def _advertised(workspace: Workspace) -> str | None:
+    """The server of a running `vendimia schedule`."""
+    path = workspace.state / "prefect" / "url"
+    return api if path.exists() and is_up(api := path.read_text()) else None
+
+
 @contextmanager
 def connection(workspace: Workspace, *, port: int | None = None) -> Iterator[Callable[[], str]]:
     """Find or start a server, and yield a function that waits for it and points Prefect at it.
@@ -41,9 +55,7 @@ def connection(workspace: Workspace, *, port: int | None = None) -> Iterator[Cal
     folder, log = workspace.state / "prefect", workspace.log("prefect")
     advertised = folder / "url"
     with ExitStack() as stack:
-        api, child = PREFECT_API_URL.value(), None
-        if not api and advertised.exists() and is_up(advertised.read_text()):
-            api = advertised.read_text()
+        api, child = PREFECT_API_URL.value() or _advertised(workspace), None
         if not api:
             api = f"http://127.0.0.1:{(chosen := _available(port))}/api"
             child = processes.start(__name__, str(folder), str(chosen), log=log, env=_settings(folder, api, port))

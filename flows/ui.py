@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from prefect import get_run_logger
-from prefect.artifacts import create_table_artifact
-
 from vendimia import progress
 from vendimia.files import read_json
 from vendimia.layout import Workspace
 from vendimia.report.leaderboard import leaderboard
+from vendimia.tasks import steps
 
 
 @contextmanager
 def logged() -> Iterator[None]:
     """Copy progress messages into the flow run's log."""
+    from prefect import get_run_logger
+
     logger = get_run_logger()
 
     def log(event: progress.Event) -> None:
@@ -26,6 +26,10 @@ def logged() -> Iterator[None]:
 
 
 def show_leaderboard(workspace: Workspace, name: str) -> None:
+    if not steps.in_flow():
+        return
+    from prefect.artifacts import create_table_artifact
+
     rows = leaderboard(read_json(workspace.dataset(name).metrics))
     key = f"{name.lower().replace('_', '-')}-leaderboard"
     create_table_artifact(rows, key=key, description=f"Candidates for `{name}`")

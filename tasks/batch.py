@@ -1,4 +1,4 @@
-"""Run training jobs on AWS Batch."""
+"""Run trials and training jobs on AWS Batch."""
 
 import threading
 import time
@@ -9,6 +9,7 @@ from vendimia import progress, storage
 from vendimia.config.schema import Batch, Params, seconds
 from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
+from vendimia.stage_table import Stage
 from vendimia.stages import remote
 from vendimia.storage import aws_client, aws_errors
 from vendimia.tasks.processes import raise_failure
@@ -25,11 +26,12 @@ class BatchJobs:
         self._workspace, self._params, self._settings = workspace, params, settings
         self._following: set[str] = set()
         self._cancelled = threading.Event()
-        self._submitting = threading.Lock()
+        self._submitting, self._sending = threading.Lock(), threading.Lock()
 
-    def train(self, name: str, key: str, weights: Mapping[str, str]) -> None:
+    def run(self, step: Stage, name: str, key: str, weights: Mapping[str, str]) -> Any:
         title = f"{name}-{key}"
-        folder = remote.send(self._workspace, self._params, name, key, weights, self._settings.staging)
+        with self._sending:  # the jobs share most of their inputs
+            folder = remote.send(self._workspace, self._params, step, name, key, weights, self._settings.staging)
         if "files" not in remote.outcome(folder):
             with aws_errors(f"the Batch queue {self._settings.queue}"):
                 job = self._follow(self._attach(title, folder), title)
@@ -38,7 +40,7 @@ class BatchJobs:
             if "files" not in outcome:
                 reason = job.get("container", {}).get("reason") or job.get("statusReason", "no reason given")
                 raise UserError(f"Batch job {job['jobId']} ended as {job['status']} without a result: {reason}.")
-        remote.receive(folder, self._workspace.dataset(name).candidate(key))
+        return remote.receive(self._workspace, folder, name, key)
 
     def cancel(self) -> None:
         with self._submitting:

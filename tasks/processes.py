@@ -1,6 +1,7 @@
 """Run stages in worker processes on this machine: one per GPU, or a single one that has all the cores."""
 
 import queue
+from collections.abc import Callable
 from multiprocessing.connection import Pipe
 from typing import Any
 
@@ -44,16 +45,30 @@ class Worker:
                 code = process.wait()
                 cause = "was killed, perhaps for lack of memory" if code == -9 else f"ended with status {code}"
                 raise TransientError(f"Its process {cause} (see .vendimia/logs/stages.log).") from None
-            if not isinstance(answer, progress.Event):
+            if isinstance(answer, progress.Event):
+                progress.emit(answer)
+            elif callable(answer):
+                self._call(answer)
+            else:
                 raise_failure(answer)
                 return answer["result"]
-            progress.emit(answer)
+
+    def _call(self, function: Callable[[], None]) -> None:
+        """What the worker asks for needs Spark, and a cluster's cores go to one session."""
+        try:
+            function()
+        except BaseException:
+            self.stop()
+            raise
+        self._connection.send(None)
 
 
 class Workers:
     def __init__(self, workspace: Workspace) -> None:
         cards = gpus()
         share = {"OMP_NUM_THREADS": str(max(1, cores() // max(1, len(cards))))}
+        # NumPy and SciPy each have their own OpenBLAS, whose idle threads would spin on the other's cores.
+        share["OPENBLAS_THREAD_TIMEOUT"] = "12"
         settings = [{**share, "CUDA_VISIBLE_DEVICES": card} for card in cards] or [share]
         self._all = [Worker(workspace, env) for env in settings]
         self._free: queue.LifoQueue[Worker] = queue.LifoQueue()
@@ -62,7 +77,7 @@ class Workers:
             self._free.put(worker)
 
     def warm(self) -> None:
-        """Let the first worker import PyTorch while other things start."""
+        """Let the first worker do its imports while other things start."""
         self._all[0].start()
 
     def run(self, *args: str) -> Any:

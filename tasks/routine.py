@@ -1,17 +1,19 @@
 """What a run does before and after its stages. A run with nothing stale does only this, without Prefect."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import closing
 
 from vendimia import progress
-from vendimia.config.params import Changes, known_dataset, load_params
+from vendimia.config.params import TEMPLATE, Changes, known_dataset, load_params
+from vendimia.config.schema import Params
 from vendimia.data import forgotten, spark
 from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.gate import Verdict
 from vendimia.files import read_json, remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
-from vendimia.stage_table import CHECK, INGEST, PREPARE, REPORT, SELECT
+from vendimia.stage_table import CHECK, GRAPH, INGEST, REPORT, SELECT, TRAIN
+from vendimia.tables import row_count
 from vendimia.tasks.runner import Runner
 from vendimia.watching import status
 from vendimia.watching.answers import AnswerLog
@@ -32,15 +34,41 @@ def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = Fal
     return state.restore_outputs(workspace, names)
 
 
-def needs_spark(stale: Iterable[str]) -> bool:
-    return any(target.startswith(f"{PREPARE.name}@") for target in stale)
+def is_brief(runner: Runner, name: str) -> bool:
+    """Whether the run will have few new pictures, and nothing to fan out: only heads to solve, after no race."""
+    params, paths = runner.params, runner.workspace.dataset(name)
+    going, before = params.entrants(name), 0
+    if paths.standings.exists() and (standings := read_json(paths.standings)).keys() == set(going):
+        going = [key for key in going if not standings[key]["reason"]]
+    elif len(going) > 1:
+        return False
+    if paths.files.exists():
+        before = row_count(paths.files)
+    new = read_json(runner.workspace.inputs)["sources"][name]["pictures"] - before
+    return (
+        new < spark.LOCAL_FROM and not params.compute.batch and all(params.candidates[key].is_solved for key in going)
+    )
 
 
-def check(runner: Runner, name: str, stale: Iterable[str]) -> None:
-    """Find a missing Java or an unknown architecture before any stage runs."""
-    if needs_spark(stale):
-        spark.check_java()
-    runner.run(CHECK, name)
+def trains_on_spark(params: Params, names: Iterable[str]) -> bool:
+    """Whether training will pass pictures through frozen layers in a cluster."""
+    candidates = (params.candidates[key] for name in names for key in params.entrants(name))
+    return bool(params.compute.spark_master) and any(each.caches_activations for each in candidates)
+
+
+def check(runner: Runner, name: str, stale: Collection[str]) -> None:
+    """Find an unknown architecture before any stage runs. Only timm can tell, and importing it takes seconds."""
+    params = runner.params
+    if any(target.startswith(f"{TRAIN.name}@") for target in stale):  # so early, it is stale only by its settings
+        known = {each.architecture for each in load_params(TEMPLATE).candidates.values() if each.starts_pretrained}
+        networks = (
+            each for key in params.entrants(name) for each in (params.candidates[key], *params.members(key).values())
+        )
+        if any(each.architecture not in known for each in networks):
+            runner.run(CHECK, name)
+    split = params.datasets[name].split
+    if params.grouping_fit(name) and split.by == "group" and split.near_copies:
+        runner.run_ahead(GRAPH, name)
 
 
 def register(runner: Runner, name: str) -> None:

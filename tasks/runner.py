@@ -1,6 +1,8 @@
 """Bring stages up to date, each where the table says: in this process, in a worker, or on AWS Batch."""
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +13,7 @@ from vendimia.data import spark
 from vendimia.errors import UserError, describe
 from vendimia.files import file_hash, read_json
 from vendimia.layout import Workspace
-from vendimia.stage_table import LOAD, Place, Stage
+from vendimia.stage_table import TRIAL, WEIGHTS, Place, Stage
 from vendimia.stages import CandidatesFailed, run_stage
 from vendimia.tasks import steps
 from vendimia.tasks.batch import BatchJobs
@@ -60,9 +62,18 @@ class Runner:
             return run_stage(self.workspace, stage.name, name, *candidate, **calls)
         if stage.place is Place.WORKER_OR_BATCH and self._batch and not self.params.datasets[name].is_few_shot:
             [key] = candidate
-            if read_json(self.workspace.dataset(name).order(key))["train"]:
-                return self._batch.train(name, key, self.run(LOAD, name, key)["weights"])
+            if stage is TRIAL or read_json(self.workspace.dataset(name).order(key))["train"]:
+                return self._batch.run(stage, name, key, self.run(WEIGHTS, name, key))
         return self.workers.run(stage.name, name, *candidate)
+
+    def run_ahead(self, step: Stage, name: str) -> None:
+        """Let an idle worker fill the cache for a step. If that fails, the step fails again when it is needed."""
+
+        def run() -> None:
+            with suppress(Exception):
+                self.workers.run(step.name, name)
+
+        threading.Thread(target=run, daemon=True).start()
 
     def close(self) -> None:
         self.workers.stop()

@@ -1,28 +1,49 @@
 """Call the steps of a run: as Prefect tasks inside a flow, and as plain functions outside one.
 
-A run with nothing stale starts no flow, and so never imports Prefect.
+A brief run starts no flow, and so never imports Prefect.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from vendimia.errors import UserError, is_disk_full
 
 Call = Callable[[], Any]
 RETRY_DELAYS = [2, 10]  # seconds
+_delays: ContextVar[Sequence[float]] = ContextVar("delays", default=())
+
+
+@contextmanager
+def retrying() -> Iterator[None]:
+    """Retry outside a flow as Prefect does inside one."""
+    token = _delays.set(RETRY_DELAYS)
+    try:
+        yield
+    finally:
+        _delays.reset(token)
 
 
 def call(title: str, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """`title` reads `kind@subject`."""
-    if _in_flow():
+    if in_flow():
         return _task(title, lambda: function(*args, **options))()
+    for delay in _delays.get():
+        try:
+            return function(*args, **options)
+        except Exception as error:
+            if not _is_transient(error):
+                raise
+        time.sleep(delay)
     return function(*args, **options)
 
 
 def call_each(functions: Mapping[str, Call]) -> Iterator[Any]:
     """Each title's result or exception, in order. In a flow the calls are concurrent."""
-    if _in_flow():
+    if in_flow():
         futures = [_task(title, function).submit() for title, function in functions.items()]
         yield from (future.result(raise_on_failure=False) for future in futures)
         return
@@ -33,7 +54,7 @@ def call_each(functions: Mapping[str, Call]) -> Iterator[Any]:
             yield error
 
 
-def _in_flow() -> bool:
+def in_flow() -> bool:
     context = sys.modules.get("prefect.context")
     return bool(context and context.FlowRunContext.get())
 
@@ -51,10 +72,9 @@ def _task(title: str, function: Call) -> Any:
         persist_result=False,
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
-        retry_condition_fn=_is_transient,
+        retry_condition_fn=lambda task, run, state: _is_transient(state.result(raise_on_failure=False)),
     )
 
 
-def _is_transient(task: Any, run: Any, state: Any) -> bool:
-    error = state.result(raise_on_failure=False)
+def _is_transient(error: BaseException) -> bool:
     return not isinstance(error, UserError) and not is_disk_full(error)

@@ -18,6 +18,7 @@ from vendimia.config.params import Changes
 from vendimia.data import spark
 from vendimia.flows import driver
 from vendimia.flows.notifications import Notifier
+from vendimia.flows.pipeline import pipeline
 from vendimia.parallel import ordered_map
 from vendimia.stages import run_stage
 from vendimia.tasks import steps
@@ -111,16 +112,12 @@ class _Stop(BaseException):
 
 def run_here(workspace, *assignments, until=None, push=False, **changes):
     """The driver and the pipeline in this process, without Prefect or a report. Returns the stages that ran."""
-    from vendimia.flows import (
-        retrain,  # Prefect reads its settings as it is imported, so not before conftest.py sets them
-    )
-
     ran, record = [], dvc.record
 
     def step(title, function, *args, **options):
-        """Leaves out the leaderboard, which needs Prefect's server, and the push, which tests do when they choose."""
+        """Leaves out the push, which tests do when they choose."""
         kind = title.partition("@")[0]
-        result = None if kind == "leaderboard" or (kind == "push" and not push) else function(*args, **options)
+        result = None if kind.startswith("push") and not push else function(*args, **options)
         if kind == until:
             raise _Stop
         return result
@@ -135,7 +132,7 @@ def run_here(workspace, *assignments, until=None, push=False, **changes):
         patch.setattr(spark, "stop", lambda: None)  # the tests share one session
         patch.setattr(Notifier, "send", lambda *args: None)
         changes, notifier = Changes(assignments=assignments, **changes), Notifier(workspace)
-        driver.run(workspace, changes, pipeline=retrain.pipeline, notifier=notifier)
+        driver.run(workspace, changes, pipeline=pipeline, notifier=notifier)
     return ran
 
 

@@ -40,7 +40,7 @@ def truth(file):
 def write_model(folder):
     """OpenCLIP's file: a random picture tower, and a random text tower whose last layer is solved to match it."""
     folder.mkdir(parents=True, exist_ok=True)
-    start = starting_weights(CANDIDATE, 0, folder, folder)
+    start = starting_weights(CANDIDATE, 0, folder, folder).path()
     write_tokenizer(folder / "tokenizer.json")
     torch.manual_seed(0)
     tower = {"token_embedding.weight": torch.randn(len(WORDS), 64), "positional_embedding": torch.randn(8, 64)}

@@ -18,7 +18,9 @@ def examples_of(workspace):
 
 def make_job(workspace, folder, *, examples=None, seed=0, filters=(), members=None, **settings):
     candidate = Candidate(**settings)
-    members = {role: as_member(Candidate(**each), candidate) for role, each in (members or {}).items()}
+    members = {
+        role: as_member(Candidate(**each), candidate, folder / "cache") for role, each in (members or {}).items()
+    }
     return Job(
         title="job",
         candidate=candidate,

@@ -47,7 +47,7 @@ KNOWN = {
     ("features", 2): [0.068329, -0.040692, 0.1082, -0.31632, 0.73942, 0.50484],
     ("links", 1): [1, -1],
     ("costs", 1): [0.0056033, 0.0, 0.0, 28672.0, 0.0, 23584.0],
-    ("models", 3): [0.27264, 0.87772, 0.56413, 0.90748, 0.0, 0.03055, 0.73569, 0.74065, 0.96219, 0.0],
+    ("models", 4): [0.27264, 0.87772, 0.56413, 0.90748, 0.0, 0.03055, 0.73569, 0.74065, 0.96219, 0.0],
 }
 
 
@@ -89,7 +89,7 @@ def views(folder):
 
 
 def weights(folder):
-    tensors = safetensors.numpy.load_file(starting_weights(CNN, 0, folder, folder))
+    tensors = safetensors.numpy.load_file(starting_weights(CNN, 0, folder, folder).path())
     return summary(np.concatenate([value.ravel() for _, value in sorted(tensors.items())]))
 
 

@@ -28,12 +28,12 @@ os.environ.update(
 )
 
 
-def load(name: str, workspace: str | os.PathLike[str] = ".") -> Classifier:
+def load(name: str, workspace: str | os.PathLike[str] = ".", *, gpu: bool = False) -> Classifier:
     """Open the champion of a data set, or one version of it as `name@version`."""
     from vendimia.layout import Workspace
     from vendimia.workspace.store import open_model
 
-    return open_model(Workspace.at(workspace), name)
+    return open_model(Workspace.at(workspace), name, gpu=gpu)
 
 
 def evaluate(

@@ -3,10 +3,15 @@
 import functools
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from vendimia.errors import UserError
+from vendimia.files import read_json, write_json
+
+_noting: list[set[Path]] = []
 
 
 def cache_path(name: str, *folders: Path) -> Path:
@@ -20,6 +25,32 @@ def mark_used(path: Path) -> None:
     """Pruning goes by the time of the last change."""
     with suppress(OSError):  # the cache may be read-only
         os.utime(path)
+
+
+def mark_portable(path: Path) -> None:
+    """Note that another machine would save time with this file. See `noting_portable`."""
+    for noted in _noting:
+        noted.add(path)
+
+
+@contextmanager
+def noting_portable() -> Iterator[set[Path]]:
+    """Yield the files that any thread marks meanwhile."""
+    _noting.append(noted := set[Path]())
+    try:
+        yield noted
+    finally:
+        _noting[:] = [each for each in _noting if each is not noted]
+
+
+def remembered(path: Path, compute: Callable[[], Any], *, portable: bool = True) -> Any:
+    """A small result, kept as JSON."""
+    if not path.exists():
+        write_json(path, compute())
+    mark_used(path)
+    if portable:
+        mark_portable(path)
+    return read_json(path)
 
 
 def _can_create(path: Path) -> bool:

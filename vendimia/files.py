@@ -6,8 +6,10 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +62,12 @@ def read_json(path: Path) -> Any:
 def digest(*values: Any) -> str:
     """A short, stable name for plain data."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def digest_of_rows(rows: Sequence[Any]) -> str:
+    """`digest` for many dataclasses of one kind, with only a few as text at a time."""
+    values = attrgetter(*(field.name for field in fields(rows[0]))) if rows else tuple
+    return digest([digest(list(map(values, rows[start : start + 4096]))) for start in range(0, len(rows), 4096)])
 
 
 def file_hash(path: Path) -> str:

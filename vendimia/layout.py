@@ -43,6 +43,10 @@ class Workspace:
     def checkpoints(self, name: str, candidate: str) -> Path:
         return self.state / "checkpoints" / name / candidate
 
+    def portable(self, name: str) -> Path:
+        """A file for each of a data set's steps, which lists the cached files that it used and that can be shared."""
+        return self.state / "portable" / name
+
     def log(self, name: str) -> Path:
         return self.state / "logs" / f"{name}.log"
 
@@ -68,6 +72,7 @@ class DatasetPaths:
         self.saved_sets = root / "feedback" / f"{name}.sets"
         self.runs = root / "runs" / name
         self.estimates = self.runs / "race" / "estimates.json"
+        self.trials = self.runs / "race" / "trials.json"
         self.standings = self.runs / "standings.json"
         self.orders = self.runs / "orders"
         self.candidates = self.runs / "candidates"

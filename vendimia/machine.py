@@ -1,11 +1,20 @@
 """This machine's GPUs and speed. Speeds are the GFLOP/s of a float32 matrix product."""
 
+import ctypes
+import functools
 import os
+import platform
 import re
 import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
+
+from vendimia import progress
+from vendimia.errors import UserError
+
+_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
 
 
 def gpus() -> list[str]:
@@ -20,11 +29,49 @@ def gpus() -> list[str]:
     return listing.stdout.split() if listing.returncode == 0 else []
 
 
+def _may_have_gpu() -> bool:
+    """Importing PyTorch to ask takes seconds."""
+    return bool(gpus()) or any(Path(device).exists() for device in _DEVICES)
+
+
 def has_gpu() -> bool:
     """Whether PyTorch can compute on the first visible card."""
+    if not _may_have_gpu():
+        return False
     import torch
 
     return bool(torch.cuda.is_available()) and not gpu_problem()
+
+
+@functools.cache
+def trains_on_gpu() -> bool:
+    """Like `has_gpu`, and says once in each process why a card stays idle."""
+    if has_gpu():
+        return True
+    if _may_have_gpu() and (problem := gpu_problem()):
+        progress.say(f"Training uses the CPU. {problem}")
+    return False
+
+
+def require_gpu() -> None:
+    if not has_gpu():
+        raise UserError((_may_have_gpu() and gpu_problem()) or "This machine shows no GPU: leave that option out.")
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel and faults it in again, a quarter of a CPU step's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+
+
+def processor() -> str:
+    """The kind of CPU, as far as it decides how sums are rounded."""
+    import numpy as np
+
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return " ".join([platform.machine(), *(extensions.get("found") or extensions["baseline"])[-1:]])
 
 
 def gpu_problem(index: int = 0) -> str | None:

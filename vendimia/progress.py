@@ -44,4 +44,5 @@ def track(items: Iterable[Item], text: str, total: int) -> Iterator[Item]:
         emit(Event(text, 0, total))
     for done, item in enumerate(items, 1):
         yield item
-        emit(Event(text, done, total))
+        if total:
+            emit(Event(text, done, total))

@@ -13,7 +13,7 @@ DATASET, CANDIDATE = "${item.dataset}", "${item.candidate}"
 
 class Place(Enum):
     DRIVER = auto()  # the run's own process, which holds the Spark session
-    WORKER = auto()  # a process with PyTorch: one for each GPU, or one with all the cores
+    WORKER = auto()  # one process for each GPU, or one with all the cores
     WORKER_OR_BATCH = auto()
 
 
@@ -99,7 +99,12 @@ RACE = Stage(
     reads=lambda paths: [paths.examples, paths.shards],
     settings=["seed", *_own("filters", "budget", "speed", "gpu_speed", "preset", "only")],
     inputs=[f"entrants.{DATASET}"],
-    writes=lambda paths: [Output(paths.estimates), Output(paths.standings), Output(paths.orders)],
+    writes=lambda paths: [
+        Output(paths.estimates),
+        Output(paths.trials, persist=True),
+        Output(paths.standings),
+        Output(paths.orders),
+    ],
     caches=["models"],
 )
 TRAIN = Stage(
@@ -129,7 +134,7 @@ SELECT = Stage(
     ],
 )
 
-# These two make up dvc.yaml, in the order in which they run. Spark stops between them.
+# These two make up dvc.yaml, in the order in which they run.
 DATA = (INGEST, PREPARE, GROUP, SPLIT, OVERSAMPLE)
 MODELS = (RACE, TRAIN, SELECT)
 
@@ -137,9 +142,11 @@ MODELS = (RACE, TRAIN, SELECT)
 CHECK = Stage(name="check", function="training:check", place=Place.WORKER)
 GRAPH = Stage(name="graph", function="training:grouping_graph", place=Place.WORKER)
 LOAD = Stage(name="load", function="training:load", place=Place.WORKER, per_candidate=True)
-TRIAL = Stage(name="trial", function="training:trial", place=Place.WORKER, per_candidate=True)
+COSTS = Stage(name="costs", function="training:costs", place=Place.WORKER, per_candidate=True)
+WEIGHTS = Stage(name="weights", function="training:weight_files", place=Place.WORKER, per_candidate=True)
+TRIAL = Stage(name="trial", function="training:trial", place=Place.WORKER_OR_BATCH, per_candidate=True)
 REPORT = Stage(
     name="report", function="reporting:report", few_shot_function="reporting:report_heap", place=Place.WORKER
 )
 
-BY_NAME = {stage.name: stage for stage in (*DATA, *MODELS, CHECK, GRAPH, LOAD, TRIAL, REPORT)}
+BY_NAME = {stage.name: stage for stage in (*DATA, *MODELS, CHECK, GRAPH, LOAD, COSTS, WEIGHTS, TRIAL, REPORT)}

@@ -3,7 +3,9 @@
 import csv
 import dataclasses
 import re
+import sys
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -17,19 +19,45 @@ def write_rows(path: Path, rows: Sequence[Any]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    names = [field.name for field in dataclasses.fields(rows[0])] if rows else []
+    table = pa.table({name: pa.array(list(map(attrgetter(name), rows))) for name in names})
     with atomic(path) as draft, draft.open("wb") as stream:
-        pq.write_table(pa.Table.from_pylist([vars(row) for row in rows]), stream, compression="zstd")
+        pq.write_table(table, stream, compression="zstd")
 
 
 def read_rows(path: Path, kind: type[Row]) -> list[Row]:
+    """Equal texts are one object, in all tables: a million rows repeat their labels, and each table their hashes."""
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    def values(column: Any) -> Iterable[Any]:
+        is_text = column.type == pa.string() and not column.null_count
+        return map(sys.intern, column.to_pylist()) if is_text else column.to_pylist()
+
+    names, rows = [field.name for field in dataclasses.fields(kind)], []  # type: ignore[arg-type]
     with path.open("rb") as stream:
         # Pre-buffering reads on Arrow's I/O threads, even without `use_threads`. One that lets go of this Python
         # file's bytes while the interpreter exits aborts the process.
-        table = pq.ParquetFile(stream, pre_buffer=False).read(names, use_threads=False)
-    return [kind(**row) for row in table.to_pylist()]
+        file = pq.ParquetFile(stream, pre_buffer=False)
+        for batch in file.iter_batches(columns=names, use_threads=False) if file.metadata.num_rows else ():
+            present = batch.schema.names
+            rows += [
+                kind(**dict(zip(present, row, strict=True))) for row in zip(*map(values, batch.columns), strict=True)
+            ]
+    return rows
+
+
+def read_column(stream: Any, name: str) -> list[Any]:
+    import pyarrow.parquet as pq
+
+    return list(pq.ParquetFile(stream, pre_buffer=False).read([name], use_threads=False)[name].to_pylist())
+
+
+def row_count(path: Path) -> int:
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as stream:
+        return int(pq.ParquetFile(stream, pre_buffer=False).metadata.num_rows)
 
 
 def as_text(cell: object) -> object:

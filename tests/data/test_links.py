@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageOps
 
 from tests.scenes import EDITS, scene
-from vendimia.data import links
+from vendimia.data import links, neighbours
 from vendimia.data.groups import Components
 from vendimia.data.hints import FRAMES, NAME, TIME, Picture, original_name
 from vendimia.data.links import find_links, verify_here
@@ -167,3 +167,11 @@ def test_what_an_export_adds_to_a_name_is_removed(file):
     name, convention = original_name(file)
     assert (name, bool(convention)) == ("x", True)
     assert original_name("carrot12.jpg") == ("carrot12", "")
+
+
+def test_corners_that_are_sorted_on_disk_propose_the_same_pairs(monkeypatch, tmp_path):
+    sketches = [each.keypoints for each in edited_set()]
+    in_memory = neighbours.sharing_corners(sketches)
+    monkeypatch.setattr(neighbours, "_CORNERS_PER_BUCKET", 200)
+    assert len(in_memory) > len(sketches)
+    assert neighbours.sharing_corners(sketches, tmp_path).tolist() == in_memory.tolist()

@@ -145,13 +145,11 @@ def test_confirming_a_guess_leaves_its_held_out_group_where_it_is():
     assert [row.split for row in after] == [*(row.split for row in rows), "test"]
 
 
-def test_classes_are_balanced_by_weight_when_their_groups_differ_in_size(monkeypatch):
-    monkeypatch.setattr(
-        balance, "_spread", lambda spark, rows, raised: {r.hash: raised[r.label] // len(rows) for r in rows}
-    )
+def test_classes_are_balanced_by_weight_when_their_groups_differ_in_size():
     bursts = [picture(n, group=f"g{n // 5}", split="train") for n in range(100)]
     singles = [picture(100 + n, "b", group=str(n), split="train") for n in range(10)]
-    assert {(row.label, row.repeats) for row in balance.oversample(bursts + singles, Balance(), list)} == {
+    balance.oversample(bursts + singles, Balance())
+    assert {(row.label, row.repeats) for row in bursts + singles} == {
         ("a", 1),
         ("b", 10),
     }

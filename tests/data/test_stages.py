@@ -10,7 +10,7 @@ import pytest
 
 from tests.bench import LEARNER, TINY, command, git, run_here
 from vendimia.config.schema import Balance
-from vendimia.data import prepare, shards
+from vendimia.data import prepare, shards, spark
 from vendimia.data.balance import targets
 from vendimia.data.records import SourceFile
 from vendimia.data.synthetic import draw_leaf, draw_set
@@ -57,6 +57,7 @@ def test_every_file_has_a_row_and_the_source_is_untouched(source, tmp_path, monk
 
     with monkeypatch.context() as patch:
         patch.setattr(shards, "read", lambda data: pytest.fail("the driver decoded a picture"))
+        patch.setattr(spark, "LOCAL_FROM", 50)
         run_here(workspace, *TINY, source=str(source), name="leaves", only="tiny", until="oversample")
     rows = {row.file: row for row in manifest(workspace)}
     assert len(rows) == len(before) + 1

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -12,17 +13,21 @@ from tests import bench
 from vendimia.config.params import load_params
 from vendimia.data.records import Example
 from vendimia.data.shards import Pictures
-from vendimia.data.synthetic import draw_set
+from vendimia.data.synthetic import draw_leaf, draw_set
 from vendimia.errors import UserError
 from vendimia.evaluation import screening
 from vendimia.evaluation.metrics import Outcome
+from vendimia.features.cache import ArrayCache
 from vendimia.files import read_json
 from vendimia.layout import Workspace
 from vendimia.models import export
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import Engine
 from vendimia.report import gallery
+from vendimia.report.explaining import Explainer
+from vendimia.report.heat import HeatMaps
 from vendimia.sorting import deciding
+from vendimia.stage_table import TRAIN
 from vendimia.stages import remote, run_stage
 from vendimia.storage import walk
 from vendimia.tables import read_rows
@@ -103,24 +108,31 @@ def test_the_export_and_spark_give_the_same_answers(model, source, tmp_path, mon
     exec(
         re.search(r"```python\n(import json.*?)```", (bench.ROOT / "docs/predicting.md").read_text(), re.S)[1], snippet
     )
-    decisions = deciding.decide(deciding._loaded(deciding.ship(model.bundle, None)), str(source), files)
+    decisions = deciding.decide(deciding._loaded(tuple(model.bundle.files.items()), False), str(source), files)
     for file, decided in zip(files, decisions, strict=True):
         expected = decided.label, pytest.approx(decided.confidence, abs=2e-3), decided.status == "unsure"
         assert snippet["classify"](source / file.name) == expected
 
 
-def test_a_heat_map_is_of_the_network_that_answered(cascade, model, monkeypatch):
-    heat, explained = gallery.Explainer.heat, []
+def test_a_heat_map_is_of_the_network_that_answered_and_is_kept_for_a_while(cascade, model, monkeypatch, tmp_path):
+    heat, explained = Explainer.heat, []
     monkeypatch.setattr(
-        gallery.Explainer, "heat", lambda self, *a: explained.append(type(self._backbone).__name__) or heat(self, *a)
+        Explainer, "heat", lambda self, *a: explained.append(type(self._backbone).__name__) or heat(self, *a)
     )
     paths, wrong = cascade.dataset("leaves"), {}
     for each in outcomes_of(cascade):
         if each.split == "val":
             wrong[each.screened] = replace(each, label="other", confidence=each.screened)
     manifest = read_rows(paths.manifest, gallery.SourceFile)
-    gallery.Gallery(Pictures.at(paths.shards), manifest, list(wrong.values()), model.bundle).mistakes()
+
+    def mistakes(period):
+        maps = HeatMaps(model.bundle, tmp_path, period)
+        return gallery.Gallery(Pictures.at(paths.shards), manifest, list(wrong.values()), model.bundle, maps).mistakes()
+
+    assert mistakes("now") == mistakes("now")
     assert explained == ["Sequential", "VisionTransformer"]
+    mistakes("later")
+    assert len(explained) == 4
 
 
 def test_a_damaged_or_missing_member_is_refused(cascade, tmp_path):
@@ -137,8 +149,8 @@ def test_the_gates_refit_and_a_remote_job_rebuild_it(copy, model, tmp_path):
     paths = copy.dataset("leaves")
     again = refit(copy, "leaves", model.bundle, read_rows(paths.examples, Example), Pictures.at(paths.shards))
     assert [each.confidence for each in again] == pytest.approx([each.confidence for each in outcomes_of(copy)])
-    weights = run_stage(copy, "load", "leaves", "broad")["weights"]
-    folder = remote.send(copy, load_params(copy.params), "leaves", "broad", weights, str(tmp_path / "staging"))
+    weights = run_stage(copy, "weights", "leaves", "broad")
+    folder = remote.send(copy, load_params(copy.params), TRAIN, "leaves", "broad", weights, str(tmp_path / "staging"))
     assert remote.main(folder) == 0
     assert read_json(tmp_path / folder / "output/bundle/bundle.json")["sha256"] == model.bundle.card.sha256
 
@@ -165,3 +177,16 @@ def test_with_few_pictures_there_is_no_screen(copy, leaves):
     run_stage(copy, "report", "few")
     page = (copy.root / "reports/few/index.html").read_text()
     assert ("Its screen" in page, "Its partner, other," in page) == (False, True)
+
+
+def test_new_pictures_pass_each_network_once_and_no_old_one_does(copy, source, tmp_path, monkeypatch):
+    grown = shutil.copytree(source, tmp_path / "grown")
+    for seed in range(900, 904):
+        draw_leaf("rot", seed).save(grown / f"rot/new-{seed}.jpg")
+    before = {path: ArrayCache(path).stored() for path in copy.cache.glob("features/*")}
+    run_trunk, passes = Engine.run_trunk, []
+    monkeypatch.setattr(Engine, "run_trunk", lambda self, pixels: passes.append(self.key) or run_trunk(self, pixels))
+    bench.run_here(copy, source=str(grown), name="leaves")
+    added = {path.stem: len(ArrayCache(path).stored() - keys) for path, keys in before.items()}
+    assert Counter(passes) == +Counter(added)
+    assert 4 <= len(passes) < 40

@@ -18,7 +18,7 @@ from vendimia.data.synthetic import draw_leaf
 from vendimia.layout import Workspace
 from vendimia.tables import write_rows
 from vendimia.training import device as devices
-from vendimia.training import loop, optimizers
+from vendimia.training import job, loop, optimizers
 
 
 def pytest_runtest_setup(item):
@@ -47,8 +47,10 @@ def train_in(card, monkeypatch):
             pytest.skip("this card has no bfloat16")
         monkeypatch.setattr(devices, "choose", choose if is_card else partial(torch.device, "cpu"))
         monkeypatch.setattr(devices, "precision", lambda device: dtype)
+        monkeypatch.setattr(machine, "trains_on_gpu", lambda: is_card)
         if card == "cpu":
-            monkeypatch.setattr(devices, "runs_backbones", lambda: is_card)
+            monkeypatch.setattr(devices, "choose", partial(torch.device, "cpu"))
+            monkeypatch.setattr(job, "_device", lambda: "cpu")
             monkeypatch.setattr(
                 loop, "make_optimizer", lambda *args, fused: optimizers.make_optimizer(*args, fused=is_card)
             )

@@ -7,18 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from tests.jobs import SCRATCH, make_job, train
-from vendimia import progress
+from tests.jobs import SCRATCH, examples_of, make_job, train
+from vendimia import machine, progress
+from vendimia.errors import UserError
 from vendimia.evaluation import screening
 from vendimia.evaluation.metrics import Outcome
 from vendimia.files import read_json
 from vendimia.models import networks
+from vendimia.models.classifier import Classifier
 from vendimia.models.engine import Engine
+from vendimia.models.gpu_engine import TorchEngine
+from vendimia.models.graph_cache import graph_files
 from vendimia.tables import read_rows
 from vendimia.training.batches import Row
 from vendimia.training.checkpoints import Checkpoint
-from vendimia.training.device import TorchEngine
-from vendimia.training.recipes import _body_and_batches, train_network
+from vendimia.training.tuning import _body_and_batches, tune
 
 FP32, FP16, BF16 = torch.float32, torch.float16, torch.bfloat16
 VIT = {"architecture": "test_vit", "pretrained": False, "size": 64}
@@ -35,10 +38,10 @@ LEARNER = {**SCRATCH, "augment": False, "learning_rate": 0.002}
 def test_the_gpus_engine_agrees_with_the_cpus(card, drawn, tmp_path, settings, tolerance):
     job = make_job(drawn, tmp_path, **settings)
     pixels = [job.spec.pixels(job.pictures[example.hash]) for example in job.examples[: TorchEngine.BATCH + 3]]
-    weights = networks.restore(job.spec, job.start).state_dict()
+    weights = networks.restore(job.spec, job.start.path()).state_dict()
     last = list(weights)[-5:] if job.spec.tail_layers else []
     tuned = {key: 2 * weights[key].numpy() for key in last if key.endswith(".weight")}
-    files = {name: path.read_bytes() for name, path in job.backbone(job.start, tuned).items()}
+    files = {name: path.read_bytes() for name, path in graph_files(job.spec, job.start, tuned, job.cache).items()}
     engines = Engine(job.spec, files.get), TorchEngine(job.spec, files.get, tuned)
     expected, found = (np.array(list(e.features(e.activations(lambda p: p, pixels))), float) for e in engines)
     assert {weight.device.type for weight in engines[1]._halves.parameters()} == {card}
@@ -58,10 +61,10 @@ def test_a_run_resumes_on_another_kind_of_device(drawn, tmp_path, train_in, firs
 
     train_in(first)
     with progress.listening(interrupt), pytest.raises(KeyboardInterrupt):
-        train_network(job, checkpoint, tmp_path / "weights")
+        tune(job, checkpoint, tmp_path / "weights")
     before = checkpoint.load()
     train_in(then)
-    curves = train_network(job, checkpoint, tmp_path / "weights").curves
+    curves = tune(job, checkpoint, tmp_path / "weights").curves
     after = checkpoint.load()
     assert curves[: len(before["curves"])] == before["curves"]
     losses = [point["loss"] for point in curves if point["split"] == "train"]
@@ -115,8 +118,25 @@ def test_loader_workers_that_are_not_forked_get_the_same_batches(drawn, tmp_path
     """Python 3.14 starts them by forkserver, and macOS by spawn. Both pickle the data set."""
     train_in(FP16)
     jobs = [make_job(drawn, tmp_path, **settings) for settings in (SCRATCH, {**CNN, **TUNED})]
-    sources = [_body_and_batches(job, networks.restore(job.spec, job.start))[1] for job in jobs]
+    sources = [_body_and_batches(job, networks.restore(job.spec, job.start.path()))[1] for job in jobs]
     request = [Row(content, 0) for content, _ in jobs[0].views(range(1), "train")[:8]], 1
     with multiprocessing.get_context("forkserver").Pool(1) as worker:
         for batches in sources:
             assert np.array_equal(worker.apply(batches.inputs, request), batches.inputs(*request))
+
+
+def test_a_cascade_predicts_on_the_gpu_as_on_the_cpu(card, drawn, tmp_path, train_in, monkeypatch):
+    monkeypatch.setattr(screening, "MIN_PICTURES", 0)
+    train_in(FP32)
+    on_cpu = train(drawn, tmp_path, **CNN, members={"screen": {**CNN, "architecture": "logo-cnn"}})
+    files = [*(drawn.root / each.hash for each in examples_of(drawn)), b"no picture"]
+    expected = on_cpu.predict(files)
+    if card == "cpu":
+        with pytest.raises(UserError, match="GPU"):
+            Classifier(on_cpu.bundle, gpu=True)
+        monkeypatch.setattr(machine, "has_gpu", lambda: True)
+    monkeypatch.setattr(Engine, "run_trunk", lambda *args: pytest.fail("the CPU's engine ran"))
+    found = (on_gpu := Classifier(on_cpu.bundle, gpu=True)).predict(files)
+    assert {weight.device.type for weight in on_gpu.screen.engine._halves.parameters()} == {card}
+    assert (found[-1].status, [each.label for each in found]) == ("unreadable", [each.label for each in expected])
+    assert np.median([abs(a.confidence - b.confidence) for a, b in zip(found, expected, strict=True)]) < 0.01

@@ -139,7 +139,7 @@ def test_a_frozen_backbone_is_stored_once_and_alike_in_every_version(trained, tm
     assert [first.read(name) for name in (TRUNK, WEIGHTS)] == [second.read(name) for name in (TRUNK, WEIGHTS)]
     graph = onnx.load(first.files[TRUNK], load_external_data=False).graph
     assert max(len(tensor.raw_data) for tensor in graph.initializer) < 1024
-    [start] = (tmp_path / "first/cache/weights").iterdir()
+    [start] = (tmp_path / "first/cache/weights").glob("*.safetensors")
     assert (len(first.read(WEIGHTS)) < 0.7 * start.stat().st_size) == ("precision" in settings)
 
 

@@ -1,18 +1,20 @@
 import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests.bench import LEARNER, TINY, run_here
 from tests.jobs import examples_of, train
-from vendimia.data.shards import read_fingerprints
+from vendimia.data.shards import Pictures
 from vendimia.data.synthetic import draw_leaf
+from vendimia.evaluation import shortcut
 from vendimia.evaluation.shortcut import border_check
 from vendimia.layout import Workspace
-from vendimia.report import freshness
-from vendimia.report.heat import Explainer
+from vendimia.report import freshness, page
+from vendimia.report.explaining import Explainer
 from vendimia.stages import run_stage
 
 
@@ -43,9 +45,10 @@ def test_the_page_is_whole_self_contained_and_shows_names_as_text(leaves, tmp_pa
 
 
 def test_the_shortcut_check_warns_only_when_borders_tell_the_class(trained):
-    examples, prints = examples_of(trained), read_fingerprints(trained.dataset("leaves").shards.iterdir())
+    examples, prints = examples_of(trained), Pictures.at(trained.dataset("leaves").shards)
     assert not border_check(examples, prints).is_strong
-    tinted = {e.hash: replace(prints[e.hash], thumbnail=bytes([40 * len(e.label) % 256]) * 1728) for e in examples}
+    tints = {e.hash: bytes([40 * len(e.label) % 256]) * 1728 for e in examples}
+    tinted = SimpleNamespace(thumbnails=lambda hashes: [tints[key] for key in hashes])
     assert border_check(examples, tinted).is_strong
     for names in (["0", "1", "2"], ["007", "7", "7.0"], ["-1", "1_000", "nan"]):
         renamed = dict(zip(["healthy", "mildew", "rot"], names, strict=True))
@@ -76,3 +79,13 @@ def test_the_heat_is_where_the_subject_is(trained, tmp_path, network):
         heats.append((grid[2 * cell : 3 * cell, 2 * cell : 3 * cell].mean(), grid.mean()))
     on_the_spot, elsewhere = np.mean(heats, axis=0)
     assert on_the_spot > 2 * elsewhere
+
+
+def test_with_many_classes_the_page_shows_the_weakest_and_no_matrix(workspace, monkeypatch):
+    monkeypatch.setattr(page, "MAX_CLASSES", 2)
+    monkeypatch.setattr(shortcut, "MAX_CLASSES", 2)
+    run_stage(workspace, "report", "leaves")
+    text = workspace.dataset("leaves").report.read_text()
+    for part in ("The 2 weakest of 3 classes", "The 2 smallest of 3", "mix-ups", "2 largest). Chance is 50.0%"):
+        assert part in text
+    assert "Confusion matrix" not in text

@@ -11,13 +11,13 @@ from PIL import Image
 
 from tests import bench
 from vendimia import storage
+from vendimia.data import spark
 from vendimia.data.names import UNSURE_FOLDER
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.files import file_hash
 from vendimia.layout import Workspace
 from vendimia.listing import is_system_file
-from vendimia.sorting import job as sorting
 from vendimia.sorting.corrections import learn
 from vendimia.sorting.folders import folder_of, label_of
 from vendimia.sorting.job import open_job
@@ -93,7 +93,7 @@ def test_an_interrupted_sort_loses_and_duplicates_nothing(trained, heap, tmp_pat
 
 def test_spark_decides_the_same_and_a_destination_inside_the_heap_is_not_sorted_again(trained, heap, monkeypatch):
     here = list(job(trained, heap).preview())
-    monkeypatch.setattr(sorting, "SPARK_FROM", 1)
+    monkeypatch.setattr(spark, "LOCAL_FROM", 1)
     assert list(job(trained, heap).preview()) == here
     monkeypatch.undo()
     assert job(trained, heap, heap / "sorted").run() == job(trained, heap, heap / "sorted").run()

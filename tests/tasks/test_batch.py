@@ -1,3 +1,5 @@
+import re
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
@@ -5,12 +7,15 @@ from fnmatch import fnmatch
 import boto3
 import pytest
 
-from tests import batch
-from vendimia import storage
+from tests import batch, bench
+from vendimia import progress, storage
 from vendimia.config.params import load_params
 from vendimia.config.schema import Batch
+from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
+from vendimia.evaluation import race
 from vendimia.files import read_json, remove
+from vendimia.stage_table import TRAIN
 from vendimia.tasks.batch import BatchJobs
 
 
@@ -35,9 +40,9 @@ def train(workspace, stack, bucket, scheduler):
             "staging": bucket,
             "poll": "0.3s",
         }
-        [weights] = (workspace.cache / "weights").iterdir()
-        BatchJobs(workspace, load_params(workspace.params), Batch(**settings | changes)).train(
-            "leaves", "tiny", {"own": str(weights)}
+        [weights] = workspace.cache.glob("weights/*.safetensors")
+        BatchJobs(workspace, load_params(workspace.params), Batch(**settings | changes)).run(
+            TRAIN, "leaves", "tiny", {"own": str(weights)}
         )
 
     return run
@@ -115,3 +120,22 @@ def test_g5_is_only_asked_for_where_the_user_says_so(stack, moto_url):
     found = boto3.client("batch", endpoint_url=moto_url).describe_compute_environments()["computeEnvironments"]
     types = [each["computeResources"]["instanceTypes"] for each in found]
     assert types[-2:] == [["g4dn.xlarge", "g4dn.2xlarge"], ["g4dn.xlarge", "g5.xlarge"]]
+
+
+def test_the_race_runs_on_batch_and_a_later_job_computes_only_new_pictures(
+    workspace, leaves, stack, bucket, scheduler, moto_url, tmp_path, monkeypatch
+):
+    source, said = shutil.copytree(leaves, tmp_path / "source"), []
+    shutil.copyfile(next(workspace.cache.glob("weights/*.safetensors")), tmp_path / "start.safetensors")
+    racer = f"architecture: logo-cnn, size: 24, presets: r, weights: {tmp_path}/start.safetensors"
+    settings = {"queue": stack["Queue"], "job_definition": stack["JobDefinition"], "staging": bucket, "poll": "0.3s"}
+    changes = f"candidates.plain={{{racer}}}", f"candidates.finer={{{racer}, refines: plain, views: 1}}"
+    monkeypatch.setattr(race, "GOOD_ENOUGH", 0)
+    scheduler.machines.set()
+    with progress.listening(lambda event: said.append(event.text)):
+        bench.run_here(workspace, *changes, f"compute.batch={settings}", source=str(source), name="leaves", preset="r")
+        assert [job["jobName"].split("-")[1] for job in scheduler.jobs.values()] == ["plain"] * 2
+        draw_leaf("rot", 999).save(source / "rot/new.jpg")
+        bench.run_here(workspace)
+    assert len(scheduler.jobs) == 3
+    assert sum(map(int, re.findall(r"plain features: (\d+)", " ".join(said)))) == 74 + 1

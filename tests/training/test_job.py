@@ -18,7 +18,7 @@ from vendimia.models import networks
 from vendimia.models.engine import Engine
 from vendimia.report.gallery import suspects
 from vendimia.tables import read_rows
-from vendimia.training import weights
+from vendimia.training import pretrained, weights
 
 FROZEN = {"architecture": "logo-cnn", "pretrained": False, "size": 32}
 VIT = {"architecture": "test_vit", "pretrained": False, "size": 64}
@@ -113,7 +113,9 @@ def test_weights_come_from_a_local_file(trained, tmp_path, suffix):
     state = timm.create_model("resnet10t", num_classes=7).state_dict()
     (safetensors.torch.save_file if suffix == ".safetensors" else torch.save)(state, tmp_path / f"own{suffix}")
     job = make_job(trained, tmp_path, architecture="resnet10t", weights=f"own{suffix}", size=32)
-    assert torch.equal(networks.restore(job.spec, job.start).layer4[0].conv1.weight, state["layer4.0.conv1.weight"])
+    assert torch.equal(
+        networks.restore(job.spec, job.start.path()).layer4[0].conv1.weight, state["layer4.0.conv1.weight"]
+    )
 
 
 def test_weights_that_cannot_be_loaded_are_an_error_and_never_a_random_start(trained, tmp_path):
@@ -130,7 +132,7 @@ def test_weights_that_cannot_be_loaded_are_an_error_and_never_a_random_start(tra
 
 def test_a_stalled_download_of_weights_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    monkeypatch.setattr(weights, "TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(pretrained, "TIMEOUT_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/resnet18.pth"
         monkeypatch.setattr(torchvision.models.ResNet18_Weights.DEFAULT.value, "url", url)
@@ -146,7 +148,7 @@ def test_googlenet_loads_torchvisions_weights_with_their_input_transform(trained
     torch.save(published.state_dict(), tmp_path / "hub/checkpoints" / name)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     job = make_job(trained, tmp_path, architecture="torchvision:googlenet")
-    ours, batch = networks.restore(job.spec, job.start), torch.randn(2, 3, 224, 224)
+    ours, batch = networks.restore(job.spec, job.start.path()), torch.randn(2, 3, 224, 224)
     assert torch.equal(published.fc(ours(batch)), published(batch))
     assert ours.transform_input
     assert ours.train()(batch).shape == (2, 1024)

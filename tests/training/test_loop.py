@@ -22,7 +22,7 @@ from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.compiling import Compiler
 from vendimia.training.loop import Learner, Loop
 from vendimia.training.optimizers import OPTIMIZERS, rate_factor
-from vendimia.training.recipes import train_network
+from vendimia.training.tuning import tune
 
 FINETUNE = {**SCRATCH, "recipe": "finetune", "pretrained": False}
 
@@ -82,8 +82,10 @@ def test_a_loss_that_is_not_finite_aborts(trained, tmp_path):
 
 def test_only_the_last_layers_learn_and_frozen_batch_norm_stays_frozen(trained, tmp_path):
     job = make_job(trained, tmp_path, **FINETUNE, unfreeze=2, frozen_epochs=1, learning_rate=0.002)
-    result = train_network(job, Checkpoint(str(tmp_path / "checkpoint")), tmp_path / "weights")
-    before, after = (safetensors.numpy.load_file(path) for path in (job.start, result.backbone["backbone.safetensors"]))
+    result = tune(job, Checkpoint(str(tmp_path / "checkpoint")), tmp_path / "weights")
+    before, after = (
+        safetensors.numpy.load_file(path) for path in (job.start.path(), result.backbone["backbone.safetensors"])
+    )
     assert {key.partition(".")[0] for key in before if not np.array_equal(before[key], after[key])} == {"8", "9"}
     steps = [point["step"] for point in result.curves if point["split"] == "val"]
     assert after["9.num_batches_tracked"] in (steps[0], 2 * steps[0])
@@ -158,7 +160,7 @@ def test_a_picture_is_decoded_once_for_all_epochs_and_a_full_disk_changes_nothin
         decoded.clear()
         job = make_job(trained, folder, **SCRATCH)
         return (
-            train_network(job, Checkpoint(str(folder / "checkpoint")), folder / "weights")
+            tune(job, Checkpoint(str(folder / "checkpoint")), folder / "weights")
             .backbone["backbone.safetensors"]
             .read_bytes()
         )

@@ -22,8 +22,9 @@ def install(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda index=0: f"Card {index}")
 
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    device._explain_idle_gpu.cache_clear()
-    return cards
+    machine.trains_on_gpu.cache_clear()
+    yield cards
+    machine.trains_on_gpu.cache_clear()
 
 
 def doctor():

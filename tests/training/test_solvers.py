@@ -3,8 +3,8 @@ import pytest
 
 from vendimia.data.balance import group_weights
 from vendimia.models.head import Head
-from vendimia.training import fitting
-from vendimia.training.solvers import Points, Ridge, fit_kernel
+from vendimia.training import fitting, solvers
+from vendimia.training.solvers import ExactRidge, Points, Ridge, fit_kernel, solve
 
 
 def points(embeddings, targets, groups=None, repeats=1.0):
@@ -18,16 +18,53 @@ def head_of(training, validation, reach=-1.0):
     return Head(fit_kernel(training, validation, 2).tensors | {"kernel.reach": np.array(reach)})
 
 
-def test_leaving_a_group_out_gives_what_solving_without_it_does():
+def noisy(count, groups):
     rng = np.random.default_rng(0)
-    data = points(rng.normal(size=(60, 8)), rng.integers(0, 3, 60), rng.integers(0, 20, 60), rng.integers(1, 4, 60))
-    model = Ridge(data, 3)
+    embeddings = rng.normal(size=(count, 8)).astype(np.float16)
+    return points(embeddings, rng.integers(0, 3, count), rng.integers(0, groups, count), rng.integers(1, 4, count))
+
+
+def fitted(model, data):
     gram, moments = model.normal_equations(data)
-    scores = model.leave_groups_out(data, model.factor(gram, 0.05), model.solve(gram, moments, 0.05))
+    weights = solve(factor := model.factor(gram, 0.05), moments)
+    rows, scores = map(np.concatenate, zip(*model.leave_groups_out(data, factor, weights), strict=True))
+    return weights, scores[np.argsort(rows)]
+
+
+@pytest.mark.parametrize("centres", [25, 60])
+def test_leaving_a_group_out_gives_what_solving_without_it_does(centres, monkeypatch):
+    monkeypatch.setattr(solvers, "_CHUNK", 16)
+    model = Ridge(data := noisy(60, 20), 3, centres)
+    scores = fitted(model, data)[1]
     for group in set(data.groups):
-        out = data.groups == group
-        weights = model.solve(*model.normal_equations(data[~out]), 0.05)
-        assert scores[out] == pytest.approx(model.scores(data[out], weights), abs=1e-6)
+        gram, moments = model.normal_equations(data[~(out := data.groups == group)])
+        [expected] = model.scores(data[out], solve(model.factor(gram, 0.05), moments))
+        assert scores[out] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_exact_solver_gives_what_the_general_one_does_with_every_picture_as_a_landmark():
+    data = noisy(60, 20)
+    (weights, scores), (exact_weights, exact_scores) = (fitted(kind(data, 3, 60), data) for kind in (Ridge, ExactRidge))
+    assert exact_weights == pytest.approx(weights, abs=0.01 * abs(weights).max())
+    assert exact_scores == pytest.approx(scores, abs=2e-3)
+
+
+def test_accuracy_goes_on_rising_once_the_pictures_outnumber_the_fewest_landmarks(monkeypatch):
+    monkeypatch.setattr(solvers, "MIN_CENTRES", 100)
+    rng = np.random.default_rng(0)
+    kinds = rng.normal(size=(1500, 24))
+
+    def draw(count):
+        chosen = rng.integers(0, len(kinds), count)
+        return points(kinds[chosen] + 0.3 * rng.normal(size=(count, 24)), chosen % 2)
+
+    def accuracy(count):
+        return np.mean(head_of(draw(count), draw(200))(fresh.embeddings)[0].argmax(1) == fresh.targets)
+
+    fresh = draw(2000)
+    growing = accuracy(8000)
+    monkeypatch.setattr(solvers, "MAX_CENTRES", 100)
+    assert growing > accuracy(8000) + 0.15
 
 
 def test_a_class_of_seven_pictures_beside_seven_hundred_is_named():

@@ -11,12 +11,15 @@ from vendimia.cli.display import showing_progress
 from vendimia.cli.registry import Reference
 from vendimia.errors import UserError
 
+Gpu = Annotated[bool, Option("--gpu", help="Run the networks on a GPU. Confidences then differ a little.")]
+
 
 def predict(
     context: Context,
     reference: Reference,
     paths: Annotated[list[str], Argument(metavar="PATH...")],
     details: Annotated[bool, Option("--details", help="Add the columns reason and version.")] = False,
+    gpu: Gpu = False,
 ) -> None:
     """Print a CSV of file, label, confidence and status for pictures, or for folders of them."""
     from vendimia import storage
@@ -25,7 +28,7 @@ def predict(
     from vendimia.tables import write_csv
     from vendimia.workspace.store import open_model
 
-    model, files = open_model(context.obj, reference), expand(paths)
+    model, files = open_model(context.obj, reference, gpu=gpu), expand(paths)
 
     def row(file: str, prediction: Prediction) -> tuple[str, ...]:
         name, more = storage.printable(file), (prediction.reason, str(model.version)) if details else ()
@@ -49,6 +52,7 @@ def sort(
     destination: Annotated[str, Argument(metavar="DEST", help="Another one.")],
     move: Annotated[bool, Option("--move", help="Remove each file from SRC once it is filed.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the decisions and change nothing.")] = False,
+    gpu: Gpu = False,
 ) -> None:
     """File a heap of pictures into a folder per class, plus _unsure/. Run it again to resume or update."""
     from vendimia import storage
@@ -58,11 +62,11 @@ def sort(
     from vendimia.sorting.journal import write_table
 
     with showing_progress():
-        job = open_job(context.obj, reference, source, destination)
+        job = open_job(context.obj, reference, source, destination, gpu=gpu)
         if dry_run:
             write_table(sys.stdout, job.preview())
             return
-        counts = launch.sort(context.obj, job.model, job.source, job.destination, move=move)
+        counts = launch.sort(job, move=move)
     for outcome, count in counts.items():
         print(f"{count:>9,}  {outcome}")
     print(f"Every decision is in {storage.join(job.destination, DECISIONS)}")

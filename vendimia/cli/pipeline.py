@@ -21,6 +21,7 @@ DEMO_CANDIDATES = (
     f"candidates.dense-cnn={{architecture: logo-cnn, head: hidden, epochs: 5, {_SMALL}}}",
     f"candidates.resnet10={{architecture: resnet10t, epochs: 3, {_SMALL}}}",
 )
+ON_SPARK = "compute.spark_master=local[2]"  # which so few pictures would not need
 
 
 def demo(context: Context, folder: Annotated[Path | None, Argument(metavar="[DIR]")] = None) -> None:
@@ -35,7 +36,7 @@ def demo(context: Context, folder: Annotated[Path | None, Argument(metavar="[DIR
     draw_set(pictures)
     counts = ", ".join(f"{count} {label}" for label, count in DEMO.items())
     print(f"The demo's pictures are synthetic, so its scores say nothing about real leaves: {counts}.", flush=True)
-    _run(workspace, Changes(name="demo", source=str(pictures), preset="demo", assignments=DEMO_CANDIDATES))
+    _run(workspace, Changes(name="demo", source=str(pictures), preset="demo", assignments=(*DEMO_CANDIDATES, ON_SPARK)))
     print(f"Try: vendimia -C {shlex.quote(str(workspace.root))} predict demo {shlex.quote(str(pictures / 'healthy'))}")
 
 

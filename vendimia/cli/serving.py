@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Context, Exit, Option
 
 from vendimia.cli.display import print_json, showing_progress
+from vendimia.cli.pictures import Gpu
 
 
 def serve(
@@ -16,22 +17,23 @@ def serve(
         bool, Option("--collect", help="Keep unsure pictures, and a random few, for labelling.")
     ] = False,
     poll: Annotated[float, Option(min=1, help="Seconds between looks at the Git remote.")] = 15,
+    gpu: Gpu = False,
 ) -> None:
     """Answer over HTTP with the champion, and follow its promotions and rollbacks, until interrupted."""
     from vendimia.web.serve import serve as run_server
 
     with showing_progress():
-        run_server(context.obj, name, host, port, collect=collect, fetch_seconds=poll)
+        run_server(context.obj, name, host, port, collect=collect, fetch_seconds=poll, gpu=gpu)
 
 
 def status(context: Context, as_json: Annotated[bool, Option("--json", help="For a monitor.")] = False) -> None:
     """Show each data set's champion, last run, schedule and drift. Exits with 1 if there is a problem."""
-    from vendimia.config.params import read_document
+    from vendimia.config.params import peek
     from vendimia.watching import runs
     from vendimia.watching.status import status_of
 
     if not (names := runs.dataset_names(context.obj)):
-        read_document(context.obj.params)
+        peek(context.obj.params)
     found = {name: status_of(context.obj, name) for name in names}
     is_well = not any(each.problems for each in found.values())
     if as_json:

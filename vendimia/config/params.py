@@ -1,8 +1,9 @@
 """Read params.yaml, and edit it with the user's comments kept."""
 
+import functools
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,10 +45,25 @@ def _yaml() -> YAML:
 
 
 def read_document(path: Path) -> Any:
+    """For editing, with its comments."""
+    return _read(path, _yaml().load)
+
+
+def peek(path: Path) -> Any:
+    """For reading only. A run does so dozens of times, and the parser that keeps comments is slow."""
+    return _read(path, _parsed)
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(text: str) -> Any:
+    return _yaml().load(text)
+
+
+def _read(path: Path, parse: Callable[[str], Any]) -> Any:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path.name} is larger than 1 MiB, which no settings file needs.")
-        document = _yaml().load(path.read_text(encoding="utf-8-sig"))
+        document = parse(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise UserError(
             f"{path.parent} is not a workspace: name one with -C, or make one with `vendimia -C DIR run SOURCE`."
@@ -94,7 +110,7 @@ def validate(document: Any) -> Params:
 
 
 def load_params(path: Path) -> Params:
-    return validate(read_document(path))
+    return validate(peek(path))
 
 
 def known_dataset(names: Any, name: str) -> str:

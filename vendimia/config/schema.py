@@ -289,6 +289,10 @@ class Candidate(Settings):
         return self
 
 
+# The presets' `mobilenet`, so that its features are computed once for grouping and for training.
+GROUPING = Candidate(architecture="mobilenetv3_large_100.ra_in1k", pooling="stages")
+
+
 class Batch(Settings):
     queue: str
     job_definition: str
@@ -302,6 +306,8 @@ class Compute(Settings):
     spark_master: str | None = None
     spark_conf: dict[str, str | int | float | bool] = {}
     spark_staging: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None = None
+    # Where machines share features: by default beside the DVC remote's files.
+    feature_cache: Annotated[str, Field(pattern=r"^(remote|none|s3://[^/]+.*)$")] = "remote"
     batch: Batch | None = None
 
     @model_validator(mode="after")
@@ -333,8 +339,8 @@ class Params(Settings):
         return {role: self.candidates[name].frozen() for role, name in names.items() if name}
 
     def racers(self, name: str) -> list[str]:
-        """The entrants that must first do well on a sample. On AWS Batch a race would save no waiting."""
-        if self.datasets[name].only or self.compute.batch:
+        """The entrants that must first do well on a sample."""
+        if self.datasets[name].only:
             return []
         entrants = {key: self.candidates[key] for key in self.entrants(name)}
         racers = [key for key, each in entrants.items() if each.race and each.starts_pretrained and not each.refines]
@@ -344,10 +350,18 @@ class Params(Settings):
         """The entrants that are tried only if the racer that they refine leads."""
         return [key for key in self.entrants(name) if self.candidates[key].refines in self.racers(name)]
 
-    def groups_by_network(self, name: str) -> bool:
-        """Grouping downloads its network only for a data set whose candidates download theirs."""
-        entrants = (self.candidates[key] for key in self.entrants(name))
-        return self.datasets[name].split.network and any(e.starts_pretrained and not e.weights for e in entrants)
+    def grouping_fit(self, name: str) -> str | None:
+        """How pictures are fitted to the grouping network: as for a screen or partner that shares its features.
+
+        None means no network. It is downloaded only for a data set whose candidates download theirs.
+        """
+        entrants = {key: self.candidates[key] for key in self.entrants(name)}
+        if not self.datasets[name].split.network or all(
+            e.weights or not e.starts_pretrained for e in entrants.values()
+        ):
+            return None
+        sharing = (each.fit for key, each in entrants.items() if GROUPING.frozen() in self.members(key).values())
+        return next((fit for fit in sharing if fit != "crop"), GROUPING.fit)
 
     def budget(self, name: str) -> str | None:
         """The data set's own budget, or else its preset's."""

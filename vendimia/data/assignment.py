@@ -13,13 +13,13 @@ BURST = 10  # times its class's median group: such a group trains, as it would s
 TOO_LITTLE = 0.75  # of a class's held-out share, below which late groups cause a new draw
 
 
-@dataclass
+@dataclass(slots=True)
 class Member:
     """One content hash, with the file that stands for it."""
 
     row: SourceFile
     declared: str  # the split that the user gave it
-    declared_groups: set[str]
+    declared_groups: tuple[str, ...]
     is_correction: bool  # labelled through feedback, not drawn at random, and not in the source
     split: str = ""
 
@@ -53,9 +53,9 @@ def _carvable(members: Iterable[Member]) -> list[str]:
 
 def allowed_splits(members: Sequence[Member]) -> dict[str, frozenset[str]]:
     """Where each picture can go without moving, by hash. One that can go anywhere is not listed."""
-    carvable = frozenset(_carvable(members))
+    carvable, only = frozenset(_carvable(members)), {split: frozenset([split]) for split in SPLITS}
     return {
-        member.row.hash: carvable if not member.split and member.declared == TRAIN else frozenset([split])
+        member.row.hash: carvable if not member.split and member.declared == TRAIN else only[split]
         for member in members
         if (split := member.split or member.declared) and not member.is_guess
     }

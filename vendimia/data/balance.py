@@ -1,8 +1,7 @@
 """Oversampling: how many times an epoch shows each training picture. A class's size is its `group_weights`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from vendimia.config.schema import Balance
 from vendimia.data.records import HEAP, OK, TRAIN, Example, SourceFile
+from vendimia.data.spark import run_tasks
+from vendimia.parallel import chunks
+
+CLASSES_PER_TASK = 64
 
 
 def group_weights(groups: ArrayLike) -> NDArray:
@@ -25,37 +28,31 @@ def targets(counts: Mapping[str, float], settings: Balance) -> dict[str, float]:
     return {label: min(largest, n * settings.max_repeats) for label, n in minorities.items() if settings.oversample}
 
 
-def oversample(rows: Sequence[SourceFile], settings: Balance, spark: Callable[[], Any]) -> list[SourceFile]:
+def oversample(rows: Sequence[SourceFile], settings: Balance, spark: Any = None) -> None:
+    """Set each row's repeats. Given a session, the classes are dealt out to its executors."""
     training = sorted((row for row in rows if row.status == OK and row.split == TRAIN), key=lambda row: row.hash)
     sizes: dict[str, float] = defaultdict(float)
-    first: dict[tuple[str, str], SourceFile] = {}
+    groups: dict[str, dict[str, None]] = defaultdict(dict)  # each class's, in the order of their first hashes
     for row, weight in zip(training, group_weights([row.group for row in training]), strict=True):
         sizes[row.label] += weight
-        first.setdefault((row.label, row.group), row)
-    groups = Counter(label for label, _ in first)
-    raised = {label: round(size / sizes[label] * groups[label]) for label, size in targets(sizes, settings).items()}
-    first = {key: row for key, row in first.items() if row.label in raised}
-    spread = _spread(spark(), list(first.values()), raised) if raised else {}
-    repeats = {key: spread[row.hash] for key, row in first.items()}
-    return [
-        replace(
-            row, repeats=0 if row.status != OK else repeats.get((row.label, row.group), 1) if row.split == TRAIN else 1
-        )
-        for row in rows
+        groups[row.label][row.group] = None
+    raised = [
+        (label, list(groups[label]), round(size / sizes[label] * len(groups[label])))
+        for label, size in targets(sizes, settings).items()
     ]
+    parts = run_tasks(spark if raised else None, _spread, list(chunks(raised, CLASSES_PER_TASK)))
+    repeats = {key: count for part in parts for key, count in part.items()}
+    for row in rows:
+        row.repeats = 0 if row.status != OK else repeats.get((row.label, row.group), 1) if row.split == TRAIN else 1
 
 
-def _spread(spark: Any, rows: Sequence[SourceFile], raised: Mapping[str, int]) -> dict[str, int]:
-    """Share each class's target evenly among these rows, one for each group; the remainder goes by hash order."""
-    import pyarrow as pa
-    from pyspark.sql import Window
-    from pyspark.sql import functions as sql
-
-    table = pa.Table.from_pylist([{"hash": r.hash, "label": r.label, "target": raised[r.label]} for r in rows])
-    same_class = Window.partitionBy("label")
-    size, rank = sql.count("*").over(same_class), sql.row_number().over(same_class.orderBy("hash"))
-    repeats = sql.floor(sql.col("target") / size) + (rank <= sql.col("target") % size).cast("long")
-    return dict(spark.createDataFrame(table).select("hash", repeats).collect())
+def _spread(classes: Sequence[tuple[str, list[str], int]]) -> dict[tuple[str, str], int]:
+    """Share each class's target evenly among its groups. The first ones take the remainder."""
+    return {
+        (label, group): target // len(groups) + (rank < target % len(groups))
+        for label, groups, target in classes
+        for rank, group in enumerate(groups)
+    }
 
 
 def examples_of(manifest: Sequence[SourceFile]) -> list[Example]:

@@ -43,7 +43,8 @@ def find_groups(
     groups = Components([*declared, *((link.first, link.second) for link in links if link.firm)])
     open_to: dict[str, frozenset[str]] = {}
     for content, splits in allowed.items():
-        open_to[groups[content]] = open_to.get(groups[content], splits) & splits
+        root = groups[content]
+        open_to[root] = open_to[root] & splits if root in open_to else splits
     named, across = {content for content, _ in declared}, []
     for link in links:
         if link.firm or {link.first, link.second} <= named:  # the user knows those two's subjects

@@ -2,14 +2,20 @@
 
 import re
 import statistics
+import struct
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from vendimia.data.records import LABELLERS, OK, SAVED, SOURCE, Fingerprint, SourceFile
 from vendimia.images.capture import Capture
+from vendimia.spilling import Blob
 
 Item = TypeVar("Item")
 NAME, FRAMES, TIME = "export name", "frame numbers", "capture times"
@@ -31,7 +37,7 @@ _CONVENTIONS = {"random part": _RANDOM, "(n)": _NUMBERED, "edit": _EDITED}
 _NUMBER = re.compile(r"\d{1,18}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Picture:
     """What grouping knows of one content hash."""
 
@@ -39,8 +45,8 @@ class Picture:
     file: str  # with its folders, separated by '/'
     label: str
     dhash: bytes
-    thumbnail: bytes
-    keypoints: bytes
+    thumbnail: Blob
+    keypoints: Blob
     capture: Capture | None = None
 
 
@@ -66,26 +72,38 @@ def pictures_of(rows: Iterable[SourceFile], prints: Mapping[str, Fingerprint]) -
     ]
 
 
-class Hint(NamedTuple):
-    first: int
-    second: int
-    adjacent: bool  # no other picture comes between the two
-    detail: str
-
-
+# Two pictures' indices; whether no other picture comes between them; and their frame numbers, if that is the hint.
+Hint = tuple[int, int, bool, int, int]
+HINT = np.dtype([("first", "i4"), ("second", "i4"), ("adjacent", "?"), ("a", "i8"), ("b", "i8")])
 # The hints that stand or fall together, such as those of one class's files that are named IMG_n. Its kind comes first.
 Source = tuple[str, ...]
 # Positions in time or frame numbers, each with its picture's index.
-_Series = list[tuple[float, int]]
+_Series = list[tuple[Any, int]]
+_Class = Sequence[tuple[int, Picture]]
 
 
-def hints(pictures: Sequence[Picture], groups: Sequence[int]) -> dict[Source, list[Hint]]:
-    """Pairs within one class. Those already in one group, as a burst's frames are, are kept only for their names."""
-    found = defaultdict(list)
-    for source, hint in chain(_exports(pictures), _frames(pictures), _times(pictures)):
-        if source[0] == NAME or groups[hint.first] != groups[hint.second]:
-            found[source].append(hint)
-    return dict(found)
+def hints(pictures: Sequence[Picture], groups: Sequence[int]) -> dict[Source, NDArray]:
+    """Pairs within one class, as arrays of HINT.
+
+    Those already in one group, as a burst's frames are, are kept only for their names.
+    """
+    classes, found = defaultdict(list), defaultdict[Source, bytearray](bytearray)
+    for index, picture in enumerate(pictures):
+        classes[picture.label].append(index)
+    pack = struct.Struct("=ii?qq").pack
+    for label, indices in classes.items():
+        members = [(index, pictures[index]) for index in indices]
+        for source, hint in chain(_exports(members), _frames(label, members), _times(label, members)):
+            if source[0] == NAME or groups[hint[0]] != groups[hint[1]]:
+                found[source] += pack(*hint)
+    return {source: np.frombuffer(data, HINT) for source, data in found.items()}
+
+
+def describe(kind: str, hint: Hint, pictures: Sequence[Picture]) -> str:
+    first, second = pictures[hint[0]], pictures[hint[1]]
+    if kind == TIME and first.capture and second.capture:
+        return f"taken {round(second.capture.time - first.capture.time, 1):g} s apart"
+    return f"both named after '{original_name(second.file)[0]}'" if kind == NAME else f"frames {hint[3]} and {hint[4]}"
 
 
 def original_name(file: str) -> tuple[str, str]:
@@ -101,26 +119,26 @@ def _stem(file: str) -> str:
     return re.sub(r"\.[a-z]{3,4}$", "", file.rpartition("/")[2].lower())
 
 
-def _exports(pictures: Sequence[Picture]) -> Iterator[tuple[Source, Hint]]:
+def _exports(members: _Class) -> Iterator[tuple[Source, Hint]]:
     families = defaultdict(list)
-    for index, picture in enumerate(pictures):
+    for index, picture in members:
         name, convention = original_name(picture.file)
-        families[picture.label, name].append((convention, index))
-    for (_, name), family in families.items():
-        if name and len(family) <= _MAX_EXPORTS:
+        families[name].append((convention, index))
+    for name, family in families.items():
+        if name and 1 < len(family) <= _MAX_EXPORTS:
             for (_, first), (convention, second), adjacent in _following(sorted(family)):
                 if convention:  # plain names repeat by chance
-                    yield (NAME, convention), Hint(first, second, adjacent, f"both named after '{name}'")
+                    yield (NAME, convention), (first, second, adjacent, 0, 0)
 
 
-def _frames(pictures: Sequence[Picture]) -> Iterator[tuple[Source, Hint]]:
+def _frames(label: str, members: _Class) -> Iterator[tuple[Source, Hint]]:
     everywhere: dict[tuple[str, ...], _Series] = defaultdict(list)
-    folders = [picture.file.rpartition("/")[0] for picture in pictures]
-    for index, picture in enumerate(pictures):
+    folders = {index: sys.intern(picture.file.rpartition("/")[0]) for index, picture in members}
+    for index, picture in members:
         name = _RANDOM.sub("", _stem(picture.file))
         for number in list(_NUMBER.finditer(name))[-2:]:
-            everywhere[picture.label, name[: number.start()], name[number.end() :]].append((int(number[0]), index))
-    for (label, before, after), series in everywhere.items():
+            everywhere[name[: number.start()], name[number.end() :]].append((int(number[0]), index))
+    for (before, after), series in everywhere.items():
         # A series may be dealt out over train/ and test/, or each folder may count from 1.
         by_folder = defaultdict(list)
         for frame, index in series:
@@ -131,20 +149,20 @@ def _frames(pictures: Sequence[Picture]) -> Iterator[tuple[Source, Hint]]:
             *(("folder", part) for part in by_folder.values() if len(by_folder) > 1),
         ]:
             for (a, first), (b, second), adjacent, pace in _nearby(part, _CLOSE[FRAMES]):
-                yield (FRAMES, label, pattern, scope, pace), Hint(first, second, adjacent, f"frames {a} and {b}")
+                yield (FRAMES, label, pattern, scope, pace), (first, second, adjacent, a, b)
 
 
-def _times(pictures: Sequence[Picture]) -> Iterator[tuple[Source, Hint]]:
+def _times(label: str, members: _Class) -> Iterator[tuple[Source, Hint]]:
     by_camera = defaultdict(list)
-    for index, picture in enumerate(pictures):
+    for index, picture in members:
         if picture.capture:
-            by_camera[picture.label, picture.capture.camera].append((picture.capture.time, index))
-    for (label, camera), series in by_camera.items():
-        for (a, first), (b, second), adjacent, pace in _nearby(series, _CLOSE[TIME]):
-            yield (TIME, label, camera, pace), Hint(first, second, adjacent, f"taken {round(b - a, 1):g} s apart")
+            by_camera[picture.capture.camera].append((picture.capture.time, index))
+    for camera, series in by_camera.items():
+        for (_, first), (_, second), adjacent, pace in _nearby(series, _CLOSE[TIME]):
+            yield (TIME, label, camera, pace), (first, second, adjacent, 0, 0)
 
 
-def _nearby(series: _Series, close: float) -> Iterator[tuple[tuple[float, int], tuple[float, int], bool, str]]:
+def _nearby(series: _Series, close: float) -> Iterator[tuple[tuple[Any, int], tuple[Any, int], bool, str]]:
     """Pairs that are close outright, or by the series' own pace, as every 30th frame of a video is."""
     if len(series) > 1:
         series = sorted(series)

@@ -1,18 +1,20 @@
 """The append-only record of which split each picture was given."""
 
 import csv
-import io
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 
 from vendimia.errors import UserError
-from vendimia.files import write_text
+from vendimia.files import atomic
 
 HEADER = "# Vendimia split ledger, format 1"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Entry:
     """The last entry for a hash holds."""
 
@@ -28,22 +30,22 @@ class Entry:
 def read_ledger(path: Path) -> list[Entry]:
     if not path.exists():
         return []
-    header, *lines = path.read_text(encoding="utf-8").splitlines() or [""]
-    if header != HEADER:
-        raise UserError(f"{path} does not start with '{HEADER}': restore it from Git, or upgrade Vendimia.")
-    entries = []
-    for number, row in enumerate(csv.DictReader(lines), 3):
-        if None in row or None in row.values() or row.get("split") not in ("train", "val", "test"):
-            raise UserError(f"{path}, line {number} is damaged: restore the file from Git.")
-        entries.append(Entry(**row))
+    with path.open(encoding="utf-8") as lines:
+        if lines.readline().rstrip("\n") != HEADER:
+            raise UserError(f"{path} does not start with '{HEADER}': restore it from Git, or upgrade Vendimia.")
+        entries = []
+        for number, row in enumerate(csv.DictReader(lines), 3):
+            if None in row or None in row.values() or row.get("split") not in ("train", "val", "test"):
+                raise UserError(f"{path}, line {number} is damaged: restore the file from Git.")
+            entries.append(Entry(**{key: sys.intern(value) for key, value in row.items()}))
     return entries
 
 
-def write_ledger(path: Path, entries: Sequence[Entry]) -> None:
-    stream = io.StringIO()
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerows([[field.name for field in fields(Entry)], *map(astuple, entries)])
-    write_text(path, f"{HEADER}\n{stream.getvalue()}")
+def write_ledger(path: Path, entries: Iterable[Entry]) -> None:
+    names = [field.name for field in fields(Entry)]
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+        stream.write(f"{HEADER}\n")
+        csv.writer(stream, lineterminator="\n").writerows(chain([names], map(attrgetter(*names), entries)))
 
 
 def merge(base: str, ours: str, theirs: str) -> str:

@@ -6,23 +6,27 @@ of it first, and only up to a size: one false link in a hundred would otherwise 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from vendimia.data.hints import NAME, Hint, Picture, Source, hints
+from vendimia.data.hints import NAME, Picture, Source, describe, hints
 from vendimia.data.neighbours import close_hashes, sharing_corners
 from vendimia.data.records import MIN_PER_CLASS
-from vendimia.data.similarity import baseline, chances, whitened
+from vendimia.data.similarity import baseline, chances, cosines_of, whitened
 from vendimia.images.fingerprint import look_alike
 from vendimia.images.matching import Match, match
+from vendimia.parallel import chunks
+from vendimia.spilling import DiskArray, Rows
 
 NEAR_COPY, EDITED_COPY = "near-copy", "edited copy"
 
 _SEARCHED_PER_BURST = 32
+_PAIRS_AT_ONCE = 2**14
 _ROUNDS, _MAX_FAILURES = 8, 3  # the most pairs that a picture proposes, and the most of them that may fail
 # Copies differ by 0.01 to 0.1, and other photos or drawings of one thing mostly by more than 0.2.
 _FIRM_DIFFERENCE, _MAX_DIFFERENCE, _MANY_POINTS = 0.05, 0.12, 18
@@ -38,7 +42,7 @@ _TRUSTED_SUPPORT, _TRUSTED_CHANCE = 0.8, 0.25  # a naming convention that holds 
 Verify = Callable[[list[tuple[Picture, Picture]]], Sequence[Match | None]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Link:
     first: str  # the lower content hash
     second: str
@@ -48,14 +52,16 @@ class Link:
 
 
 def verify_here(pairs: list[tuple[Picture, Picture]]) -> list[Match | None]:
-    return [match(a.keypoints, b.keypoints) for a, b in pairs]
+    return [match(bytes(a.keypoints), bytes(b.keypoints)) for a, b in pairs]
 
 
-def find_links(pictures: Sequence[Picture], embeddings: NDArray | None, verify: Verify = verify_here) -> list[Link]:
+def find_links(
+    pictures: Sequence[Picture], embeddings: Rows | None, verify: Verify = verify_here, scratch: Path | None = None
+) -> list[Link]:
     """A spanning forest of the groups, whatever the order of `pictures`, whose hashes must be distinct.
 
     `embeddings` has shape (N, D); without it, thumbnails stand in. `verify` gives the `match` of each pair. It is
-    called a few times, never twice for one pair, and with the lower hash first.
+    never called twice for one pair, and has the lower hash first. What would fill the memory goes to `scratch`.
     """
     if len(pictures) < 2:
         return []
@@ -63,13 +69,15 @@ def find_links(pictures: Sequence[Picture], embeddings: NDArray | None, verify: 
     forest = _Forest([pictures[index] for index in order])
     _join_near_copies(forest)
     hinted = hints(forest.pictures, forest.roots().tolist())
-    doubtful = _join_firm_copies(forest, hinted, verify)
+    doubtful = _join_firm_copies(forest, _Proposals(forest, hinted, scratch), verify)
     forest.count_groups_as_one()
     for _, first, second, detail in sorted(doubtful):
         forest.join(first, second, EDITED_COPY, detail, _MAX_COPIES)
     if hinted:
         forest.count_groups_as_one()
-        _join_hinted(forest, hinted, _thumbnails(forest.pictures) if embeddings is None else embeddings[order])
+        _join_hinted(
+            forest, hinted, _thumbnails(forest.pictures, scratch) if embeddings is None else embeddings[order], scratch
+        )
     return forest.links
 
 
@@ -111,40 +119,60 @@ class _Forest:
 
 def _join_near_copies(forest: _Forest) -> None:
     refused = set()
-    for pairs in close_hashes([picture.dhash for picture in forest.pictures]):
+    for pairs in filter(len, close_hashes([picture.dhash for picture in forest.pictures])):
         roots = forest.roots()[pairs]
         for first, second in pairs[roots[:, 0] != roots[:, 1]].tolist():
             if (first, second) not in refused and forest.apart(first, second):
                 a, b = forest.pictures[first], forest.pictures[second]
                 # Where the labels differ, a small difference is likely to be the very subject.
-                if look_alike(a.thumbnail, b.thumbnail, closely=a.label != b.label):
+                if look_alike(bytes(a.thumbnail), bytes(b.thumbnail), closely=a.label != b.label):
                     bits = (int.from_bytes(a.dhash) ^ int.from_bytes(b.dhash)).bit_count()
                     forest.join(first, second, NEAR_COPY, f"fingerprints differ in {bits} of 256 bits")
                 else:
                     refused.add((first, second))
 
 
-def _join_firm_copies(
-    forest: _Forest, hinted: Mapping[Source, list[Hint]], verify: Verify
-) -> list[tuple[float, int, int, str]]:
+class _Proposals:
+    """For each picture, the others to try: its namesake, then the likeliest. A few frames stand for a burst."""
+
+    def __init__(self, forest: _Forest, hinted: Mapping[Source, NDArray], scratch: Path | None) -> None:
+        seen, searched = [0] * len(forest.pictures), []
+        for index, root in enumerate(forest.roots().tolist()):
+            seen[root] += 1
+            if seen[root] <= _SEARCHED_PER_BURST:
+                searched.append(index)
+        found = np.array(searched)[sharing_corners([forest.pictures[index].keypoints for index in searched], scratch)]
+        named = (hints[hints["adjacent"]] for source, hints in hinted.items() if source[0] == NAME)
+        both_ways = np.stack([found, found[:, ::-1]], axis=1).reshape(-1, 2)
+        owners, others = np.concatenate([*(np.c_[each["second"], each["first"]] for each in named), both_ways]).T
+        self._others = others[np.argsort(owners, kind="stable")]
+        self._ends = np.cumsum(counts := np.bincount(owners))
+        self._next, self.pictures = self._ends - counts, np.flatnonzero(counts).tolist()
+
+    def of(self, index: int) -> Iterator[int]:
+        """Those that an earlier call has not yielded."""
+        while (place := self._next[index]) < self._ends[index]:
+            self._next[index] += 1
+            yield int(self._others[place])
+
+
+def _join_firm_copies(forest: _Forest, proposals: _Proposals, verify: Verify) -> list[tuple[float, int, int, str]]:
     """Verify in rounds, each picture's best proposal outside its group. Returns the doubtful copies."""
-    pictures, doubtful = forest.pictures, []
-    queues = {index: iter(others) for index, others in _proposals(forest, hinted).items()}
-    tried: set[tuple[int, int]] = set()
-    failures: Counter[int] = Counter()
+    pictures, doubtful, count = forest.pictures, [], len(forest.pictures)
+    tried: set[int] = set()  # as first * count + second, which takes a third of a tuple's memory
+    failures = [0] * count
     for _ in range(_ROUNDS):
-        proposers: dict[tuple[int, int], list[int]] = {}
-        for index, queue in queues.items():
-            pairs = ((min(index, other), max(index, other)) for other in queue if forest.apart(index, other))
+        proposers: dict[int, list[int]] = {}
+        for index in proposals.pictures:
+            others = (other for other in proposals.of(index) if forest.apart(index, other))
+            pairs = (min(index, other) * count + max(index, other) for other in others)
             if failures[index] < _MAX_FAILURES and (pair := next((p for p in pairs if p not in tried), None)):
                 proposers.setdefault(pair, []).append(index)
-        if not proposers:
-            break
         tried.update(proposers)
-        fits = verify([(pictures[first], pictures[second]) for first, second in proposers])
-        for (first, second), fit in zip(proposers, fits, strict=True):
+        for first, second, fit in _verified((divmod(pair, count) for pair in proposers), pictures, verify):
             if fit is None or not _is_copy(fit, same_class := pictures[first].label == pictures[second].label):
-                failures.update(proposers[first, second])
+                for index in proposers[first * count + second]:
+                    failures[index] += 1
                 continue
             detail = f"{fit.points} matching points" + (", mirrored" if fit.mirrored else "")
             if same_class and fit.difference <= _FIRM_DIFFERENCE and fit.points >= _MANY_POINTS:
@@ -154,19 +182,12 @@ def _join_firm_copies(
     return doubtful
 
 
-def _proposals(forest: _Forest, hinted: Mapping[Source, list[Hint]]) -> dict[int, list[int]]:
-    """A few frames stand for a burst. A picture's namesake is tried first."""
-    seen: Counter[int] = Counter()
-    searched = []
-    for index, root in enumerate(forest.roots().tolist()):
-        seen[root] += 1
-        if seen[root] <= _SEARCHED_PER_BURST:
-            searched.append(index)
-    found = sharing_corners([forest.pictures[index].keypoints for index in searched])
-    proposals = {index: [searched[other] for other in others] for index, others in zip(searched, found, strict=True)}
-    for hint in (hint for source in hinted if source[0] == NAME for hint in hinted[source] if hint.adjacent):
-        proposals.setdefault(hint.second, []).insert(0, hint.first)
-    return proposals
+def _verified(
+    pairs: Iterable[tuple[int, int]], pictures: Sequence[Picture], verify: Verify
+) -> Iterator[tuple[int, int, Match | None]]:
+    for chunk in chunks(pairs, _PAIRS_AT_ONCE):
+        fits = verify([(pictures[first], pictures[second]) for first, second in chunk])
+        yield from ((first, second, fit) for (first, second), fit in zip(chunk, fits, strict=True))
 
 
 def _is_copy(fit: Match, same_class: bool) -> bool:
@@ -179,50 +200,49 @@ def _is_copy(fit: Match, same_class: bool) -> bool:
     return fit.moved and fit.difference <= _FIRM_DIFFERENCE and fit.worst_difference <= _MAX_SPOT_ACROSS_CLASSES
 
 
-def _thumbnails(pictures: Sequence[Picture]) -> NDArray:
-    return np.stack([np.frombuffer(picture.thumbnail, np.uint8) for picture in pictures])
+def _thumbnails(pictures: Sequence[Picture], scratch: Path | None) -> DiskArray:
+    return DiskArray(scratch, (np.frombuffer(bytes(picture.thumbnail), np.uint8)[None] for picture in pictures))
 
 
-def _join_hinted(forest: _Forest, hinted: Mapping[Source, list[Hint]], features: NDArray) -> None:
-    labels, roots = [picture.label for picture in forest.pictures], forest.roots().tolist()
-    if len(distinct := sorted(set(roots))) < 2:
+def _join_hinted(forest: _Forest, hinted: Mapping[Source, NDArray], features: Rows, scratch: Path | None) -> None:
+    labels, roots = [picture.label for picture in forest.pictures], forest.roots()
+    if len(distinct := np.unique(roots).tolist()) < 2:
         return
-    vectors = whitened(features, distinct)
+    vectors = whitened(features, distinct, scratch)
     sizes = Counter(labels[index] for index in distinct)
-    accepted = [
-        (-cosine, hint, kind)
-        for (kind, *_), some in hinted.items()
-        for hint, cosine in _borne_out(kind, some, vectors, labels, roots)
-    ]
-    for negated, hint, kind in sorted(accepted):
-        size = sizes[labels[hint.first]]
-        limit = min(max(_MAX_SHOTS, _MAX_SHARE * size), size / MIN_PER_CLASS)
-        forest.join(hint.first, hint.second, kind, f"{hint.detail}, similarity {-negated:.2f}", limit)
+    accepted = [(kind, *_borne_out(kind, some, vectors, labels, roots)) for (kind, *_), some in hinted.items()]
+    kinds = np.repeat(np.arange(len(accepted)), [len(cosines) for *_, cosines in accepted])
+    found, cosines = (np.concatenate([each[column] for each in accepted]) for column in (1, 2))
+    for row in np.lexsort((found["adjacent"], found["second"], found["first"], -cosines)):
+        if forest.apart(*(hint := found[row].item())[:2]):
+            size, kind = sizes[labels[hint[0]]], accepted[kinds[row]][0]
+            limit = min(max(_MAX_SHOTS, _MAX_SHARE * size), size / MIN_PER_CLASS)
+            detail = f"{describe(kind, hint, forest.pictures)}, similarity {cosines[row]:.2f}"
+            forest.join(hint[0], hint[1], kind, detail, limit)
 
 
 def _borne_out(
-    kind: str, hinted: list[Hint], vectors: NDArray, labels: list[str], roots: list[int]
-) -> list[tuple[Hint, float]]:
-    """A source's hints that the features bear out, provided that they bear out far more than chance would.
+    kind: str, hinted: NDArray, vectors: DiskArray, labels: list[str], roots: NDArray
+) -> tuple[NDArray, NDArray]:
+    """A source's hints that the features bear out, with their cosines, if those are far more than by chance.
 
     Chance is measured on the source's own pictures. Files from the web are numbered too, and those of one search are
     alike, but there the next file is no more alike than any other.
     """
-    unsettled = [hint for hint in hinted if roots[hint.first] != roots[hint.second]]
-    if not unsettled:
-        return []
-    related = {(roots[hint.first], roots[hint.second]) for hint in hinted}
-    classes = defaultdict(list)
-    for root in sorted({root for pair in related for root in pair}):
-        classes[labels[root]].append(root)
     # Between the groups' first pictures, as in the baseline: whitening was fitted to those, and spreads others more.
-    cosines = np.array([vectors[roots[hint.first]] @ vectors[roots[hint.second]] for hint in unsettled])
+    related, nothing = roots[np.c_[hinted["first"], hinted["second"]]], (hinted[:0], np.zeros(0))
+    if not (apart := related[:, 0] != related[:, 1]).any():
+        return nothing
+    classes = defaultdict(list)
+    for root in np.unique(related).tolist():
+        classes[labels[root]].append(root)
+    unsettled, cosines = hinted[apart], cosines_of(vectors, related[apart])
     by_chance = chances(cosines, baseline(vectors, classes.values(), related))
-    trials = [chance <= _CHANCE for hint, chance in zip(unsettled, by_chance, strict=True) if hint.adjacent]
+    trials, passed = int(unsettled["adjacent"].sum()), int((by_chance[unsettled["adjacent"]] <= _CHANCE).sum())
     if kind == NAME:  # copies vouch for a naming convention, but a burst does not for the frames around it
-        trials += [True] * (sum(hint.adjacent for hint in hinted) - len(trials))
-    passed = int(sum(trials))
-    if not passed or passed < _MIN_SUPPORT * len(trials) or bdtrc(passed - 1, len(trials), _CHANCE) > _SIGNIFICANCE:
-        return []
-    limit = _TRUSTED_CHANCE if kind == NAME and passed >= _TRUSTED_SUPPORT * len(trials) else _CHANCE
-    return [(unsettled[index], float(cosines[index])) for index in np.flatnonzero(by_chance <= limit)]
+        copies = int(hinted["adjacent"].sum()) - trials
+        trials, passed = trials + copies, passed + copies
+    if not passed or passed < _MIN_SUPPORT * trials or bdtrc(passed - 1, trials, _CHANCE) > _SIGNIFICANCE:
+        return nothing
+    limit = _TRUSTED_CHANCE if kind == NAME and passed >= _TRUSTED_SUPPORT * trials else _CHANCE
+    return unsettled[by_chance <= limit], cosines[by_chance <= limit]

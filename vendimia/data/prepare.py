@@ -1,29 +1,30 @@
-"""Turn packs of originals into shards, on Spark. The driver handles only their paths."""
+"""Turn packs of originals into shards, on Spark if they are many. The driver handles only their paths."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from vendimia import storage
 from vendimia.cache_keys import version_of
-from vendimia.data.ingest import pack_contents
+from vendimia.data.ingest import PACK_FILES, pack_contents
 from vendimia.data.shards import shard_contents, shard_of, subset_of
-from vendimia.data.spark import run_tasks
+from vendimia.data.spark import Site, run_tasks
 from vendimia.files import remove
 
 
-def prepare(originals: Path, shards: Path, spark: Callable[[], Any], staging: str | None = None) -> None:
-    """Write the shards that are missing. With `staging`, executors need no disk in common with the driver."""
+def prepare(originals: Path, shards: Path, site: Site) -> None:
+    """Write the shards that are missing."""
     code = version_of("shards")[:8]
     wanted = {shards / f"{pack.stem}-{code}.parquet": pack for pack in sorted(originals.glob("*.zip"))}
     shards.mkdir(parents=True, exist_ok=True)
     missing = {shard: pack for shard, pack in wanted.items() if not shard.exists()}
     _reuse_rows(missing, [shard for shard in shards.glob(f"*-{code}.parquet") if shard not in wanted])
     jobs = [(pack, shard) for shard, pack in missing.items() if not shard.exists()]
-    if jobs and staging:
-        _through_staging(jobs, spark(), staging)
+    new = sum(len(pack_contents(pack)) for pack, _ in jobs)
+    session = site.session() if jobs and site.repays(new, PACK_FILES * (len(wanted) - len(jobs))) else None
+    if session and site.staging:
+        _through_staging(jobs, session, site.staging)
     elif jobs:
-        run_tasks(spark(), _write_shard, [(str(pack), str(shard)) for pack, shard in jobs], "Preparing pictures")
+        run_tasks(session, _write_shard, [(str(pack), str(shard)) for pack, shard in jobs], "Preparing pictures")
     for path in set(shards.iterdir()) - set(wanted):
         remove(path)
 
@@ -35,7 +36,7 @@ def _reuse_rows(missing: dict[Path, Path], outdated: list[Path]) -> None:
         contents = pack_contents(pack)
         old, *others = {holders.get(content) for content in contents}
         if old and not others:
-            storage.write(str(shard), subset_of(old, contents))
+            storage.write(str(shard), subset_of([old], contents))
 
 
 def _write_shard(job: tuple[str, str]) -> None:

@@ -1,6 +1,10 @@
 """The rows that the data stages hand to each other."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vendimia.spilling import Blob
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")
 OK, NO_LABEL, SYSTEM_FILE = "ok", "no label", "system file"
@@ -14,7 +18,7 @@ DRAWN, CHOSEN, SUSPECTED = "drawn", "chosen", "suspected"  # how the queue came 
 MIN_PER_CLASS = 3  # one for each split
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class SourceFile:
     """One row of the manifest. Each stage fills in what it finds out."""
 
@@ -31,7 +35,7 @@ class SourceFile:
     etag: str = ""  # on S3, tells an unchanged file without a download
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Example:
     """What training knows of a picture. It has no file name, so that renaming retrains nothing."""
 
@@ -44,13 +48,13 @@ class Example:
     drawn: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Fingerprint:
     hash: str
     problem: str = ""
     dhash: bytes = b""
-    thumbnail: bytes = b""
+    thumbnail: "Blob" = b""
     # Release 0.1.0's shards lack these.
-    keypoints: bytes = b""
+    keypoints: "Blob" = b""
     taken: float | None = None
     camera: str | None = None

@@ -1,5 +1,8 @@
 """List and validate a source before any stage runs."""
 
+import hashlib
+import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -27,10 +30,10 @@ from vendimia.data.records import (
 )
 from vendimia.data.sources import Found, Source, list_source
 from vendimia.errors import UserError
-from vendimia.files import digest, file_hash, read_json, write_json
+from vendimia.files import digest, digest_of_rows, file_hash, read_json, write_text
 from vendimia.images.decode import MAX_BYTES, TOO_LARGE
 from vendimia.layout import Workspace
-from vendimia.parallel import ordered_map
+from vendimia.parallel import chunks, ordered_map
 
 MAX_SHRINK = 0.3
 
@@ -52,7 +55,7 @@ class Scan:
         hashable &= not any(row.file.endswith(".dvcignore") or "\\" in row.file for row in rows)
         # An object store's picture shows its hash only as it is ingested.
         unseen = sorted(self.forgotten) if any(row.etag for row in rows) else []
-        return {"digest": digest([vars(row) for row in rows], *unseen), "pictures": len(pictures), "hashable": hashable}
+        return {"digest": digest(digest_of_rows(rows), *unseen), "pictures": len(pictures), "hashable": hashable}
 
 
 def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) -> Source:
@@ -195,21 +198,23 @@ def _identify(found: list[Found], scratch: Path) -> None:
     cache = scratch / "hashes.json"
     known: dict[str, str] = read_json(cache) if cache.exists() else {}
 
-    def identify(entry: Found) -> tuple[str, str]:
-        row, key = entry.row, digest(entry.location, entry.listed.stamp)
-        if row.status != OK:
-            return key, ""
-        if storage.is_url(entry.location):
-            row.etag = entry.listed.stamp
-        else:
-            try:
-                row.hash = (
-                    known.get(key)
-                    or forgotten.buried(path := Path(entry.location), entry.listed.size)
-                    or file_hash(path)
-                )
-            except PermissionError:
-                row.status = "unreadable: permission denied"
-        return key, row.hash
+    keys = [hashlib.sha256(os.fsencode(f"{e.location} {e.listed.stamp}")).hexdigest()[:20] for e in found]
+    unknown = []
+    for key, entry in zip(keys, found, strict=True):
+        if entry.row.status == OK and storage.is_url(entry.location):
+            entry.row.etag = entry.listed.stamp
+        elif entry.row.status == OK:
+            entry.row.hash = known.get(key, "")
+            unknown += [entry] * (not entry.row.hash)
 
-    write_json(cache, dict(ordered_map(identify, found)))
+    def identify(entries: list[Found]) -> None:
+        for entry in entries:
+            try:
+                entry.row.hash = forgotten.buried(path := Path(entry.location), entry.listed.size) or file_hash(path)
+            except PermissionError:
+                entry.row.status = "unreadable: permission denied"
+
+    list(ordered_map(identify, chunks(unknown, 64)))
+    hashes = {key: entry.row.hash for key, entry in zip(keys, found, strict=True) if entry.row.hash}
+    if hashes != known:
+        write_text(cache, json.dumps(hashes))

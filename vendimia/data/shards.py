@@ -2,9 +2,11 @@
 
 import functools
 import io
+import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +20,7 @@ from vendimia.images.decode import Unreadable, read, restored, storable
 from vendimia.images.fingerprint import difference_hash, thumbnail
 from vendimia.images.levels import Range, extent_of, kind_of, levels_for
 from vendimia.images.rendering import LATEST, Rendering
+from vendimia.spilling import Spilled, scratch_file
 
 # Training reads in random order, and Parquet reads a row group at a time.
 ROWS_PER_GROUP = 8
@@ -36,9 +39,12 @@ def shard_of(pack: bytes) -> bytes:
         return serialised([shard_row(content, archive.read(content)) for content in archive.namelist()])
 
 
-def subset_of(shard: Path, contents: Sequence[str]) -> bytes:
+def subset_of(shards: Iterable[Path], contents: Sequence[str]) -> bytes:
     """The very shard that `shard_of` would make of these pictures."""
-    rows = {row["hash"]: row for row in _open(shard).read(use_threads=False).to_pylist()}
+    rows, wanted = dict[str, Any](), set(contents)
+    for shard in shards:
+        groups = {row // ROWS_PER_GROUP for row, content in enumerate(shard_contents(shard)) if content in wanted}
+        rows |= {row["hash"]: row for row in _open(shard).read_row_groups(groups, use_threads=False).to_pylist()}
     return serialised([rows[content] for content in contents])
 
 
@@ -65,7 +71,7 @@ def shard_row(content: str, data: bytes) -> dict[str, Any]:
     try:
         image = LATEST(raw := read(data))
     except Unreadable as reason:
-        return vars(Fingerprint(hash=content, problem=str(reason))) | {"image": b""}
+        return asdict(Fingerprint(hash=content, problem=str(reason))) | {"image": b""}
     capture = capture_of(data)
     prints = Fingerprint(
         hash=content,
@@ -76,23 +82,27 @@ def shard_row(content: str, data: bytes) -> dict[str, Any]:
         camera=capture.camera if capture else None,
     )
     depth = {} if isinstance(raw, Image.Image) else dict(zip(_DEPTH, (kind_of(raw), *extent_of(raw)), strict=True))
-    return vars(prints) | depth | {"image": storable(data, raw)}
-
-
-def images_in(shard: bytes, contents: Sequence[str], rendering: Rendering) -> Iterator[Image.Image]:
-    columns = pq.ParquetFile(pa.BufferReader(shard)).read(["hash", "image"], use_threads=False).to_pydict()
-    stored = dict(zip(columns["hash"], columns["image"], strict=True))
-    return (rendering(restored(stored[content])) for content in contents)
+    return asdict(prints) | depth | {"image": storable(data, raw)}
 
 
 def _open(shard: Path) -> pq.ParquetFile:
     return pq.ParquetFile(pa.OSFile(str(shard)))
 
 
-def read_fingerprints(shards: Iterable[Path], *, keypoints: bool = False) -> dict[str, Fingerprint]:
-    columns = [field.name for field in fields(Fingerprint) if keypoints or field.name != "keypoints"]
-    tables = (_open(shard).read(columns, use_threads=False) for shard in shards)
-    return {row["hash"]: Fingerprint(**row) for table in tables for row in table.to_pylist()}
+def read_fingerprints(
+    shards: Iterable[Path], *, whole: bool = False, scratch: Path | None = None
+) -> dict[str, Fingerprint]:
+    """Only the `whole` has thumbnails and keypoints. At several kB a picture, they go to a file in `scratch`."""
+    large, prints = ("thumbnail", "keypoints"), {}
+    columns = [field.name for field in fields(Fingerprint) if whole or field.name not in large]
+    file = scratch_file(scratch)
+    for shard in shards:
+        for row in _open(shard).read(columns, use_threads=False).to_pylist():
+            row |= {key: Spilled(file, row[key]) for key in large if row.get(key)}
+            row["hash"] = sys.intern(row["hash"])
+            prints[row["hash"]] = Fingerprint(**row)
+    file.flush()
+    return prints
 
 
 class Pictures:
@@ -101,21 +111,27 @@ class Pictures:
     def __init__(self, shards: Iterable[Path]) -> None:
         self.shards = sorted(shards)
         self._places = {
-            content: (shard, row) for shard in self.shards for row, content in enumerate(shard_contents(shard))
+            sys.intern(content): (shard, row)
+            for shard in self.shards
+            for row, content in enumerate(shard_contents(shard))
         }
 
     @classmethod
     def at(cls, folder: Path) -> Self:
         return cls(folder.glob("*.parquet"))
 
-    def shard(self, content: str) -> str:
-        return self._places[content][0].name
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def shard(self, content: str) -> Path:
+        return self._places[content][0]
 
     @functools.cached_property
     def extents(self) -> dict[str, tuple[str, Range]]:
         """The kind and the extent of each picture of over 8 bits."""
         tables = (_open(shard).read(["hash", *_DEPTH], use_threads=False) for shard in self.shards)
-        rows = (row for table in tables for row in table.to_pylist())
+        deep = (table for table in tables if "kind" in table.column_names and table["kind"].null_count < len(table))
+        rows = (row for table in deep for row in table.to_pylist())
         return {row["hash"]: (row["kind"], (row["low"], row["high"])) for row in rows if row.get("kind")}
 
     @functools.cached_property
@@ -133,6 +149,15 @@ class Pictures:
             reader = pq.ParquetFile(stream, metadata=_metadata(shard), pre_buffer=False)
             stored = reader.read_row_group(group, ["image"], use_threads=False)["image"][offset].as_py()
         return rendering(restored(stored))
+
+    def thumbnails(self, contents: Sequence[str]) -> list[bytes]:
+        by_shard, found = defaultdict(list), dict[str, bytes]()
+        for content in contents:
+            by_shard[self.shard(content)].append(content)
+        for shard, wanted in by_shard.items():
+            column = _open(shard).read(["thumbnail"], use_threads=False)["thumbnail"]
+            found |= {content: column[self._places[content][1]].as_py() for content in wanted}
+        return [found[content] for content in contents]
 
 
 @functools.lru_cache(maxsize=1024)

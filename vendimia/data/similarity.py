@@ -1,21 +1,24 @@
 """How alike two pictures are as subjects, and how often strangers are as alike."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from vendimia.spilling import DiskArray, Rows, in_parts
 
 _SAMPLE = 1024
 _CHUNK = 2048
 _STRANGERS = 512  # every pair of them is compared
 
 
-def whitened(features: NDArray, sample: Sequence[int]) -> NDArray[np.float32]:
+def whitened(features: Rows, sample: Sequence[int], scratch: Path | None = None) -> DiskArray:
     """Unit vectors for (N, D) features, with what many pictures have in common muted, and what marks one subject left.
 
     `sample` holds rows in a random order. Only its strongest quarter of components is levelled: the weakest are noise.
     """
-    rows = features[list(sample[:_SAMPLE])].astype(np.float32)
+    rows = np.asarray(features[list(sample[:_SAMPLE])], np.float32)
     mean, spread = rows.mean(axis=0), rows.std(axis=0)
     spread += 0.1 * spread.mean() + 1e-6
     rows = (rows - mean) / spread
@@ -24,26 +27,33 @@ def whitened(features: NDArray, sample: Sequence[int]) -> NDArray[np.float32]:
     variances = variances.clip(1e-4 * variances[-1] + 1e-6)
     floor = variances[-1 - len(rows) // 4]
     projection = rows.T @ mixtures / np.sqrt(variances * (variances + floor)) / spread[:, None]
-    vectors = np.empty((len(features), len(variances)), np.float32)
-    for start in range(0, len(features), _CHUNK):
-        part = (features[start : start + _CHUNK] - mean) @ projection
-        vectors[start : start + _CHUNK] = part / (np.linalg.norm(part, axis=1, keepdims=True) + 1e-12)
-    return vectors
+    parts = ((part - mean) @ projection for part in in_parts(features, _CHUNK))
+    return DiskArray(scratch, (part / (np.linalg.norm(part, axis=1, keepdims=True) + 1e-12) for part in parts))
 
 
-def baseline(vectors: NDArray, classes: Iterable[Sequence[int]], related: Collection[tuple[int, int]]) -> NDArray:
-    """The sorted cosines between rows of one class, but for related pairs. Each class's rows are in a random order."""
-    cosines = [np.zeros(0, np.float32)]
-    partners: dict[int, list[int]] = {}
-    for first, second in related:
-        partners.setdefault(first, []).append(second)
-    for rows in classes:
-        places = {row: place for place, row in enumerate(rows[:: 1 + len(rows) // _STRANGERS])}
-        strange = np.ones((len(places), len(places)), bool)
-        for row, place in places.items():
-            strange[place, [places[other] for other in partners.get(row, ()) if other in places]] = False
-        chosen = vectors[list(places)]
-        cosines.append((chosen @ chosen.T)[np.triu(strange & strange.T, 1)])
+def cosines_of(vectors: DiskArray, pairs: NDArray) -> NDArray:
+    """For pairs of rows, shape (P, 2). Neighbouring pairs often share a row, which is then read once."""
+
+    def of(part: NDArray) -> NDArray:
+        rows, places = np.unique(part, return_inverse=True)
+        values, places = np.asarray(vectors[rows]), places.reshape(-1, 2)
+        return np.einsum("ij,ij->i", values[places[:, 0]], values[places[:, 1]])
+
+    return np.concatenate(list(map(of, in_parts(pairs))))
+
+
+def baseline(vectors: DiskArray, classes: Iterable[Sequence[int]], related: NDArray) -> NDArray:
+    """The sorted cosines between rows of one class, but for the `related` pairs, shape (P, 2).
+
+    Each class's rows are in ascending order, which must be a random one.
+    """
+    samples = [np.array(rows[:: 1 + len(rows) // _STRANGERS]) for rows in classes]
+    related, cosines = related[np.isin(related, np.concatenate(samples)).all(axis=1)], []
+    for rows in samples:
+        first, second = np.searchsorted(rows, related[np.isin(related, rows).all(axis=1)]).T
+        strange, chosen = np.ones((len(rows), len(rows)), bool), np.asarray(vectors[rows])
+        strange[first, second] = strange[second, first] = False
+        cosines.append((chosen @ chosen.T)[np.triu(strange, 1)])
     return np.sort(np.concatenate(cosines))
 
 

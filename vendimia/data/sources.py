@@ -23,7 +23,7 @@ KAGGLE = "kaggle:"
 _UNPACKED = 2  # raise it when an archive unpacks differently
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Found:
     row: SourceFile
     location: str

@@ -9,20 +9,26 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from vendimia import progress, storage
+from vendimia import machine, progress, storage
 from vendimia.config.schema import Compute
 from vendimia.errors import TransientError, UserError
 from vendimia.files import digest
-from vendimia.parallel import cores
+from vendimia.layout import Workspace
+from vendimia.parallel import cores, ordered_map
 
 JAVA_ADVICE = "install it with `sudo apt-get install default-jre-headless` or `brew install openjdk@17`"
+# New pictures. On one machine, Spark's processes win back their start from threads only on thousands.
+LOCAL_FROM, CLUSTER_FROM = 5000, 200
+Shipped = tuple[tuple[str, str], ...]  # the name and location of each file
+
 _starting = threading.Lock()
 _sessions: list[Any] = []
 
@@ -46,14 +52,46 @@ def is_local(compute: Compute) -> bool:
     return not compute.spark_master or compute.spark_master.startswith("local")
 
 
-def staging(compute: Compute, root: Path, near: str) -> str | None:
-    """Where in an object store this workspace and a cluster's executors exchange files, or None if they share a disk.
+@dataclass(frozen=True)
+class Site:
+    """Where a workspace's work on Spark runs. `near` is the location of the data that is being worked on."""
 
-    Unless set, it is a hidden prefix in the bucket of `near`, the data being worked on.
-    """
-    bucket = "/".join(near.split("/")[:3]) if storage.is_url(near) else None
-    prefix = compute.spark_staging or (bucket and f"{bucket}/{storage.STAGING}")
-    return storage.join(prefix, digest(socket.gethostname(), str(root))) if prefix and not is_local(compute) else None
+    compute: Compute
+    workspace: Workspace
+    near: str
+
+    def repays(self, pictures: int, total: int) -> bool:
+        """Whether to start Spark for so many pictures out of the total. Threads do the same work on fewer."""
+        return pictures >= (min(CLUSTER_FROM, total / 10) if self.compute.spark_master else LOCAL_FROM)
+
+    def session(self) -> Any:
+        return session(self.compute, self.workspace.state)
+
+    @property
+    def staging(self) -> str | None:
+        """Where in an object store the driver and the executors exchange files, or None if they share a disk.
+
+        Unless set, it is a hidden prefix in the data's bucket.
+        """
+        bucket = "/".join(self.near.split("/")[:3]) if storage.is_url(self.near) else None
+        prefix = self.compute.spark_staging or (bucket and f"{bucket}/{storage.STAGING}")
+        if not prefix or is_local(self.compute):
+            return None
+        return storage.join(prefix, digest(socket.gethostname(), str(self.workspace.root)))
+
+    def ship(self, files: Mapping[str, str], folder: str) -> Shipped:
+        """Put files where executors can read them. The folder's name must stand for their content."""
+        if not (staging := self.staging):
+            return tuple(files.items())
+        staged = {name: storage.join(staging, f"{folder}/{name}") for name in files}
+        for name, location in staged.items():
+            storage.copy_once(files[name], location)
+        return tuple(staged.items())
+
+
+def running() -> Any:
+    """The session if there is one, and otherwise None."""
+    return next(iter(_sessions), None)
 
 
 def session(compute: Compute, state: Path) -> Any:
@@ -132,8 +170,24 @@ def _spark_errors() -> Iterator[None]:
         raise TransientError(f"Spark failed: {cause[:400]} (see .vendimia/logs/spark.log).") from None
 
 
+def slots(spark: Any) -> int:
+    """How many tasks run at once, of the executors that have joined so far."""
+    return int(spark.sparkContext.defaultParallelism)
+
+
+def executor_has_gpu() -> bool:
+    """In a task. If Spark allots cards, this process takes its task's, which must be before PyTorch starts CUDA."""
+    from pyspark import TaskContext
+
+    if (task := TaskContext.get()) and (cards := task.resources().get("gpu")):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards.addresses)
+    return machine.has_gpu()
+
+
 def run_tasks(spark: Any, function: Callable[[Any], Any], items: Sequence[Any], text: str = "") -> list[Any]:
-    """Apply a function to each item in the executors. Items and results are small: paths, not pixels."""
+    """Apply a function to each item in the executors or, without a session, on threads. Items are paths, not pixels."""
+    if spark is None:
+        return list(progress.track(ordered_map(function, items), text, len(items) if text else 0))
     context = spark.sparkContext
     done = context.accumulator(0)
 

@@ -194,7 +194,7 @@ def _one_per_hash(rows: list[SourceFile]) -> dict[str, Member]:
                 else:
                     row.status = "duplicate"
         is_correction = authority == PERSON and not kept.drawn and all(row.labelled_by != SOURCE for row in same)
-        pictures[content] = Member(kept, declared, {row.group for row in same} - {""}, is_correction)
+        pictures[content] = Member(kept, declared, tuple({row.group for row in same} - {""}), is_correction)
     return pictures
 
 

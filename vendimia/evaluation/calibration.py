@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from vendimia.config.schema import Unsure
@@ -20,6 +19,11 @@ NEEDLESS_DOUBTS = 0.05
 MIN_LEAD = 0.15  # of a few-shot model's best class over none of the classes
 
 
+def enough_to_calibrate(classes: int) -> int:
+    """How many pictures, in a random order, to fit one number on. More would only cost time and memory."""
+    return max(4096, 2**19 // classes)
+
+
 def _loss(logits: NDArray, targets: NDArray, weights: NDArray, temperature: float) -> float:
     """Cross-entropy of logits (N, K) with Platt's smoothed targets, which keep the temperature above zero."""
     log_probabilities = log_softmax(logits / temperature, axis=1)
@@ -31,6 +35,8 @@ def _loss(logits: NDArray, targets: NDArray, weights: NDArray, temperature: floa
 
 
 def fit_temperature(logits: NDArray, targets: NDArray, weights: NDArray) -> float:
+    from scipy.optimize import minimize_scalar  # slow to import, and the driver never needs it
+
     best = minimize_scalar(
         lambda power: _loss(logits, targets, weights, np.exp(power)), bounds=(-7, 7), method="bounded"
     )
@@ -99,7 +105,7 @@ def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Out
             return each.unsure
         return bool(thresholds.doubts(each.confidence, each.support, each.similarity))
 
-    return [replace(each, unsure=is_unsure(each)) for each in outcomes]
+    return [each if (unsure := is_unsure(each)) == each.unsure else replace(each, unsure=unsure) for each in outcomes]
 
 
 def usual_profiles(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[dict[str, Any]]:

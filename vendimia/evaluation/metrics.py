@@ -16,7 +16,7 @@ PERMUTATIONS = 500
 OUTCOMES = "outcomes.parquet"  # in a trained candidate's folder
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Outcome:
     """A model's prediction for one labelled picture."""
 

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
 from vendimia.data.records import TEST, TRAIN, VAL, Example
 from vendimia.evaluation.metrics import Outcome, accuracy, cross_entropy, group_f1, lead
+from vendimia.files import digest
 
 # For each split: pictures in all, and at least so many of each class. Test pictures only
 # give a dropped candidate its line on the leaderboard.
@@ -23,6 +24,8 @@ FINALISTS = 3
 MIN_GAIN, CLEAR_LOSS = 0.05, 0.03
 # Without a budget to spend, a leader this accurate on the sample is not refined.
 GOOD_ENOUGH = 0.97
+# Trials are run again once this share of the sample has changed since they ran.
+MAX_CHANGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,28 @@ class Trial:
     @property
     def accuracy(self) -> float:
         return accuracy(self.outcomes)
+
+
+@dataclass(frozen=True)
+class Record:
+    """The trials of a race, which later runs reuse. It is versioned, so every clone reuses the same."""
+
+    settings: str  # a digest of all but the pictures that bears on a trial
+    classes: list[str]
+    sample: list[str]  # a digest of each picture with its label and split
+    trials: dict[str, Trial] = field(default_factory=dict)
+    format: int = 1
+
+    @classmethod
+    def of(cls, settings: str, examples: Sequence[Example]) -> Self:
+        some = [each for each in sample(examples) if each.split in SAMPLE]
+        marks = [digest(each.hash, each.label, each.split)[:12] for each in some]
+        return cls(settings, sorted({each.label for each in some}), marks)
+
+    def holds_for(self, today: Self) -> bool:
+        is_alike = (self.format, self.settings, self.classes) == (today.format, today.settings, today.classes)
+        shared = len(set(self.sample) & set(today.sample))
+        return is_alike and shared >= (1 - MAX_CHANGE) * max(len(self.sample), len(today.sample))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """How well the pictures' borders alone give their class away."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +9,11 @@ from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import recall_score
 
-from vendimia.data.records import TRAIN, VAL, Example, Fingerprint
+from vendimia.data.records import TRAIN, VAL, Example
+from vendimia.data.shards import Pictures
 from vendimia.images.fingerprint import THUMBNAIL_SIDE
 
-MAX_PICTURES = 4000
+MAX_PICTURES, MAX_CLASSES = 4000, 50  # a forest keeps a count for each class in each node
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,20 @@ class Shortcut:
         return bool(self.accuracy - self.chance > max(0.2 * (1 - self.chance), luck))
 
 
-def border_check(examples: Sequence[Example], prints: Mapping[str, Fingerprint]) -> Shortcut:
+def border_check(examples: Sequence[Example], pictures: Pictures) -> Shortcut:
     """A random forest on the colour of eight spots: the corners, and the middle of each side."""
     edges = (0, THUMBNAIL_SIDE // 2, -1)
     rows, columns = np.array([(r, c) for r in edges for c in edges if (r, c) != (edges[1], edges[1])]).T
     # Class indices, as scikit-learn's class weights cast a label like "308" to a number and then cannot find it.
+    largest = Counter(example.label for example in examples if example.split == VAL).most_common()
     indices = {label: index for index, label in enumerate(sorted({example.label for example in examples}))}
+    if len(indices) > MAX_CLASSES:
+        indices = {label: indices[label] for label, _ in largest[:MAX_CLASSES]}
 
     def table(split: str) -> tuple[NDArray, list[int]]:
-        chosen = [example for example in examples if example.split == split][:MAX_PICTURES]
-        thumbnails = np.array([np.frombuffer(prints[example.hash].thumbnail, np.uint8) for example in chosen])
+        chosen = [example for example in examples if example.split == split and example.label in indices][:MAX_PICTURES]
+        stored = pictures.thumbnails([example.hash for example in chosen])
+        thumbnails = np.frombuffer(b"".join(stored), np.uint8)
         spots = thumbnails.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)[:, rows, columns]
         return spots.reshape(len(chosen), -1), [indices[example.label] for example in chosen]
 

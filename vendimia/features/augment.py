@@ -1,5 +1,8 @@
 """Rotation, zoom and lighting. No mirroring: a logo's lettering has a direction."""
 
+import functools
+import importlib
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +10,27 @@ from typing import Any
 from vendimia.files import digest
 from vendimia.images.preprocess import Pixels
 
-_local = threading.local()
+_local, _importing = threading.local(), threading.Lock()
+
+
+@functools.cache
+def library() -> Any:
+    """albumentations, without the optional part that takes seconds to import PyTorch."""
+    with _importing:
+        sys.modules.setdefault(optional := "albumentations.pytorch", None)  # type: ignore[arg-type]
+        try:
+            return importlib.import_module("albumentations")
+        finally:
+            if not sys.modules[optional]:
+                del sys.modules[optional]
 
 
 def _transform() -> Any:
     """One per thread, since seeding changes it."""
     if not hasattr(_local, "transform"):
-        import albumentations
         import cv2
 
+        albumentations = library()
         cv2.setNumThreads(0)
         _local.transform = albumentations.Compose(
             [

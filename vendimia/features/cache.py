@@ -2,10 +2,11 @@
 
 import functools
 import io
+import json
 import os
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,25 +22,58 @@ class ArrayCache:
     path: Path
 
     def stored(self) -> set[str]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._open() as database:
-            database.execute("CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, value BLOB)")
-            mark_used(self.path)
+        with self._created() as database:
             return {key for (key,) in database.execute("SELECT key FROM arrays")}
+
+    def missing(self, keys: Iterable[str], suffixes: Sequence[str] = ("",)) -> set[str]:
+        """Those that are stored with none of these suffixes."""
+        with self._created() as database:
+            query = f"SELECT 1 FROM arrays WHERE key IN ({', '.join('?' * len(suffixes))})"
+            return {key for key in keys if not database.execute(query, [key + end for end in suffixes]).fetchone()}
 
     def add(self, entries: Iterable[tuple[str, NDArray]]) -> None:
         """Saved a few at a time, so that a kill loses little."""
         with self._open() as database:
-            for chunk in chunks(entries, 64):
+            for chunk in chunks(entries, 256):
                 with database:
                     rows = [(key, _packed(values)) for key, values in chunk]
                     database.executemany("INSERT OR REPLACE INTO arrays VALUES (?, ?)", rows)
 
-    def read(self, keys: Iterable[str]) -> Iterator[NDArray]:
+    def read(self, keys: Iterable[str], suffixes: Sequence[str] = ("",)) -> Iterator[NDArray]:
+        return map(_unpacked, self.packed(keys, suffixes))
+
+    def packed(self, keys: Iterable[str], suffixes: Sequence[str] = ("",)) -> Iterator[bytes]:
+        """Each key's array in NumPy's format, under the first of the suffixes that it is stored with."""
         with self._open() as database:
             for key in keys:
-                (blob,) = database.execute("SELECT value FROM arrays WHERE key = ?", [key]).fetchone()
-                yield _unpacked(blob)
+                rows = (database.execute("SELECT value FROM arrays WHERE key = ?", [key + end]) for end in suffixes)
+                yield next(blob for found in rows for (blob,) in found.fetchall())
+
+    def segments(self, place: str, present: Collection[str]) -> set[str]:
+        """The segments of a shared cache that this one has taken in. Those no longer present are forgotten."""
+        with self._created() as database, database:
+            columns = "place, key, segment"
+            database.execute(f"CREATE TABLE IF NOT EXISTS shared ({columns}, PRIMARY KEY ({columns})) WITHOUT ROWID")
+            known = {
+                name for (name,) in database.execute("SELECT DISTINCT segment FROM shared WHERE place = ?", [place])
+            }
+            if lost := known - set(present):
+                query = "DELETE FROM shared WHERE place = ? AND segment IN (SELECT value FROM json_each(?))"
+                database.execute(query, [place, json.dumps(list(lost))])
+        return known - lost
+
+    def take_in(self, place: str, segment: str, keys: Iterable[str], rows: Iterable[tuple[str, bytes]] = ()) -> None:
+        """Note that a segment holds these keys, and store these of its rows."""
+        with self._open() as database, database:
+            database.executemany("INSERT OR IGNORE INTO arrays VALUES (?, ?)", rows)
+            database.executemany(
+                "INSERT OR IGNORE INTO shared VALUES (?, ?, ?)", ((place, key, segment) for key in keys)
+            )
+
+    def unshared(self, place: str) -> list[str]:
+        with self._open() as database:
+            query = "SELECT key FROM arrays EXCEPT SELECT key FROM shared WHERE place = ?"
+            return [key for (key,) in database.execute(query, [place])]
 
     def drop(self, hashes: Collection[str]) -> None:
         """Erase every view of these pictures. Keys start with the picture's hash."""
@@ -50,6 +84,14 @@ class ArrayCache:
             with database:
                 database.executemany("DELETE FROM arrays WHERE key = ?", doomed)
         os.utime(self.path, ns=(used.st_atime_ns, used.st_mtime_ns))  # this was no use of it
+
+    @contextmanager
+    def _created(self) -> Iterator[sqlite3.Connection]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._open() as database:
+            database.execute("CREATE TABLE IF NOT EXISTS arrays (key TEXT PRIMARY KEY, value BLOB)")
+            mark_used(self.path)
+            yield database
 
     def _open(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(self.path, timeout=600))

@@ -26,7 +26,7 @@ _FREQUENCIES = np.array(
 DIMENSIONS = len(_FREQUENCIES)
 # A descriptor times this is the descriptor of the same corner in the mirrored picture.
 MIRROR = np.where(_FREQUENCIES[:, 1] % 2, -1, 1).astype(np.int8)
-_CORNER = np.dtype([("place", "<u2", 2), ("angle", "u1"), ("descriptor", "i1", DIMENSIONS)])
+CORNER = np.dtype([("place", "<u2", 2), ("angle", "u1"), ("descriptor", "i1", DIMENSIONS)])
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Sketch:
 
     @classmethod
     def read(cls, data: bytes) -> "Sketch":
-        corners = np.frombuffer(data, _CORNER, count=data[0], offset=1)
+        corners = np.frombuffer(data, CORNER, count=data[0], offset=1)
         places = np.divide(corners["place"], _UNITS_PER_PIXEL, dtype=np.float32)
         return cls(places, corners["angle"], corners["descriptor"], data[1 + corners.nbytes :])
 
@@ -65,12 +65,12 @@ def _corners(grey: NDArray[np.uint8], scale: float, count: int) -> NDArray:
     inside[5:-5, 5:-5] = 1
     found = cv2.goodFeaturesToTrack(level, count, qualityLevel=0.005, minDistance=4, mask=inside, blockSize=3)
     if found is None:
-        return np.zeros(0, _CORNER)
+        return np.zeros(0, CORNER)
     points = found.reshape(-1, 2) @ np.array([1, 1j])
     # Each patch is turned to face its centroid of brightness.
     angles = np.angle(_patches(level, points, np.zeros(len(points))) @ _CENTROID)
     descriptors = _patches(level, points, angles) @ _BASIS
-    corners = np.zeros(len(points), _CORNER)
+    corners = np.zeros(len(points), CORNER)
     corners["place"] = ((found.reshape(-1, 2) + 0.5) / scale - 0.5) * _UNITS_PER_PIXEL
     corners["angle"] = np.rint(angles * 128 / np.pi) % 256
     corners["descriptor"] = np.rint(127 * descriptors / (np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-6))

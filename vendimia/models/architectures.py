@@ -16,12 +16,10 @@ from torch import nn
 
 from vendimia.config.schema import suggestion
 from vendimia.errors import UserError
+from vendimia.models.spec import OPEN_CLIP, OPEN_CLIP_FILE
 
 Weights = Mapping[str, torch.Tensor]
 TORCHVISION = "torchvision:"
-OPEN_CLIP_FILE = "open_clip_model.safetensors"
-# Weights that come from the repository with both towers, which more mirrors have. The text tower reads classes' names.
-OPEN_CLIP = {"vit_base_patch16_siglip_224.v2_webli": "timm/ViT-B-16-SigLIP2"}
 
 
 @dataclass(frozen=True, kw_only=True)

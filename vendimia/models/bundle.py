@@ -22,7 +22,7 @@ from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, write_json
 from vendimia.models.centres import PATTERN, Centres
 from vendimia.models.engine import WEIGHTS
-from vendimia.models.graph_cache import graph_files
+from vendimia.models.graph_cache import WeightsFile, graph_files
 from vendimia.models.head import NAMES
 from vendimia.models.spec import BackboneSpec
 
@@ -131,7 +131,8 @@ class Bundle:
         self.read(WEIGHTS)
         cache = cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
         # Folded as release 0.1.0 folded them, since ONNX Runtime's folding rounds differently.
-        made = graph_files(self.card.backbone, Path(self.files[WEIGHTS]), self.tuned, cache, fold=True)
+        weights = WeightsFile.at(Path(self.files[WEIGHTS]))
+        made = graph_files(self.card.backbone, weights, self.tuned, cache, fold=True)
         hashes = self.card.sha256 | {name: file_hash(path) for name, path in made.items()}
         card = self.card.model_dump() | {"format": FORMAT, "sha256": hashes}
         write_json(path := cache_path(f"graphs/{digest(card)}.json", cache), card)

@@ -1,6 +1,6 @@
 """The kernel's Nyström landmarks on disk: most of a frozen model's head, and nearly the same in the next version.
 
-There is one file for each shard of pictures. New pictures come in new shards, so the older files keep
+Each shard of pictures has its landmarks in one of 256 files. New pictures come in new shards, so most files keep
 their bytes and DVC does not store or upload them again.
 """
 
@@ -32,8 +32,8 @@ class Centres:
 
     def write(self, folder: Path, shards: Sequence[str]) -> None:
         """`shards` names the shard of each landmark's picture."""
-        for shard in set(shards):
-            rows = np.array(shards) == shard
+        for file in set(files := np.array([shard[:2] for shard in shards])):
+            rows = files == file
             data = safetensors.numpy.save({key: column[rows] for key, column in vars(self).items()})
             (folder / PATTERN.replace("*", hashlib.sha256(data).hexdigest()[:16])).write_bytes(data)
 

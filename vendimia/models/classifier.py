@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from threadpoolctl import ThreadpoolController
 
-from vendimia import storage
+from vendimia import machine, storage
 from vendimia.config.schema import MEMBERS
 from vendimia.images.decode import MAX_BYTES, TOO_LARGE, Unreadable, decode, normalise
 from vendimia.images.preprocess import Pixels
 from vendimia.models.bundle import Bundle
-from vendimia.models.engine import TAIL, TRUNK, Engine
+from vendimia.models.engine import engine_for
 from vendimia.models.head import Answers, Head, joined, softmax
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
@@ -26,7 +26,8 @@ Picture = str | os.PathLike[str] | bytes | Image.Image
 Item = TypeVar("Item")
 # Gives a model's features, or a member's, for each of these pictures.
 FeatureSource = Callable[["Classifier", Sequence[Item]], Iterable[NDArray[Any]]]
-Looked = tuple[Pixels, NDArray] | Unreadable  # the square that all networks take, and the first one's features
+Seen = tuple[Pixels, NDArray | None]  # the square that all networks take and, on the CPU, the first one's features
+Looked = Seen | Unreadable
 CHUNK = 64
 OK, UNSURE, UNREADABLE = "ok", "unsure", "unreadable"
 UNFAMILIAR = ("unlike the training pictures of any class", "may be none of the classes")  # the second if few-shot
@@ -46,17 +47,29 @@ class Prediction:
 
 class Classifier:
     def __init__(
-        self, folder: str | os.PathLike[str] | Bundle, cache: Path | None = None, version: str | None = None
+        self,
+        folder: str | os.PathLike[str] | Bundle,
+        cache: Path | None = None,
+        version: str | None = None,
+        *,
+        gpu: bool = False,
+        lazy: bool = False,
     ) -> None:
-        """Load a bundle whole. Only one of format 1 needs a `cache`, for its graphs."""
+        """Load a bundle: whole, unless `lazy` leaves its networks until a picture needs them.
+
+        Only one of format 1 needs a `cache`, for its graphs.
+        """
+        if gpu:
+            machine.require_gpu()
         self.bundle = (folder if isinstance(folder, Bundle) else Bundle.at(Path(folder))).migrated(cache)
         self.version = version  # in the registry; a bare folder has none
-        self.engine = Engine(self.bundle.card.backbone, self.bundle.read)
-        for graph in self.bundle.card.sha256.keys() & {TRUNK, TAIL}:
-            self.engine.session(graph)
-        self._head = Head(self.bundle.tensors)
+        self.engine = engine_for(self.bundle.card.backbone, self.bundle.read, self.bundle.tuned, gpu=gpu)
+        if not lazy:
+            self.engine.load()
+        self._head, self._is_batched = Head(self.bundle.tensors), gpu
         self._blas = ThreadpoolController().select(user_api="blas")
-        self.screen, self.partner = (Classifier(each) if each else None for each in map(self.bundle.member, MEMBERS))
+        members = map(self.bundle.member, MEMBERS)
+        self.screen, self.partner = (Classifier(each, gpu=gpu, lazy=lazy) if each else None for each in members)
 
     @property
     def classes(self) -> list[str]:
@@ -91,15 +104,15 @@ class Classifier:
             image = content if isinstance(content, Image.Image) else decode(content, spec.bound, spec.rendering)
         except Unreadable as reason:
             return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
-        return (pixels := spec.pixels(image)), engine.run(pixels)
+        return (pixels := spec.pixels(image)), None if self._is_batched else engine.run(pixels)
 
     def answer(self, looked: Sequence[Looked], threads: int | None = None) -> list[Prediction]:
         """The second half."""
 
-        def features(model: Classifier, seen: Sequence[tuple[Pixels, NDArray]]) -> Iterable[NDArray]:
-            if model is (self.screen or self):
+        def features(model: Classifier, seen: Sequence[Seen]) -> Iterable[Any]:
+            if model is (self.screen or self) and not self._is_batched:
                 return [found for _, found in seen]
-            return ordered_map(model.engine.run, [pixels for pixels, _ in seen], threads)
+            return model.engine.run_all([pixels for pixels, _ in seen], threads)
 
         readable = iter(self.decide([each for each in looked if not isinstance(each, Unreadable)], features))
         return [

@@ -6,7 +6,7 @@ decoding with arithmetic, and makes a picture's result independent of its batch 
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from vendimia.parallel import ordered_map
 Item = TypeVar("Item")
 # The trunk's graph reads its tensors from the weights file. The tail's holds its own.
 WEIGHTS, TRUNK, TAIL = "backbone.safetensors", "trunk.onnx", "tail.onnx"
+GPU_SUFFIX = "-gpu"
 
 
 def open_session(graph: bytes, weights: bytes = b"") -> Any:
@@ -36,6 +37,8 @@ def open_session(graph: bytes, weights: bytes = b"") -> Any:
 
 
 class Engine:
+    suffix = ""  # of its results' keys in the cache
+
     def __init__(self, spec: BackboneSpec, read: Callable[[str], bytes]) -> None:
         """`read` gives the bytes of WEIGHTS, TRUNK and TAIL."""
         self.spec, self.read = spec, read
@@ -46,7 +49,7 @@ class Engine:
     def key(self) -> str:
         """Names what the trunk computes. Its graph holds the hash of its weights."""
         graph = hashlib.sha256(self.read(TRUNK)).hexdigest()
-        return digest(type(self).__name__, self.spec.model_dump(), graph, key_of("features"))
+        return digest(self.spec.model_dump(), graph, key_of("features"))
 
     def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
         """The trunk's output for each item, in order."""
@@ -54,6 +57,13 @@ class Engine:
 
     def features(self, activations: Iterable[NDArray]) -> Iterator[NDArray]:
         return ordered_map(self.run_tail, activations) if self.spec.tail_layers else iter(activations)
+
+    def load(self) -> None:
+        for graph in (TRUNK, TAIL) if self.spec.tail_layers else (TRUNK,):
+            self.session(graph)
+
+    def run_all(self, squares: Iterable[Pixels], threads: int | None = None) -> Iterator[NDArray]:
+        return ordered_map(self.run, squares, threads)
 
     def run(self, pixels: Pixels) -> NDArray:
         return self.run_tail(self.run_trunk(pixels))
@@ -71,3 +81,12 @@ class Engine:
             if graph not in self._sessions:
                 self._sessions[graph] = open_session(self.read(graph), self.read(WEIGHTS) if graph == TRUNK else b"")
             return self._sessions[graph]
+
+
+def engine_for(spec: BackboneSpec, read: Callable[[str], bytes], tuned: Mapping[str, NDArray], *, gpu: bool) -> Engine:
+    """`tuned` has the tail's layers, which the CPU's engine finds in its graph."""
+    if not gpu:
+        return Engine(spec, read)
+    from vendimia.models.gpu_engine import TorchEngine
+
+    return TorchEngine(spec, read, tuned)

@@ -2,8 +2,10 @@
 
 import hashlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from numpy.typing import NDArray
 
@@ -17,11 +19,23 @@ from vendimia.models.spec import BackboneSpec
 _exporting = threading.Lock()  # PyTorch's exporter keeps its state in globals
 
 
+@dataclass(frozen=True)
+class WeightsFile:
+    """A backbone's weights as safetensors. Their hash may be known while the file has yet to be made."""
+
+    sha256: str
+    path: Callable[[], Path]
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(file_hash(path), lambda: path)
+
+
 def graph_files(
-    spec: BackboneSpec, weights: Path, tuned: Mapping[str, NDArray], cache: Path, *, fold: bool = False
+    spec: BackboneSpec, weights: WeightsFile, tuned: Mapping[str, NDArray], cache: Path, *, fold: bool = False
 ) -> dict[str, Path]:
     """An `Engine`'s files, by name. `tuned` overrides the weights of the tail. For `fold`, see `to_onnx`."""
-    key = digest(spec.model_dump(exclude={"rendering"}), file_hash(weights), fold, key_of("features"))
+    key = digest(spec.model_dump(exclude={"rendering"}), weights.sha256, fold, key_of("features"))
     names = {WEIGHTS: f"{key}.safetensors", TRUNK: f"{key}.onnx"}
     if spec.tail_layers:
         layers = {name: hashlib.sha256(value.tobytes()).hexdigest() for name, value in tuned.items()}
@@ -31,7 +45,7 @@ def graph_files(
         if missing := [name for name, path in files.items() if not path.exists()]:
             from vendimia.models import graphs
 
-            for name, data in graphs.export_backbone(spec, weights, tuned, missing, fold=fold):
+            for name, data in graphs.export_backbone(spec, weights.path(), tuned, missing, fold=fold):
                 storage.write(str(files[name]), data)
     for path in files.values():
         mark_used(path)

@@ -9,6 +9,10 @@ from vendimia.config.schema import Filter, Settings
 from vendimia.images.preprocess import Pixels, crop, filtered, pad
 from vendimia.images.rendering import Rendering
 
+OPEN_CLIP_FILE, VOCABULARY = "open_clip_model.safetensors", "text.token_embedding.weight"
+# Weights that come from the repository with both towers, which more mirrors have. The text tower reads classes' names.
+OPEN_CLIP = {"vit_base_patch16_siglip_224.v2_webli": "timm/ViT-B-16-SigLIP2"}
+
 
 class BackboneSpec(Settings):
     architecture: str

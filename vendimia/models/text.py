@@ -11,8 +11,8 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from vendimia import progress
+from vendimia.models.spec import VOCABULARY
 
-VOCABULARY = "text.token_embedding.weight"
 _HEAD_WIDTH = 64
 _LAYER_NAMES = {"self_attn": "attn", "linear1": "mlp.c_fc", "linear2": "mlp.c_proj", "norm1": "ln_1", "norm2": "ln_2"}
 

@@ -173,7 +173,7 @@ def _without_copies(
     ]
     trained = [row for row, hit in zip(manifest, model.bundle.trained_on(r.hash for r in manifest), strict=True) if hit]
     earlier = Pictures(store.versioned_folder(workspace, name, version, paths.shards).values())
-    prints = _with_keypoints(earlier, trained) | read_fingerprints(pictures.shards, keypoints=True)
+    prints = _with_keypoints(earlier, trained) | read_fingerprints(pictures.shards, whole=True)
     progress.say("Looking for copies of the training pictures.")
     links = find_links(pictures_of([*trained, *rows], prints), None)
     copies = Components((link.first, link.second) for link in links)
@@ -193,7 +193,7 @@ def _without_copies(
 
 def _with_keypoints(pictures: Pictures, rows: Sequence[SourceFile]) -> dict[str, Fingerprint]:
     """Release 0.1.0's shards have none."""
-    prints = read_fingerprints(pictures.shards, keypoints=True)
+    prints = read_fingerprints(pictures.shards, whole=True)
     lacking = [row.hash for row in rows if not prints[row.hash].keypoints]
     for content, found in zip(lacking, ordered_map(lambda key: keypoints(pictures[key]), lacking), strict=True):
         prints[content] = replace(prints[content], keypoints=found)

@@ -1,7 +1,6 @@
 """The pictures that the report shows."""
 
 import base64
-import functools
 import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,6 @@ from itertools import chain, zip_longest
 
 from PIL import Image
 
-from vendimia.config.schema import SCREEN
 from vendimia.data.links import Link
 from vendimia.data.records import OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.shards import Pictures
@@ -19,7 +17,7 @@ from vendimia.evaluation.metrics import Outcome
 from vendimia.features.augment import augmentation
 from vendimia.images.preprocess import pad
 from vendimia.models.bundle import Bundle
-from vendimia.report.heat import Explainer, overlay
+from vendimia.report.heat import HeatMaps
 
 GROUPS, GROUP_PICTURES = 8, 6
 SAMPLES, MISTAKES, PAIRS, SUSPECTS, AUGMENTED = 9, 8, 24, 100, 4
@@ -53,9 +51,14 @@ def suspects(outcomes: Iterable[Outcome]) -> list[Outcome]:
 
 class Gallery:
     def __init__(
-        self, pictures: Pictures, manifest: Sequence[SourceFile], outcomes: Sequence[Outcome], bundle: Bundle
+        self,
+        pictures: Pictures,
+        manifest: Sequence[SourceFile],
+        outcomes: Sequence[Outcome],
+        bundle: Bundle,
+        heat: HeatMaps,
     ) -> None:
-        self._pictures, self._manifest, self._bundle = pictures, manifest, bundle
+        self._pictures, self._manifest, self._bundle, self._heat = pictures, manifest, bundle, heat
         self._outcomes = [outcome for outcome in outcomes if outcome.split in SPLITS]
         self._used = {row.hash: row for row in manifest if row.status == OK and row.labelled_by != SAVED}
 
@@ -73,18 +76,10 @@ class Gallery:
 
     def mistakes(self) -> list[Card]:
         wrong = [each for each in self._outcomes if each.split in (VAL, TEST) and each.label != each.predicted]
-        if not wrong:
-            return []
-        card, cards = self._bundle.card, []
-
-        @functools.cache
-        def explainer(screened: bool) -> Explainer:
-            return Explainer((screened and self._bundle.member(SCREEN)) or self._bundle)
-
+        cards = []
         worst = {each.group: each for each in sorted(wrong, key=lambda each: each.confidence)}  # one for each group
         for outcome in sorted(worst.values(), key=lambda each: -each.confidence)[:MISTAKES]:
-            pixels = card.backbone.pixels(self._pictures[outcome.hash])
-            heat = overlay(pixels, explainer(outcome.screened).heat(pixels, card.classes.index(outcome.predicted)))
+            heat = self._heat.of(outcome, self._bundle.card.backbone.pixels(self._pictures[outcome.hash]))
             cards.append(Card([inline(self._pictures[outcome.hash]), inline(heat)], self._used[outcome.hash], outcome))
         return cards
 

@@ -12,17 +12,18 @@ from vendimia.data.groups import describe_ignored
 from vendimia.data.links import Link
 from vendimia.data.manifest import summarise
 from vendimia.data.records import OK, SPLITS, TEST, TRAIN, Example, SourceFile
-from vendimia.data.shards import Pictures, read_fingerprints
+from vendimia.data.shards import Pictures
 from vendimia.evaluation.calibration import mark_unsure
 from vendimia.evaluation.metrics import OUTCOMES, Outcome
-from vendimia.evaluation.shortcut import border_check
-from vendimia.files import read_json
+from vendimia.evaluation.shortcut import MAX_CLASSES, border_check
+from vendimia.files import file_hash, read_json
 from vendimia.layout import DatasetPaths, Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.models.head import PARTNER_WEIGHT
 from vendimia.report import freshness, plots
 from vendimia.report.gallery import Gallery
 from vendimia.report.headline import headline, is_too_few, tested
+from vendimia.report.heat import HeatMaps
 from vendimia.report.leaderboard import leaderboard, outcome
 from vendimia.tables import read_rows
 from vendimia.workspace.registry import Registry
@@ -39,6 +40,16 @@ class Detail:
     curves: list[str]
     confusion: Counter[tuple[str, str]]
     totals: Counter[str]
+
+    @property
+    def shown(self) -> list[str]:
+        """All the classes, or of many, those with the lowest F1."""
+        f1 = self.scores["f1"]
+        return list(f1) if len(f1) <= MAX_CLASSES else sorted(f1, key=f1.get)[:MAX_CLASSES]
+
+    @property
+    def mix_ups(self) -> list[tuple[str, str, int]]:
+        return [(*pair, count) for pair, count in self.confusion.most_common() if pair[0] != pair[1]][:MAX_CLASSES]
 
 
 def template(file: str) -> Template:
@@ -74,7 +85,10 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
     winner = metrics["winner"]
     scored = [(each, test) for each in registry.versions if (test := tested(each.record.get("metrics", {})))]
     trained = [key for key, line in metrics["candidates"].items() if "reason" not in line]
-    candidate = params.candidates[winner]
+    candidate, pictures = params.candidates[winner], Pictures.at(paths.shards)
+    outcomes = {key: read_rows(paths.candidate(key) / OUTCOMES, Outcome) for key in trained}
+    # The race's record changes once the data has moved, and the heads with it.
+    heat = HeatMaps(bundle, workspace.cache, file_hash(paths.trials) if paths.trials.exists() else bundle.identity)
     return template("page.html").render(
         **common(workspace, name, metrics, bundle),
         test=metrics[TEST],
@@ -89,18 +103,17 @@ def render(workspace: Workspace, params: Params, name: str) -> str:
         partner_weight=bundle.tensors.get(PARTNER_WEIGHT),
         is_oversampled=candidate.oversample,
         classes=bundle.card.classes,
+        max_classes=MAX_CLASSES,
         leaderboard=leaderboard(metrics),
         details=[
-            _detail(paths, key, metrics["candidates"][key][TEST])
+            _detail(paths, key, metrics["candidates"][key][TEST], outcomes[key])
             for key in sorted(trained, key=lambda key: key != winner)
         ],
-        gallery=Gallery(
-            Pictures.at(paths.shards), manifest, mark_unsure(_outcomes(paths, winner), bundle.card.thresholds), bundle
-        ),
+        gallery=Gallery(pictures, manifest, mark_unsure(outcomes[winner], bundle.card.thresholds), bundle, heat),
         summary=summarise(manifest),
         counts=_class_counts(manifest),
         left_out=left_out(manifest),
-        shortcut=border_check(read_rows(paths.examples, Example), read_fingerprints(paths.shards.glob("*.parquet"))),
+        shortcut=border_check(read_rows(paths.examples, Example), pictures),
         history=scored
         and plots.history([(v.number, test["accuracy"], registry.was_champion(v)) for v, test in scored]),
     )
@@ -118,13 +131,9 @@ def _slices(metrics: dict[str, Any], trained: Sequence[str]) -> dict[str, dict[s
     return dict(tables)
 
 
-def _outcomes(paths: DatasetPaths, key: str) -> list[Outcome]:
-    return read_rows(paths.candidate(key) / OUTCOMES, Outcome)
-
-
-def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any]) -> Detail:
+def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any], outcomes: Sequence[Outcome]) -> Detail:
     result = read_json(paths.candidate(key) / "result.json")
-    tested = [each for each in _outcomes(paths, key) if each.split == TEST]
+    tested = [each for each in outcomes if each.split == TEST]
     has_steps = result["curves"][-1]["step"] > 0
     return Detail(
         name=key,
@@ -136,11 +145,13 @@ def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any]) -> Detail:
 
 
 def _class_counts(manifest: Sequence[SourceFile]) -> dict[str, Counter[str]]:
+    """Of many classes, only the smallest."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for row in manifest:
         if row.status == OK and row.split in SPLITS:
             counts[row.label].update({row.split: 1, "repeated": row.repeats * (row.split == TRAIN)})
-    return dict(sorted(counts.items()))
+    smallest = sorted(counts, key=lambda label: (counts[label][TRAIN], label))[:MAX_CLASSES]
+    return {label: counts[label] for label in sorted(smallest)}
 
 
 def left_out(manifest: Sequence[SourceFile]) -> dict[str, list[SourceFile]]:

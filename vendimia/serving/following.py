@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from vendimia import progress
+from vendimia import machine, progress
 from vendimia.errors import UserError, describe
 from vendimia.layout import Workspace
 from vendimia.models.classifier import Classifier
@@ -24,9 +24,12 @@ class Loaded:
 
 
 class Follower:
-    def __init__(self, workspace: Workspace, name: str) -> None:
+    def __init__(self, workspace: Workspace, name: str, *, gpu: bool = False) -> None:
         """If the champion cannot be loaded, it starts with the one before."""
         self._workspace, self._name, self._git = workspace, name, Git(workspace.root)
+        self._gpu = gpu
+        if gpu:
+            machine.require_gpu()
         self._failed: tuple[Version, float, str] | None = None
         self._unreachable: str | None = None
         self._remote = dvc.has_remote(workspace) and self._git.usual_remote()
@@ -82,7 +85,10 @@ class Follower:
     def _load(self, version: Version) -> Loaded | None:
         try:
             model = Classifier(
-                store.bundle(self._workspace, self._name, version), self._workspace.cache, version.version
+                store.bundle(self._workspace, self._name, version),
+                self._workspace.cache,
+                version.version,
+                gpu=self._gpu,
             )
             model.predict(Image.new("RGB", (64, 64), "grey"))
         except Exception as error:

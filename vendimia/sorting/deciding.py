@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from vendimia import storage
-from vendimia.data.spark import run_tasks
+from vendimia.data.spark import Shipped, executor_has_gpu, run_tasks
 from vendimia.features.extraction import cache_of
 from vendimia.images.decode import Unreadable
 from vendimia.models.bundle import Bundle
@@ -21,7 +21,6 @@ from vendimia.sorting.journal import Decision
 from vendimia.storage import Listed
 
 FILES_PER_TASK = 64
-Shipped = tuple[tuple[str, str], ...]  # the name and location of each of a bundle's files
 
 
 class CachedFeatures:
@@ -72,25 +71,15 @@ def decide(
     ]
 
 
-def ship(bundle: Bundle, staging: str | None) -> Shipped:
-    """Put the bundle where executors can read it: on S3, unless they share this disk."""
-    if not staging:
-        return tuple(bundle.files.items())
-    files = {name: storage.join(staging, f"models/{bundle.identity}/{name}") for name in bundle.files}
-    for name, location in files.items():
-        storage.copy_once(bundle.files[name], location)
-    return tuple(files.items())
-
-
 @functools.lru_cache(maxsize=1)
-def _loaded(shipped: Shipped) -> Classifier:
-    return Classifier(Bundle(dict(shipped)))
+def _loaded(shipped: Shipped, gpu: bool) -> Classifier:
+    return Classifier(Bundle(dict(shipped)), gpu=gpu)
 
 
-def _decide_on_executor(shipped: Shipped, source: str, files: list[Listed]) -> list[Decision]:
-    return decide(_loaded(shipped), source, files, threads=1)
+def _decide_on_executor(shipped: Shipped, source: str, gpu: bool, files: list[Listed]) -> list[Decision]:
+    return decide(_loaded(shipped, gpu and executor_has_gpu()), source, files, threads=1)
 
 
-def decide_on_spark(spark: Any, shipped: Shipped, source: str, files: Sequence[Listed]) -> list[Decision]:
-    parts = run_tasks(spark, partial(_decide_on_executor, shipped, source), list(chunks(files, FILES_PER_TASK)))
+def decide_on_spark(spark: Any, shipped: Shipped, source: str, files: Sequence[Listed], *, gpu: bool) -> list[Decision]:
+    parts = run_tasks(spark, partial(_decide_on_executor, shipped, source, gpu), list(chunks(files, FILES_PER_TASK)))
     return [decision for part in parts for decision in part]

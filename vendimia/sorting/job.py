@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vendimia import progress, storage
+from vendimia import machine, progress, storage
 from vendimia.config.params import load_params
 from vendimia.data import spark
 from vendimia.data.feedback import Batch as Labels
@@ -33,8 +33,6 @@ from vendimia.workspace.labels import Known
 from vendimia.workspace.notes import note_sorted_folder
 from vendimia.workspace.registry import Version
 
-# From this many files, Spark repays the time that it takes to start.
-SPARK_FROM = 1000
 BATCH = 512
 REASONS = {PERSON: "labelled by a person", SOURCE: "labelled in the source"}
 
@@ -46,6 +44,7 @@ class Sorting:
     version: Version  # fixed, so that a promotion midway changes nothing
     source: str
     destination: str
+    gpu: bool = False
 
     @property
     def model(self) -> str:
@@ -153,7 +152,11 @@ class Sorting:
             outdated = self._outdated(journal, present, known, stored)
         if not (total := len(outdated) + len(waiting)):
             return
-        names, (decide, size), started = filing.taken_names(journal, present), self._decider(total), journal.length
+        names, (decide, size), started = (
+            filing.taken_names(journal, present),
+            self._decider(total, len(present)),
+            journal.length,
+        )
 
         def placed(decision: Decision) -> Decision:
             decision.model, decision.identity, decision.round = self.model, self.version.identity, started
@@ -184,22 +187,25 @@ class Sorting:
         finally:
             spark.stop()
 
-    def _decider(self, count: int) -> tuple[Callable[[str, list[Listed]], list[Decision]], int]:
+    def _decider(self, count: int, filed: int) -> tuple[Callable[[str, list[Listed]], list[Decision]], int]:
         """A function that classifies files below a folder, and how many to give it at a time."""
-        model, compute = store.open_model(self.workspace, self.model), load_params(self.workspace.params).compute
-        cached = deciding.CachedFeatures(model, self.workspace.cache) if model.bundle.is_few_shot else None
-        seen = len(cached.hashes) if cached else 0  # these files are probably the heap that it was trained on
-        if (count < SPARK_FROM and not compute.spark_master) or count - seen < min(seen, SPARK_FROM):
-            return lambda folder, files: deciding.decide(model, folder, files, cached=cached), deciding.FILES_PER_TASK
+        compute = load_params(self.workspace.params).compute
         # The destination's bucket first: it is the one that may be written to.
-        near = self.destination if storage.is_url(self.destination) else self.source
-        shipped = deciding.ship(model.bundle, spark.staging(compute, self.workspace.root, near))
-        session = spark.session(compute, self.workspace.state)
-        size = max(BATCH, 4 * deciding.FILES_PER_TASK * session.sparkContext.defaultParallelism)
-        return lambda folder, files: deciding.decide_on_spark(session, shipped, folder, files), size
+        site = spark.Site(
+            compute, self.workspace, self.destination if storage.is_url(self.destination) else self.source
+        )
+        gpu = self.gpu and (not compute.spark_master or machine.has_gpu())  # a cluster's driver need not have one
+        model = store.open_model(self.workspace, self.model, gpu=gpu, lazy=True)
+        cached = deciding.CachedFeatures(model, self.workspace.cache) if model.bundle.is_few_shot else None
+        new = count - (len(cached.hashes) if cached else 0)  # those files are probably the heap that it was trained on
+        if not site.repays(new, count + filed) or (gpu and not compute.spark_master):
+            return lambda folder, files: deciding.decide(model, folder, files, cached=cached), deciding.FILES_PER_TASK
+        shipped, session = site.ship(model.bundle.files, f"models/{model.bundle.identity}"), site.session()
+        size = max(BATCH, 4 * deciding.FILES_PER_TASK * spark.slots(session))
+        return lambda folder, files: deciding.decide_on_spark(session, shipped, folder, files, gpu=self.gpu), size
 
 
-def open_job(workspace: Workspace, reference: str, source: str, destination: str) -> Sorting:
+def open_job(workspace: Workspace, reference: str, source: str, destination: str, *, gpu: bool = False) -> Sorting:
     source, destination = storage.absolute(source), storage.absolute(destination)
     if not storage.is_url(source) and not Path(source).is_dir():
         raise UserError(f"{source} is not a folder.")
@@ -209,7 +215,7 @@ def open_job(workspace: Workspace, reference: str, source: str, destination: str
         raise UserError(f"The heap {source} is inside the sorted folder: choose another destination.")
     name, version = store.resolve(workspace, reference)
     _check_destination(workspace, destination)
-    return Sorting(workspace, name, version, source, destination)
+    return Sorting(workspace, name, version, source, destination, gpu)
 
 
 def _check_destination(workspace: Workspace, destination: str) -> None:

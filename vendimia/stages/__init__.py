@@ -1,16 +1,23 @@
 """The functions that stage_table.py names. Each works on settings and paths, and touches neither Git nor DVC."""
 
 import importlib
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from vendimia.caching import noting_portable
 from vendimia.config.params import known_dataset, load_params
 from vendimia.config.schema import Dataset, Params
+from vendimia.data.spark import Site
 from vendimia.errors import UserError
+from vendimia.files import write_json
 from vendimia.layout import DatasetPaths, Workspace
 from vendimia.stage_table import BY_NAME, Stage
+
+if TYPE_CHECKING:
+    from vendimia.features.cluster import Cluster
 
 # Runs a step for each of these candidates. Returns the results, and the causes of those that failed.
 FanOut = Callable[[Stage, Iterable[str]], tuple[dict[str, Any], dict[str, str]]]
@@ -35,6 +42,7 @@ class Context:
     name: str
     parallel: FanOut | None = None
     in_worker: Callable[[Stage], Any] | None = None
+    in_driver: Callable[[Callable[[], None]], None] = operator.call
     # A job on another machine is handed its starting weights, and keeps its checkpoints on S3.
     weights: Mapping[str, Path] = field(default_factory=dict)  # by role
     checkpoints: str | None = None
@@ -47,11 +55,25 @@ class Context:
     def paths(self) -> DatasetPaths:
         return self.workspace.dataset(self.name)
 
+    @property
+    def site(self) -> Site:
+        return Site(self.params.compute, self.workspace, self.dataset.source)
+
+    @property
+    def cluster(self) -> "Cluster | None":
+        from vendimia.features.cluster import Cluster  # too slow to import for a run with nothing to do
+
+        return Cluster(self.site, self.in_driver) if self.params.compute.spark_master else None
+
     def run(self, stage: Stage, *candidate: str) -> Any:
         """In this process."""
         function = (self.dataset.is_few_shot and stage.few_shot_function) or stage.function
         module, _, name = function.partition(":")
-        return getattr(importlib.import_module(f"{__name__}.{module}"), name)(self, *candidate)
+        with noting_portable() as used:
+            result = getattr(importlib.import_module(f"{__name__}.{module}"), name)(self, *candidate)
+        note = self.workspace.portable(self.name) / ".".join([stage.name, *candidate, "json"])
+        write_json(note, sorted(f"{path.parent.name}/{path.name}" for path in used))
+        return result
 
     def call(self, step: Stage) -> Any:
         """In a worker in a flow, and in this process under `dvc repro`."""

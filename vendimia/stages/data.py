@@ -1,7 +1,5 @@
 """From the source to the examples that training reads."""
 
-from functools import partial
-
 from vendimia import progress
 from vendimia.data import balance, spark
 from vendimia.data.groups import describe_ignored
@@ -29,10 +27,7 @@ def ingest(context: Context) -> None:
 
 
 def prepare(context: Context) -> None:
-    compute = context.params.compute
-    staging = spark.staging(compute, context.workspace.root, context.dataset.source)
-    session = partial(spark.session, compute, context.workspace.state)
-    write_shards(context.paths.originals, context.paths.shards, session, staging)
+    write_shards(context.paths.originals, context.paths.shards, context.site)
 
 
 def split(context: Context) -> None:
@@ -76,8 +71,9 @@ def list_heap(context: Context) -> None:
 
 
 def oversample(context: Context) -> None:
-    session = partial(spark.session, context.params.compute, context.workspace.state)
-    manifest = balance.oversample(read_rows(context.paths.placed, SourceFile), context.dataset.balance, session)
+    balance.oversample(
+        manifest := read_rows(context.paths.placed, SourceFile), context.dataset.balance, spark.running()
+    )
     _write_examples(context, manifest, summarise(manifest))
 
 

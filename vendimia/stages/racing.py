@@ -3,18 +3,18 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
-from typing import Any
 
 from pydantic import TypeAdapter
 
+from vendimia import storage
 from vendimia.config.schema import OWN, seconds
 from vendimia.data.records import TRAIN, Example
 from vendimia.errors import UserError
 from vendimia.evaluation import race as rules
 from vendimia.evaluation import screening
-from vendimia.evaluation.race import Order, Standing, Trial
-from vendimia.files import remove, write_json
-from vendimia.stage_table import LOAD, TRIAL
+from vendimia.evaluation.race import Order, Record, Standing, Trial
+from vendimia.files import digest, read_json, remove, write_json
+from vendimia.stage_table import COSTS, LOAD, TRIAL
 from vendimia.stages import CandidatesFailed, Context
 from vendimia.tables import read_rows
 from vendimia.training import budget
@@ -27,14 +27,18 @@ def race(context: Context) -> None:
     """Write each candidate's standing, and its order: whether to train, and under a budget for how long."""
     params, paths, name = context.params, context.paths, context.name
     examples = read_rows(paths.examples, Example)
-    loaded, failed = context.fan_out(LOAD, params.entrants(name))
-    plan = _plan(context, examples, {key: each["costs"] for key, each in loaded.items()})
-    screens = _screens(context, loaded, plan)
+    # A refinement's weights wait for its trial, which it may never get.
+    failed = context.fan_out(LOAD, [key for key in params.entrants(name) if key not in params.refinements(name)])[1]
+    plan = _plan(context, examples, failed)
+    loaded = [key for key in params.entrants(name) if key not in failed]
+    screens, record = _screens(context, loaded, plan), _record(context, examples)
 
     def run_trials(keys: Iterable[str]) -> dict[str, Trial]:
-        results, causes = context.fan_out(TRIAL, [key for key in keys if key in loaded])
+        keys = [key for key in keys if key in loaded]
+        results, causes = context.fan_out(TRIAL, [key for key in keys if key not in record.trials])
         failed.update(causes)
-        return {key: TypeAdapter(Trial).validate_python(result) for key, result in results.items()}
+        record.trials.update({key: TypeAdapter(Trial).validate_python(result) for key, result in results.items()})
+        return {key: record.trials[key] for key in keys if key in record.trials}
 
     trials = rules.comparable(run_trials(_racers(context, screens, plan)))
     finalists, dropped = rules.judge(trials)
@@ -55,6 +59,7 @@ def race(context: Context) -> None:
             needed = seconds(params.budget(name) or "0s") - left.allowance + left.estimates[key].work(1)
             reasons[key] = f"{OVER_BUDGET}; alone it needs about {math.ceil(needed / 60)}m"
     write_json(paths.estimates, asdict(plan) if plan else {"allowance": None, "estimates": {}})
+    storage.write(str(paths.trials), TypeAdapter(Record).dump_json(record))
     brief = {key: replace(trial, outcomes=[]) for key, trial in trials.items()}
     write_json(paths.standings, {k: asdict(Standing(reasons.get(k), brief.get(k))) for k in params.entrants(name)})
     remove(paths.orders)
@@ -65,11 +70,27 @@ def race(context: Context) -> None:
         raise CandidatesFailed(name, failed)
 
 
-def _plan(context: Context, examples: list[Example], counted: dict[str, dict[str, Any]]) -> Plan | None:
+def _record(context: Context, examples: list[Example]) -> Record:
+    """The last race's trials if they still hold, and otherwise none."""
+    inputs, path = read_json(context.workspace.inputs), context.paths.trials
+    filters = [each.model_dump() for each in context.dataset.filters]
+    fresh = Record.of(
+        digest(inputs["entrants"][context.name], inputs["code"]["race"], context.params.seed, filters), examples
+    )
+    last = TypeAdapter(Record).validate_json(path.read_bytes()) if path.exists() else None
+    return last if last and last.holds_for(fresh) else fresh
+
+
+def _plan(context: Context, examples: list[Example], failed: dict[str, str]) -> Plan | None:
+    """Candidates whose cost cannot be counted are added to `failed`."""
     if not (limit := context.params.budget(context.name)):
         return None
     if not context.dataset.speed:
         raise UserError("A budget needs this machine's speed: run `vendimia sync` to record it.")
+    counted, causes = context.fan_out(
+        COSTS, [key for key in context.params.entrants(context.name) if key not in failed]
+    )
+    failed.update(causes)
     machine = budget.Machine(context.dataset.speed, context.dataset.gpu_speed)
     counts, sample = budget.count(examples), budget.count(rules.sample(examples))
     held_out = [each for each in examples if each.split != TRAIN][::2]  # a guess at how many a screen passes on

@@ -1,7 +1,8 @@
-"""A training job on a machine that shares only S3 with the flow.
+"""A trial or a training job on a machine that shares only S3 with the flow.
 
 The flow leaves a description and the inputs under a folder on S3. The job rebuilds a minimal
-workspace from them, runs the stage, uploads its output, and writes `outcome.json` last.
+workspace from them, runs the step, uploads its output, and writes `outcome.json` last.
+Features pass both ways through a shared cache beside the jobs' folders.
 """
 
 import json
@@ -15,19 +16,23 @@ from vendimia import __version__, progress, storage
 from vendimia.cache_keys import version_of
 from vendimia.config.schema import Params
 from vendimia.errors import UserError
-from vendimia.files import atomic, digest, file_hash, write_json
+from vendimia.files import atomic, digest, file_hash, read_json, write_json
 from vendimia.layout import Workspace
 from vendimia.parallel import ordered_map
+from vendimia.stage_table import TRAIN, Stage
 from vendimia.stages import run_stage
+from vendimia.workspace import shared_cache
 
 WEIGHTS = "start"  # a folder, with a file for each role
 RELEASE = f"{__version__} {version_of('models')}"
 
 
-def send(workspace: Workspace, params: Params, name: str, key: str, weights: Mapping[str, str], staging: str) -> str:
+def send(
+    workspace: Workspace, params: Params, step: Stage, name: str, key: str, weights: Mapping[str, str], staging: str
+) -> str:
     """Upload what the job needs and S3 lacks. Returns the job's folder, which is named after all its inputs."""
     paths = workspace.dataset(name)
-    inputs = [paths.examples, paths.order(key), *sorted(paths.shards.glob("*.parquet"))]
+    inputs = [paths.examples, *[paths.order(key)] * (step is TRAIN), *sorted(paths.shards.glob("*.parquet"))]
     files = {workspace.relative(path): path for path in inputs}
     files |= {f"{WEIGHTS}/{role}": Path(path) for role, path in weights.items()}
 
@@ -37,34 +42,50 @@ def send(workspace: Workspace, params: Params, name: str, key: str, weights: Map
         return url
 
     dataset = params.datasets[name].model_dump(include={"filters"}) | {"source": "-", "only": [key]}
-    keys = filter(None, (key, params.candidates[key].screen, params.candidates[key].partner))
     description = {
+        "step": step.name,
         "name": name,
         "candidate": key,
         "code": RELEASE,
         "params": {
             "seed": params.seed,
             "datasets": {name: dataset},
-            "candidates": {
-                each: params.candidates[each].model_dump(exclude_unset=True, exclude={"refines"}) for each in keys
-            },
+            "candidates": {each: value.model_dump(exclude_unset=True) for each, value in params.candidates.items()},
         },
         "files": dict(zip(files, ordered_map(upload, files.values(), threads=4), strict=True)),
     }
     folder = storage.join(staging, f"jobs/{digest(description)}")
     storage.write(f"{folder}/job.json", json.dumps(description).encode())
+    _push_features(workspace, folder, name)
     return folder
 
 
+def _features(workspace: Workspace, folder: str) -> shared_cache.SharedCache:
+    return shared_cache.at(workspace, folder.rpartition("/")[0])
+
+
+def _push_features(workspace: Workspace, folder: str, name: str) -> None:
+    with shared_cache.optional("updated"):
+        _features(workspace, folder).push(name, shared_cache.pictures_of(workspace, name))
+
+
 def outcome(folder: str) -> dict[str, Any]:
-    """What the job last reported: its `files`, an `error`, or nothing."""
+    """What the job last reported: its `files` and `result`, an `error`, or nothing."""
     url = f"{folder}/outcome.json"
     return dict(json.loads(storage.read(url))) if storage.exists(url) else {}
 
 
-def receive(folder: str, output: Path) -> None:
-    with atomic(output) as draft:
-        _download({name: f"{folder}/output/{name}" for name in outcome(folder)["files"]}, draft)
+def receive(workspace: Workspace, folder: str, name: str, key: str) -> Any:
+    """Fetch a job's output, if it has one, and return its result."""
+    if (reported := outcome(folder))["files"]:
+        with atomic(workspace.dataset(name).candidate(key)) as draft:
+            _download({file: f"{folder}/output/{file}" for file in reported["files"]}, draft)
+    # This machine keeps them for when the staged copies expire, and for the gate.
+    with shared_cache.optional("read"):
+        _features(workspace, folder).pull(name, [key])
+    for note, files in reported["portable"].items():
+        write_json(workspace.portable(name) / Path(note).name, files)
+    return reported["result"]
 
 
 def _download(files: Mapping[str, str], root: Path) -> None:
@@ -82,17 +103,22 @@ def _run(folder: str, workspace: Workspace) -> dict[str, Any]:
     write_json(workspace.params, job["params"])
     weights = {path.name: path for path in (workspace.root / WEIGHTS).iterdir()}
     handed = {"weights": weights, "checkpoints": f"{folder}/checkpoints"}
-    run_stage(workspace, "train", job["name"], job["candidate"], **handed)
-    output = workspace.dataset(job["name"]).candidate(job["candidate"])
-    names = [entry.name for entry in storage.walk(str(output))]
-    for name in names:
-        storage.copy(str(output / name), f"{folder}/output/{name}")
-    return {"files": names}
+    name, key = job["name"], job["candidate"]
+    with shared_cache.optional("read"):
+        _features(workspace, folder).pull(name, [key])
+    result = run_stage(workspace, job["step"], name, key, **handed)
+    _push_features(workspace, folder, name)
+    output = workspace.dataset(name).candidate(key)
+    files = [entry.name for entry in storage.listing(str(output))]
+    for file in files:
+        storage.copy(str(output / file), f"{folder}/output/{file}")
+    portable = {note.name: read_json(note) for note in workspace.portable(name).iterdir()}
+    return {"files": files, "result": result, "portable": portable}
 
 
 def _log(event: progress.Event) -> None:
     if event.done == event.total:
-        print(event.text + (" done" if event.total else ""), flush=True)
+        print(event.text + (f": {event.total:,} done" if event.total else ""), flush=True)
 
 
 def main(folder: str) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from vendimia.config.schema import OWN, Candidate
@@ -12,6 +11,7 @@ from vendimia.data.shards import Pictures
 from vendimia.errors import UserError
 from vendimia.evaluation.race import Order, sample
 from vendimia.files import atomic, read_json, remove, write_json
+from vendimia.models.graph_cache import WeightsFile
 from vendimia.stages import Context
 from vendimia.tables import read_rows
 from vendimia.training import few_shot_job
@@ -26,24 +26,29 @@ def check(context: Context) -> None:
     for key in context.params.entrants(context.name):
         try:
             for each in (context.params.candidates[key], *context.params.members(key).values()):
-                spec_of(each)
+                spec_of(each, cache=context.workspace.cache)
         except UserError as error:
             raise UserError(f"params.yaml: candidates.{key}: {error}") from None
 
 
 def grouping_graph(context: Context) -> dict[str, Any]:
     """The spec and the files of the network whose features help to find groups."""
-    return grouping_network(context.workspace)
+    return grouping_network(context.workspace, str(context.params.grouping_fit(context.name)))
 
 
-def load(context: Context, key: str) -> dict[str, Any]:
-    """Load each network's weights, so that a failure shows before any training. Under a budget, also count its cost."""
-    networks, cache = _networks(context, key), context.workspace.cache
-    costed = networks if context.params.budget(context.name) else {}
-    return {
-        "weights": {role: str(start) for role, (_, start) in networks.items()},
-        "costs": {role: asdict(measure(spec_of(candidate), cache)) for role, (candidate, _) in costed.items()},
-    }
+def load(context: Context, key: str) -> None:
+    """Load each network's weights, so that a failure shows before any training."""
+    _networks(context, key)
+
+
+def costs(context: Context, key: str) -> dict[str, Any]:
+    """Each network's, by role."""
+    cache = context.workspace.cache
+    return {role: asdict(measure(spec_of(each, cache=cache), cache)) for role, each in _roles(context, key).items()}
+
+
+def weight_files(context: Context, key: str) -> dict[str, str]:
+    return {role: str(start.path()) for role, (_, start) in _networks(context, key).items()}
 
 
 def trial(context: Context, key: str) -> dict[str, Any]:
@@ -76,15 +81,20 @@ def train_few_shot(context: Context, key: str) -> None:
     few_shot_job.train(job, named_classes(context.dataset), context.workspace.root, context.paths.candidate(key))
 
 
-def _networks(context: Context, key: str) -> dict[str, tuple[Candidate, Path]]:
+def _roles(context: Context, key: str) -> dict[str, Candidate]:
+    own, members = context.params.candidates[key], context.params.members(key)
+    return {OWN: own} | {role: as_member(each, own, context.workspace.cache) for role, each in members.items()}
+
+
+def _networks(context: Context, key: str) -> dict[str, tuple[Candidate, WeightsFile]]:
     """The candidate and its members by role, each with its starting weights."""
-    params, workspace = context.params, context.workspace
-    own = params.candidates[key]
-    networks = {OWN: own} | {role: as_member(member, own) for role, member in params.members(key).items()}
-    return {
-        role: (each, context.weights.get(role) or starting_weights(each, params.seed, workspace.root, workspace.cache))
-        for role, each in networks.items()
-    }
+
+    def start(role: str, candidate: Candidate) -> WeightsFile:
+        if role in context.weights:
+            return WeightsFile.at(context.weights[role])
+        return starting_weights(candidate, context.params.seed, context.workspace.root, context.workspace.cache)
+
+    return {role: (each, start(role, each)) for role, each in _roles(context, key).items()}
 
 
 def _job(context: Context, key: str, candidate: Candidate, examples: Sequence[Example]) -> Job:
@@ -99,4 +109,5 @@ def _job(context: Context, key: str, candidate: Candidate, examples: Sequence[Ex
         start=members.pop(OWN)[1],
         members=members,
         cache=context.workspace.cache,
+        cluster=context.cluster,
     )

@@ -1,9 +1,10 @@
-"""A process that runs stages one after another, so that PyTorch is imported once per run."""
+"""A process that runs stages one after another, so that its libraries are imported once per run."""
 
 import contextlib
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -11,6 +12,12 @@ from vendimia import processes, progress
 from vendimia.errors import UserError, describe, is_disk_full
 from vendimia.layout import Workspace
 from vendimia.stages import run_stage
+
+# Imported while the worker has nothing to do, mostly during the data stages.
+PRELOADED = (
+    *("vendimia.stages.training", "onnxruntime", "scipy.optimize", "pandas", "sklearn.metrics"),
+    *("vendimia.stages.reporting", "matplotlib.backends.backend_svg"),
+)
 
 
 def failure(error: Exception) -> dict[str, Any]:
@@ -24,11 +31,19 @@ def failure(error: Exception) -> dict[str, Any]:
 def main(root: str, parent: Connection) -> None:
     """Answer each stage's arguments with progress events, and then a result or a failure."""
     watchdog = processes.die_with_parent()
-    importlib.import_module("vendimia.stages.training")
+    waiting = list(reversed(PRELOADED))
+
+    def in_driver(function: Callable[[], None]) -> None:
+        parent.send(function)
+        parent.recv()
+
     with progress.listening(parent.send), contextlib.suppress(EOFError, ConnectionError):
-        while args := parent.recv():
+        while True:
+            while waiting and not parent.poll():
+                importlib.import_module(waiting.pop())
+            args = parent.recv()
             try:
-                parent.send({"result": run_stage(Workspace.at(root), *args)})
+                parent.send({"result": run_stage(Workspace.at(root), *args, in_driver=in_driver)})
             except Exception as error:
                 parent.send(failure(error))
     watchdog.join()  # the parent is gone, and a plain exit would leave this process's children running

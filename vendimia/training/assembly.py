@@ -11,9 +11,7 @@ from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features
 from vendimia.models.bundle import Thresholds
 from vendimia.models.head import PARTNER_WEIGHT
-from vendimia.training import device as devices
 from vendimia.training import fitting
-from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.fitting import Fit
 from vendimia.training.recipes import Job, Trained, train_network
 
@@ -32,7 +30,7 @@ class Model:
     members: dict[str, "Model"] = field(default_factory=dict)
 
 
-def assemble(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool) -> Model:
+def assemble(job: Job, checkpoint: str, scratch: Path, *, final: bool) -> Model:
     """A `final` model is audited, and scored by the CPU's predictor."""
     fitted = partial(_fitted, checkpoint=checkpoint, scratch=scratch, final=final)
     if SCREEN not in job.members or not screening.has_enough(job.examples):
@@ -49,13 +47,13 @@ def assemble(job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool) ->
 
 
 def _fitted(
-    job: Job, checkpoint: Checkpoint, scratch: Path, *, final: bool, stretch: bool = True, audited: bool = True
+    job: Job, checkpoint: str, scratch: Path, *, final: bool, stretch: bool = True, audited: bool = True
 ) -> Model:
     """One network with its partner."""
     trained = train_network(job, checkpoint, scratch)
     features = held_out = job.features(trained)
-    if final and isinstance(features.engine, devices.TorchEngine):
-        held_out = job.features(trained, on_cpu=True)
+    if final and features.cached.suffixes != ("",):
+        held_out = job.features(trained, exact=True)
     fit, members = fitting.fit_head(job, trained.dense, features, held_out, stretch=stretch), {}
     if PARTNER in job.members:
         partner = _fitted(job.member(PARTNER), checkpoint, scratch, final=final, audited=False)

@@ -3,35 +3,31 @@
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
-from torch import nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
-
 from vendimia.cache_keys import key_of
-from vendimia.caching import mark_used
-from vendimia.files import digest, read_json, write_json
-from vendimia.models import networks
+from vendimia.caching import remembered
+from vendimia.files import digest
 from vendimia.models.spec import BackboneSpec
 from vendimia.training.budget import Cost
 
 
 def measure(spec: BackboneSpec, cache: Path) -> Cost:
-    """Kept in the cache, as building a large network takes seconds."""
+    """Kept in the cache, as importing PyTorch and building a large network take seconds."""
     key = digest(spec.model_dump(exclude={"filters", "rendering"}), key_of("costs"))
-    path = cache / "graphs" / f"{key}.json"
-    if not path.exists():
-        write_json(path, asdict(_count(spec)))
-    mark_used(path)
-    return Cost(**read_json(path))
+    return Cost(**remembered(cache / "graphs" / f"{key}.json", lambda: asdict(_count(spec))))
 
 
 def _count(spec: BackboneSpec) -> Cost:
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from vendimia.models import networks
+
     backbone = networks.build(spec).requires_grad_(False)
     trunk, tail = networks.trunk_and_tail(spec, backbone)
     values: list[int] = []
 
-    def count(layer: nn.Module, inputs: object, output: object) -> None:
+    def count(layer: object, inputs: object, output: object) -> None:
         values.append(output.numel() if isinstance(output, torch.Tensor) else 0)
 
     for layer in networks.last_layers(backbone, None).values():

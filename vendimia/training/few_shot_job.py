@@ -24,7 +24,7 @@ from vendimia.training.few_shot import Embedded, Regression
 from vendimia.training.fitting import read_features
 from vendimia.training.job import lineage_of, megabytes_of, seconds_of
 from vendimia.training.names import zero_shot
-from vendimia.training.recipes import Job, Trained
+from vendimia.training.recipes import Job
 from vendimia.training.solvers import Points, Tensors, moments_of
 
 SAMPLE = 4096  # of the pictures, for the features' moments and the thresholds
@@ -36,7 +36,7 @@ def train(job: Job, names: Mapping[str, str], root: Path, output: Path) -> None:
     started, lineage = time.monotonic(), lineage_of(job) | {"names": dict(names)}
     jobs = [job, job.member(PARTNER)] if PARTNER in job.members else [job]
     # On the CPU, whose features the queue and `sort` read from the cache.
-    features = [each.features(Trained(backbone=each.backbone(each.start)), on_cpu=True) for each in jobs]
+    features = [each.features(each.untrained(), exact=True) for each in jobs]
     for each in features:
         each.fill(job.views(range(1)))
 
@@ -45,7 +45,9 @@ def train(job: Job, names: Mapping[str, str], root: Path, output: Path) -> None:
     labels = {each.label for each in examples if not each.split.startswith(SET)}
     classes = sorted({*names, *labels} - {"", NONE})
     in_sample = np.flatnonzero([each.hash in sample for each in examples])
-    embeddings = [read_features(each.of([(e.hash, 0) for e in examples]), {})[0] for each in features]
+    embeddings = [
+        np.asarray(read_features(each.of([(e.hash, 0) for e in examples]), {}, job.cache)[0]) for each in features
+    ]
     heads = [_standardising(each[in_sample]) for each in embeddings]
     heads[0] |= zero_shot(job, root, {label: names.get(label, "") for label in classes}, embeddings[0][in_sample])
     vectors = tuple(head.standardised(*pair) for pair in zip(embeddings, heads, strict=True))
@@ -82,8 +84,8 @@ def train(job: Job, names: Mapping[str, str], root: Path, output: Path) -> None:
                 np.zeros(len(hashes), np.uint8),
             )
             card["lineage"] = lineage if each is job else {"settings": each.candidate.recipe_settings}
-            tensors["trained"], shards = short_hashes(trained), list(map(job.pictures.shard, hashes))
-            write_bundle(folder, each.backbone(each.start), tensors, landmarks, shards, backbone=each.spec, **card)
+            tensors["trained"], shards = short_hashes(trained), [job.pictures.shard(key).name for key in hashes]
+            write_bundle(folder, each.untrained().backbone, tensors, landmarks, shards, backbone=each.spec, **card)
             if each is not job:
                 add_member(draft / "bundle", PARTNER, folder)
         write_rows(draft / OUTCOMES, outcomes)

@@ -3,36 +3,33 @@
 import platform
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import TypeAdapter
 
 import vendimia
+from vendimia import machine
 from vendimia.cache_keys import key_of, version_of
-from vendimia.caching import mark_used
+from vendimia.caching import mark_used, remembered
 from vendimia.config.schema import PARTNER, SCREEN
 from vendimia.data.records import TRAIN, VAL, Example
 from vendimia.evaluation.calibration import mark_unsure
 from vendimia.evaluation.metrics import OUTCOMES, Outcome, cross_entropy, held_out_scores
 from vendimia.evaluation.race import Trial
-from vendimia.files import atomic, digest, file_hash, remove, write_json
+from vendimia.files import atomic, digest, digest_of_rows, remove, write_json
 from vendimia.models.bundle import CENTRES, TUNED, add_member, short_hashes, write_bundle
 from vendimia.models.centres import Centres
 from vendimia.models.engine import Engine
 from vendimia.parallel import cores
 from vendimia.tables import write_rows
-from vendimia.training import device as devices
 from vendimia.training.assembly import Model, assemble
-from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.cost import measure
-from vendimia.training.loop import Point
-from vendimia.training.recipes import Job
+from vendimia.training.recipes import Job, Point
 
 PACKAGES = ("torch", "torchvision", "timm", "onnxruntime", "albumentations", "pillow", "numpy", "scikit-learn")
 
@@ -46,7 +43,7 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
     job = replace(job, examples=sorted(job.examples, key=lambda example: example.hash))  # as `Centres` are read back
     lineage = lineage_of(job)
     with atomic(output) as draft:
-        model = assemble(job, Checkpoint(f"{checkpoints}/{_key(lineage)}.pt"), draft / "weights", final=True)
+        model = assemble(job, f"{checkpoints}/{_key(lineage)}.pt", draft / "weights", final=True)
         outcomes = mark_unsure(model.outcomes, model.thresholds)
         _write_bundle(draft / "bundle", model, job.examples, lineage)
         result = {
@@ -90,7 +87,7 @@ def trial(job: Job, scratch: Path) -> Trial:
 
 def unsaved(job: Job, scratch: Path) -> Model:
     """Train for the scores alone, and keep no bundle."""
-    model = assemble(job, Checkpoint(f"{scratch}/{_key(lineage_of(job))}.pt"), scratch / "weights", final=False)
+    model = assemble(job, f"{scratch}/{_key(lineage_of(job))}.pt", scratch / "weights", final=False)
     remove(scratch / "weights")
     return model
 
@@ -115,7 +112,7 @@ def _write_bundle(folder: Path, model: Model, examples: Sequence[Example], linea
     tensors["trained"] = short_hashes(example.hash for example in examples if example.split == TRAIN)
     hashes, views = zip(*fit.centres, strict=True)
     centres = Centres(tensors.pop(CENTRES), short_hashes(hashes), np.array(views, np.uint8))
-    shards = list(map(job.pictures.shard, hashes))
+    shards = [job.pictures.shard(content).name for content in hashes]
     card = {"temperature": model.temperature, "thresholds": model.thresholds, "lineage": lineage}
     write_bundle(folder, trained.backbone, tensors, centres, shards, classes=job.classes, backbone=job.spec, **card)
 
@@ -136,22 +133,30 @@ def megabytes_of(bundle: Path) -> float:
 
 
 def seconds_of(job: Job, engine: Engine) -> float:
-    """One network's, for a picture. It is timed on this machine's CPU, and decides nothing."""
+    """One network's, for a picture. It is timed once on this machine's CPU, and decides nothing."""
 
     def timed(count: int) -> float:
         started, hashes = time.perf_counter(), [example.hash for example in job.examples[:count]]
         list(engine.features(engine.activations(lambda content: job.spec.pixels(job.pictures[content]), hashes)))
         return (time.perf_counter() - started) / len(hashes)
 
-    timed(cores())
-    return timed(4 * cores())
+    path = job.cache / "graphs" / f"{digest(engine.key, platform.node(), cores())}.json"
+    return float(remembered(path, lambda: [timed(cores()), timed(4 * cores())][1], portable=False))
+
+
+def _device() -> str:
+    if not machine.trains_on_gpu():
+        return "cpu"
+    import torch
+
+    return str(torch.cuda.get_device_name())
 
 
 def lineage_of(job: Job) -> dict[str, Any]:
     candidate = job.candidate
     origin = (candidate.weights or candidate.architecture) if candidate.starts_pretrained else "random"
     return {
-        "data_hash": digest([astuple(example) for example in job.examples], job.spec.rendering.model_dump()),
+        "data_hash": digest(digest_of_rows(job.examples), job.spec.rendering.model_dump()),
         "settings": {
             "seed": job.seed,
             "filters": [spec.model_dump() for spec in job.filters],
@@ -160,15 +165,15 @@ def lineage_of(job: Job) -> dict[str, Any]:
         },
         "base_weights": {
             "name": origin,
-            "sha256": file_hash(job.start),
-            **{role: file_hash(start) for role, (_, start) in job.members.items()},
+            "sha256": job.start.sha256,
+            **{role: start.sha256 for role, (_, start) in job.members.items()},
         },
         "code": version_of("models"),
         "packages": {"vendimia": vendimia.__version__, **{package: version(package) for package in PACKAGES}},
         "machine": {
             "python": platform.python_version(),
-            "device": torch.cuda.get_device_name() if devices.choose().type == "cuda" else "cpu",
-            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+            "device": _device(),
+            "cpu": machine.processor(),
             "threads": cores(),
         },
     }

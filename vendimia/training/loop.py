@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from vendimia import progress
+from vendimia import machine, progress
 from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
 from vendimia.evaluation.metrics import macro_f1
@@ -21,10 +21,10 @@ from vendimia.training.batches import Batches, Request, Row, shuffled, steps_per
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.compiling import Compiler
 from vendimia.training.optimizers import make_optimizer, rate_factor
+from vendimia.training.recipes import Point
 
 # Reading a loss makes the CPU wait for the GPU, so it is done for a few steps at a time.
 STEPS_PER_POINT = 4
-Point = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Loop:
     def __init__(self, learner: Learner, batches: Batches, candidate: Candidate, seed: int, title: str) -> None:
         self.learner, self.batches, self.candidate, self.seed, self.title = learner, batches, candidate, seed, title
         self.device = devices.choose()
-        devices.keep_freed_memory()
+        machine.keep_freed_memory()
         self.network = nn.Sequential(learner.body, learner.head).to(self.device, memory_format=torch.channels_last)
         self.tuned = [weight for layer in learner.layers for weight in layer.parameters(recurse=False)]
         head_factor = candidate.head_rate_factor if candidate.recipe == "finetune" else 1

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors import safe_open
 
@@ -13,9 +12,8 @@ from vendimia.cache_keys import key_of
 from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
 from vendimia.features.cache import ArrayCache
 from vendimia.files import digest, file_hash
-from vendimia.models import text
-from vendimia.models.architectures import OPEN_CLIP, OPEN_CLIP_FILE
 from vendimia.models.head import NAME_BIAS, NAMES, unit
+from vendimia.models.spec import OPEN_CLIP, OPEN_CLIP_FILE, VOCABULARY
 from vendimia.training.recipes import Job
 
 TOKENIZER = "tokenizer.json"
@@ -52,7 +50,7 @@ def _has_text_tower(job: Job, root: Path) -> bool:
     if file.suffix != ".safetensors":
         return False
     with safe_open(file, "np") as stored:
-        return text.VOCABULARY in stored.keys()  # noqa: SIM118
+        return VOCABULARY in stored.keys()  # noqa: SIM118
 
 
 def _embedded(job: Job, root: Path, phrases: Sequence[str]) -> NDArray:
@@ -61,6 +59,8 @@ def _embedded(job: Job, root: Path, phrases: Sequence[str]) -> NDArray:
     key = digest("text", file_hash(file) if file else job.candidate.architecture, key_of("weights"))
     cache = ArrayCache(job.cache / "features" / f"{key}.sqlite")
     if missing := sorted(set(phrases) - cache.stored()):
+        from vendimia.models import text
+
         if file and not file.with_name(TOKENIZER).is_file():
             raise UserError(f"The classes' names need {TOKENIZER} beside {file}.")
         files = (file, file.with_name(TOKENIZER)) if file else _download(OPEN_CLIP[job.candidate.architecture])
@@ -69,6 +69,8 @@ def _embedded(job: Job, root: Path, phrases: Sequence[str]) -> NDArray:
 
 
 def _download(repository: str) -> tuple[Path, Path]:
+    from huggingface_hub import hf_hub_download
+
     try:
         return Path(hf_hub_download(repository, OPEN_CLIP_FILE)), Path(hf_hub_download(repository, TOKENIZER))
     except Exception as error:

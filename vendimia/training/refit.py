@@ -1,7 +1,6 @@
 """Train a registered model's recipe again on today's split, for a gate that has too few pictures new to the model."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from vendimia.config.schema import Candidate, Filter
@@ -11,6 +10,7 @@ from vendimia.evaluation.metrics import Outcome
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
+from vendimia.models.graph_cache import WeightsFile
 from vendimia.training.job import unsaved
 from vendimia.training.recipes import Job
 from vendimia.training.weights import starting_weights
@@ -22,7 +22,7 @@ def refit(
     settings = dict(bundle.card.lineage["settings"])
     seed, filters = settings.pop("seed"), [Filter(**each) for each in settings.pop("filters")]
 
-    def restored(settings: dict[str, Any]) -> tuple[Candidate, Path]:
+    def restored(settings: dict[str, Any]) -> tuple[Candidate, WeightsFile]:
         candidate = Candidate.model_construct(**settings)  # validation would refuse the defaults that have no effect
         return candidate, starting_weights(candidate, seed, workspace.root, workspace.cache)
 

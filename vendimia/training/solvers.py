@@ -1,18 +1,22 @@
 """Heads that are solved for, on fixed embeddings."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 from numpy.typing import NDArray
 
-from vendimia.evaluation.calibration import calibrated_loss
-from vendimia.models.head import SMOOTH, STRETCH, Kernel, dense_logits, unit
-from vendimia.parallel import chunks
+from vendimia.evaluation.calibration import calibrated_loss, enough_to_calibrate
+from vendimia.models.head import SMOOTH, STRETCH, Kernel, dense_logits, gaussian, standardised, unit
+from vendimia.spilling import DiskArray, Rows, in_parts
 
-MAX_CENTRES = 3072
+# Landmarks. Their number needs to grow only as the root of the pictures' (Rudi, Camoriano and Rosasco, 2015).
+MIN_CENTRES, MAX_CENTRES, CENTRES_PER_ROOT = 3072, 8192, 12
+AUDIT_CENTRES = 1024
 KERNEL_WIDTH = 0.7  # by cross-validation on the training and validation pictures of the two study data sets
 RIDGES = (0.01, 0.05, 0.25)
 SMOOTH_RIDGE = 3  # the best on validation pictures that were given other backgrounds, framing and light
@@ -27,7 +31,7 @@ Tensors = dict[str, NDArray]
 
 @dataclass(frozen=True)
 class Points:
-    embeddings: NDArray  # (N, D)
+    embeddings: Rows  # (N, D)
     targets: NDArray  # class indices, (N,)
     repeats: NDArray  # from oversampling, (N,)
     groups: NDArray  # indices, (N,)
@@ -40,106 +44,171 @@ class Points:
     def __getitem__(self, rows: NDArray | slice) -> "Points":
         return Points(*(column[rows] for column in vars(self).values()))
 
+    def loaded(self) -> "Points":
+        return replace(self, embeddings=np.asarray(self.embeddings))
+
     def chunks(self) -> Iterator["Points"]:
-        return (self[start : start + _CHUNK] for start in range(0, len(self.targets), _CHUNK))
+        return (self[start : start + _CHUNK].loaded() for start in range(0, len(self.targets), _CHUNK))
 
 
 def moments_of(points: Points) -> tuple[NDArray, NDArray]:
     """Mean and standard deviation, each (D,). The floor keeps a constant feature from swamping the rest."""
     total = points.weights.sum()
-    mean = sum(part.weights @ part.embeddings for part in points.chunks()) / total
+    mean = (sum(part.weights @ part.embeddings for part in points.chunks()) / total).astype(np.float32)
     spread = np.sqrt(sum(part.weights @ (part.embeddings - mean) ** 2 for part in points.chunks()) / total)
-    return mean.astype(np.float32), (spread + 0.01 * spread.mean() + 1e-8).astype(np.float32)
+    return mean, (spread + 0.01 * spread.mean() + 1e-8).astype(np.float32)
 
 
-def centre_rows(points: Points, count: int = MAX_CENTRES) -> NDArray:
+def centres_for(pictures: int) -> int:
+    return min(max(MIN_CENTRES, int(CENTRES_PER_ROOT * pictures**0.5)), MAX_CENTRES)
+
+
+def centre_rows(points: Points, count: int) -> NDArray:
     """The rows that serve as landmarks. Classes take turns, so that a rare one has some; bursts come last."""
-    order = np.argsort(-points.shares, kind="stable")
-    turn = np.zeros(len(order))
-    for target in np.unique(points.targets):
-        rows = order[points.targets[order] == target]
-        turn[rows] = np.arange(1, len(rows) + 1) / points.shares[rows]
+    order = np.lexsort((-points.shares, points.targets))
+    turn, targets = np.zeros(len(order)), points.targets[order]
+    turn[order] = (1 + np.arange(len(order)) - np.searchsorted(targets, targets)) / points.shares[order]
     return np.sort(np.argsort(turn, kind="stable")[:count])
 
 
 class Ridge:
-    """Kernel ridge regression by the Nyström method: M landmarks at most, so memory does not grow with the data."""
+    """Kernel ridge regression by the Nyström method. It holds three (M, M) matrices, for any number of pictures."""
 
-    def __init__(self, points: Points, classes: int, max_centres: int = MAX_CENTRES) -> None:
-        self.rows = centre_rows(points, max_centres)
-        centres = points.embeddings[self.rows].clip(-65000, 65000).astype(np.float16)
+    def __init__(self, points: Points, classes: int, centres: int) -> None:
+        self.rows, self._classes = centre_rows(points, centres), classes
+        landmarks = np.asarray(points.embeddings[self.rows]).clip(-65000, 65000).astype(np.float16)
         mean, scale = moments_of(points)
-        self.tensors = {"kernel.centres": centres, "kernel.mean": mean, "kernel.scale": scale}
+        self.tensors = {"kernel.centres": landmarks, "kernel.mean": mean, "kernel.scale": scale}
         self.tensors["kernel.width"] = np.array(KERNEL_WIDTH)
-        self.kernel = Kernel({key: value.astype(np.float64) for key, value in self.tensors.items()})
-        self._penalty = self.kernel.basis(centres.astype(np.float64))
-        self._penalty[np.diag_indices(len(centres))] += 1e-5
-        self._classes = classes
+        # Single precision is twice as fast. Its rounding only perturbs the pictures, but would make this indefinite.
+        self.kernel = Kernel({key: value.astype(np.float32) for key, value in self.tensors.items()})
+        directions = standardised(landmarks.astype(np.float64), self.tensors)
+        self._penalty = directions @ directions.T
+        for start in range(0, len(landmarks), 64):
+            self._penalty[start : start + 64] = gaussian(self._penalty[start : start + 64], KERNEL_WIDTH)
+        self._penalty[np.diag_indices(len(landmarks))] += 1e-5
 
     def normal_equations(self, points: Points) -> tuple[NDArray, NDArray]:
-        """The weighted Gram matrix (M, M) and right-hand side (M, K). Both add up over pictures."""
+        """The weighted Gram matrix (M, M), in its upper triangle, and the right-hand side (M, K).
+
+        Both add up over pictures.
+        """
         gram, moments = np.zeros_like(self._penalty), np.zeros((len(self._penalty), self._classes))
         for part in points.chunks():
             root = np.sqrt(part.weights)[:, None]
             basis = root * self.kernel.basis(part.embeddings)
-            gram += basis.T @ basis
-            moments += basis.T @ (root * (part.targets[:, None] == np.arange(self._classes)))
+            scipy.linalg.blas.dsyrk(1, basis.T, 1, gram.T, lower=True, overwrite_c=True)
+            moments += (scipy.sparse.csr_array(root * self._wanted(part)).T @ basis).T
         return gram, moments
 
     def factor(self, gram: NDArray, ridge: float) -> NDArray:
         """The lower Cholesky factor of the penalised Gram matrix, (M, M)."""
         system = ridge * self._penalty
         system += gram
-        return scipy.linalg.cholesky(system.T, lower=True, overwrite_a=True)
+        return _cholesky(system)
 
-    def solve(self, gram: NDArray, moments: NDArray, ridge: float) -> NDArray:
-        return scipy.linalg.cho_solve((self.factor(gram, ridge), True), moments)
+    def scores(self, points: Points, weights: NDArray) -> Iterator[NDArray]:
+        return (self.kernel.basis(part.embeddings) @ weights for part in points.chunks())
 
-    def scores(self, points: Points, weights: NDArray) -> NDArray:
-        return np.concatenate([self.kernel.basis(part.embeddings) @ weights for part in points.chunks()])
-
-    def leave_groups_out(self, points: Points, factor: NDArray, weights: NDArray) -> NDArray:
-        """Scores (N, K) without each picture's own group, from the blocks of the hat matrix.
-
-        They are NaN in a group of more than MAX_LEFT_OUT.
-        """
-        scores = np.full((len(points.targets), self._classes), np.nan)
-        order = np.argsort(points.groups, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(points.groups[order])) + 1)
-        for chunk in chunks(
-            (rows for rows in groups if len(rows) <= MAX_LEFT_OUT), max(1, _CHUNK * len(groups) // len(order))
-        ):
-            part = points[rows := np.concatenate(chunk)]
+    def leave_groups_out(self, points: Points, factor: NDArray, weights: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+        """Rows, and their scores without each one's own group, from the blocks of the hat matrix."""
+        for rows, groups in _whole_groups(points):
+            part = points[rows].loaded()
             root, basis = np.sqrt(part.weights)[:, None], self.kernel.basis(part.embeddings)
-            wanted = part.targets[:, None] == np.arange(self._classes)
-            residuals = root * (wanted - basis @ weights)
-            levers = scipy.linalg.solve_triangular(factor, (root * basis).T, lower=True, check_finite=False).T
-            for group in np.split(np.arange(len(rows)), np.cumsum(list(map(len, chunk)))[:-1]):
-                kept = np.eye(len(group)) - levers[group] @ levers[group].T
-                scores[rows[group]] = wanted[group] - np.linalg.solve(kept, residuals[group]) / root[group]
-        return scores
+            residuals = root * (self._wanted(part) - basis @ weights)
+            levers = scipy.linalg.solve_triangular(
+                factor, (root * basis).T, lower=True, overwrite_b=True, check_finite=False
+            ).T
+            for block in groups:
+                kept = np.eye(block.shape[1]) - levers[block] @ levers[block].mT
+                residuals[block] = np.linalg.solve(kept, residuals[block])
+            yield rows, self._wanted(part) - residuals / root
+
+    def _wanted(self, points: Points) -> NDArray:
+        return points.targets[:, None] == np.arange(self._classes)
+
+
+class ExactRidge(Ridge):
+    """The same where every picture is a landmark. Its dual form, (K + ridge / weight) a = y, takes half the time."""
+
+    def normal_equations(self, points: Points) -> tuple[NDArray, NDArray]:
+        return 1 / points.weights, self._wanted(points).astype(float)
+
+    def factor(self, gram: NDArray, ridge: float) -> NDArray:
+        system = self._penalty.copy()
+        system[np.diag_indices(len(gram))] += ridge * gram
+        return _cholesky(system)
+
+    def leave_groups_out(self, points: Points, factor: NDArray, weights: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+        """From the blocks of the system's inverse. It overwrites `factor`."""
+        halves = scipy.linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+        for rows, groups in _whole_groups(points):
+            residuals = weights[rows]
+            for block in groups:
+                part = halves[rows[block]]
+                residuals[block] = np.linalg.solve(part @ part.mT, residuals[block])
+            yield rows, self._wanted(points[rows]) - residuals
+
+
+def _cholesky(system: NDArray) -> NDArray:
+    return scipy.linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def solve(factor: NDArray, moments: NDArray) -> NDArray:
+    return scipy.linalg.cho_solve((factor, True), moments, check_finite=False)
+
+
+def _whole_groups(points: Points) -> Iterator[tuple[NDArray, list[NDArray]]]:
+    """Chunks of rows, each with its groups as places in it: an array (groups, size) for each size.
+
+    Groups of more than MAX_LEFT_OUT are passed over.
+    """
+    sizes = np.bincount(points.groups)[points.groups]
+    order = np.lexsort((points.groups, sizes))[: np.count_nonzero(sizes <= MAX_LEFT_OUT)]
+    starts = np.flatnonzero(np.diff(points.groups[order], prepend=-1))
+    cuts = starts[np.flatnonzero(np.diff(starts // _CHUNK)) + 1]
+    for rows in np.split(order, cuts) if len(order) else ():
+        yield rows, [np.flatnonzero(sizes[rows] == size).reshape(-1, size) for size in np.unique(sizes[rows])]
 
 
 @dataclass(frozen=True)
 class KernelFit:
     tensors: Tensors
     rows: NDArray  # the landmarks among the N training rows, (M,)
-    scores: NDArray  # from `leave_groups_out`
+    left_out: NDArray  # the rows that have scores without their group, (L,)
+    scores: DiskArray  # those, (L, K), yet to be multiplied by the gains
+    gains: NDArray  # (K,)
 
 
-def fit_kernel(training: Points, validation: Points, classes: int, ridge: float | None = None) -> KernelFit:
-    model = Ridge(training, classes)
+def fit_kernel(
+    training: Points, validation: Points, classes: int, ridge: float | None = None, scratch: Path | None = None
+) -> KernelFit:
+    count = centres_for(len(training.targets))
+    model = (ExactRidge if len(training.targets) <= count else Ridge)(training, classes, count)
     gram, moments = model.normal_equations(training)
-    ridges = [ridge] if ridge else RIDGES
-    solutions = [model.solve(gram, moments, value) for value in ridges]
-    scores = np.split(model.scores(validation, np.hstack(solutions)), len(solutions), axis=1)
-    best = int(np.argmin([calibrated_loss(part, validation.targets, validation.shares) for part in scores]))
-    left_out = model.leave_groups_out(training, model.factor(gram, ridges[best]), solutions[best])
-    gains = _class_gains(left_out, training)
-    tensors = model.tensors | {"kernel.weights": (solutions[best] * gains).astype(np.float32)}
-    tensors[SMOOTH] = (model.solve(gram, moments, max(SMOOTH_RIDGE, ridges[best])) * gains).astype(np.float32)
+    best, weights, factor = _best_ridge(model, gram, moments, validation, [ridge] if ridge else RIDGES)
+    own, scores, left_out = np.full(len(training.targets), np.nan), DiskArray(scratch), [np.zeros(0, int)]
+    for rows, part in model.leave_groups_out(training, factor, weights):
+        own[rows] = part[np.arange(len(rows)), training.targets[rows]]
+        scores.append(part)
+        left_out.append(rows)
+    del factor
+    gains, smooth = _class_gains(own, training, classes), solve(model.factor(gram, max(SMOOTH_RIDGE, best)), moments)
+    tensors = model.tensors | {"kernel.weights": (weights * gains).astype(np.float32)}
+    tensors[SMOOTH] = (smooth * gains).astype(np.float32)
     tensors[STRETCH] = _stretch(tensors["kernel.centres"], training.groups[model.rows])
-    return KernelFit(tensors, model.rows, left_out * gains)
+    return KernelFit(tensors, model.rows, np.concatenate(left_out), scores, gains)
+
+
+def _best_ridge(
+    model: Ridge, gram: NDArray, moments: NDArray, validation: Points, ridges: Sequence[float]
+) -> tuple[float, NDArray, NDArray]:
+    """With its weights and its factor."""
+    solutions = [solve(model.factor(gram, ridge), moments) for ridge in ridges]
+    validation = validation[: enough_to_calibrate(moments.shape[1])]
+    scores = np.split(np.concatenate(list(model.scores(validation, np.hstack(solutions)))), len(ridges), axis=1)
+    best = int(np.argmin([calibrated_loss(part, validation.targets, validation.shares) for part in scores]))
+    return ridges[best], solutions[best], model.factor(gram, ridges[best])
 
 
 def _stretch(centres: NDArray, groups: NDArray) -> NDArray:
@@ -148,21 +217,28 @@ def _stretch(centres: NDArray, groups: NDArray) -> NDArray:
     So a few pictures of a new and varied kind make that kind familiar. A lone oddity gets no more stretch than its
     neighbours, or everything would be familiar.
     """
-    directions, count = unit(centres.astype(np.float64)), min(NEIGHBOURS, len(groups))
-    distances = np.where(groups[:, None] == groups, 2, 1 - directions @ directions.T).clip(1e-6)
-    nearest = np.argpartition(distances, count - 1)[:, :count]
-    radii = np.take_along_axis(distances, nearest, 1).max(1)
+    directions, count = unit(centres.astype(np.float32)), min(NEIGHBOURS, len(groups))
+    cosines, rows = directions @ directions.T, np.arange(len(groups))
+    cosines[groups[:, None] == groups] = -1
+    nearest = np.empty((len(rows), count), int)
+    for rank in range(count):
+        nearest[:, rank] = cosines.argmax(1)
+        cosines[rows, nearest[:, rank]] = -2
+    # Not from the product above, whose rounding depends on the number of threads.
+    radii = 1 - np.einsum("ij,ij->i", directions, directions[nearest[:, -1]], dtype=float)
+    radii = np.where(groups == groups[nearest[:, -1]], 2, radii).clip(1e-6)
     return (np.minimum(radii, np.median(radii[nearest], 1)) / np.median(radii)).clip(1).astype(np.float32)
 
 
-def _class_gains(left_out: NDArray, training: Points) -> NDArray:
+def _class_gains(own: NDArray, training: Points, classes: int) -> NDArray:
     """A factor for each class's scores, (K,), that lifts an oversampled class's toward the usual height.
 
-    Repeats make the regression fit a rare class's own pictures, but its scores on fresh ones stay low.
+    Repeats make the regression fit a rare class's own pictures, but its scores on fresh ones stay low. `own` has each
+    picture's score for its label with its group left out, (N,), or NaN.
     """
-    classes, known = left_out.shape[1], np.isfinite(left_out[:, 0])
+    known = np.isfinite(own)
     targets, shares = training.targets[known], training.shares[known]
-    own, counted = shares * left_out[known, targets], np.bincount(targets, shares, classes)
+    own, counted = shares * own[known], np.bincount(targets, shares, classes)
     if (usual := own.sum() / max(shares.sum(), 1)) <= 0:
         return np.ones(classes)
     heights = np.where(counted > 0, np.bincount(targets, own, classes) / np.maximum(counted, 1e-9), usual)
@@ -176,7 +252,8 @@ def fit_linear(training: Points, validation: Points, classes: int, penalty: floa
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    mean, scale = moments_of(training)
+    (mean, scale), training = moments_of(training), training.loaded()
+    validation = validation[: enough_to_calibrate(classes)].loaded()
     solutions = []
     for value in [penalty] if penalty else LINEAR_PENALTIES:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -192,14 +269,18 @@ def fit_linear(training: Points, validation: Points, classes: int, penalty: floa
     )
 
 
-def out_of_fold(points: Points, classes: int) -> NDArray:
-    """Class scores (N, K) by grouped five-fold cross-validation."""
-    folds = points.groups % _FOLDS
-    model = Ridge(points, classes, max_centres=1024)
-    gram, moments = model.normal_equations(points)
-    scores = np.zeros((len(folds), classes))
-    for fold in np.unique(folds):
-        held = points[folds == fold]
-        held_gram, held_moments = model.normal_equations(held)
-        scores[folds == fold] = model.scores(held, model.solve(gram - held_gram, moments - held_moments, RIDGES[-1]))
-    return scores
+def out_of_fold(points: Points, classes: int) -> tuple[NDArray, NDArray]:
+    """By grouped five-fold cross-validation: each picture's guess (N,), and by how much that beats its label (N,)."""
+    model = Ridge(points, classes, AUDIT_CENTRES)
+    folds = [np.flatnonzero(points.groups % _FOLDS == fold) for fold in range(_FOLDS)]
+    equations = [model.normal_equations(points[rows]) for rows in folds]
+    gram, moments = map(sum, zip(*equations, strict=True))
+    guesses, margins = np.zeros(len(points.targets), int), np.zeros(len(points.targets))
+    for held, (held_gram, held_moments) in zip(folds, equations, strict=True):
+        weights = solve(model.factor(gram - held_gram, RIDGES[-1]), moments - held_moments)
+        for rows, scores in zip(in_parts(held, _CHUNK), model.scores(points[held], weights), strict=True):
+            guesses[rows], margins[rows] = (
+                scores.argmax(1),
+                scores.max(1) - scores[range(len(rows)), points.targets[rows]],
+            )
+    return guesses, margins

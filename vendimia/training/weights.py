@@ -1,40 +1,43 @@
-"""A candidate's starting weights: downloaded, read from a file, or random when it asks for that."""
+"""A candidate's backbone and starting weights. Once the cache knows them, this needs no PyTorch."""
 
-import socket
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import nn
-
-from vendimia import progress
+from vendimia import storage
 from vendimia.cache_keys import key_of
-from vendimia.caching import mark_used
-from vendimia.config.schema import Candidate, Filter
-from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
-from vendimia.files import atomic, digest, file_hash
+from vendimia.caching import mark_portable, mark_used, remembered
+from vendimia.config.schema import GROUPING, Candidate, Filter
+from vendimia.errors import TransientError, UserError
+from vendimia.files import digest, file_hash, remove
 from vendimia.images.decode import BOUND
 from vendimia.images.preprocess import MAX_ASPECT
 from vendimia.images.rendering import LATEST, Rendering
 from vendimia.layout import Workspace
-from vendimia.models import architectures, networks
-from vendimia.models.graph_cache import graph_files
+from vendimia.models.graph_cache import WeightsFile, graph_files
 from vendimia.models.spec import BackboneSpec
 
-TIMEOUT_SECONDS = 30
+
+def _defaults(name: str) -> dict[str, Any]:
+    from vendimia.models import architectures
+
+    found = architectures.find(name)
+    return {"size": found.size, "mean": found.mean, "std": found.std, "has_weights": bool(found.download)}
 
 
-def spec_of(candidate: Candidate, filters: Sequence[Filter] = (), rendering: Rendering = LATEST) -> BackboneSpec:
-    architecture = architectures.find(candidate.architecture)
-    if candidate.starts_pretrained and not candidate.weights and not architecture.download:
-        raise UserError(f"'{candidate.architecture}' has no pretrained weights: set 'recipe' to scratch.")
+def spec_of(
+    candidate: Candidate, filters: Sequence[Filter] = (), rendering: Rendering = LATEST, *, cache: Path | None = None
+) -> BackboneSpec:
+    name = candidate.architecture
+    note = cache and cache / "weights" / f"{digest(name, key_of('weights'))}.json"
+    architecture = remembered(note, lambda: _defaults(name)) if note else _defaults(name)
+    if candidate.starts_pretrained and not candidate.weights and not architecture["has_weights"]:
+        raise UserError(f"'{name}' has no pretrained weights: set 'recipe' to scratch.")
     return BackboneSpec(
-        architecture=candidate.architecture,
-        size=candidate.size or architecture.size,
-        mean=architecture.mean,
-        std=architecture.std,
+        architecture=name,
+        size=candidate.size or architecture["size"],
+        mean=architecture["mean"],
+        std=architecture["std"],
         filters=list(filters),
         fit="crop" if candidate.fit == "crop" else "pad",
         bound=BOUND,
@@ -46,77 +49,50 @@ def spec_of(candidate: Candidate, filters: Sequence[Filter] = (), rendering: Ren
     )
 
 
-def as_member(member: Candidate, of: Candidate) -> Candidate:
+def as_member(member: Candidate, of: Candidate, cache: Path) -> Candidate:
     """All of a candidate's networks take the same square, so that a picture is fitted once."""
-    return member.model_copy(update={"size": spec_of(of).size, "fit": of.fit})
+    return member.model_copy(update={"size": spec_of(of, cache=cache).size, "fit": of.fit})
 
 
-def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -> Path:
-    """A safetensors file in the cache that fills every layer of the backbone."""
-    spec = spec_of(candidate)
+def starting_weights(candidate: Candidate, seed: int, root: Path, cache: Path) -> WeightsFile:
+    """They fill every layer of the backbone. A cache that has their graphs need not have the file."""
+    spec = spec_of(candidate, cache=cache)
     file = root / Path(candidate.weights).expanduser() if candidate.weights else None
     origin = file_hash(file) if file else "download" if candidate.starts_pretrained else seed
-    key = digest(spec.architecture, spec.size, origin, key_of("weights"))
-    path = cache / "weights" / f"{key}.safetensors"
-    if not path.exists():
-        torch.manual_seed(seed)
-        backbone = _built(spec)
-        if candidate.starts_pretrained:
-            _load_pretrained(backbone, spec, file)
-        with atomic(path) as draft:
-            draft.write_bytes(networks.serialise(backbone.state_dict()))
-    mark_used(path)
-    return path
+    path = cache / "weights" / f"{digest(spec.architecture, spec.size, origin, key_of('weights'))}.safetensors"
+    note = path.with_suffix(".json")
+
+    def made() -> str:
+        if not path.exists():
+            from vendimia.training import pretrained
+
+            storage.write(str(path), pretrained.serialised(spec, seed, file, is_pretrained=candidate.starts_pretrained))
+        mark_used(path)
+        return file_hash(path)
+
+    def checked() -> Path:
+        if made() != sha256:
+            remove(note)
+            raise TransientError(f"The weights of {spec.architecture} have changed since they were cached: run again.")
+        return path
+
+    return WeightsFile(sha256 := remembered(note, made), checked)
 
 
-def grouping_network(workspace: Workspace) -> dict[str, Any]:
-    """The presets' `mobilenet`, so that its features are computed once for grouping and for `quick`."""
-    candidate = Candidate(architecture="mobilenetv3_large_100.ra_in1k", pooling="stages")
+def frozen_graphs(spec: BackboneSpec, start: WeightsFile, cache: Path) -> dict[str, Path]:
+    """These stay the same from one run to the next, so they are worth sharing."""
+    files = graph_files(spec, start, {}, cache)
+    for path in files.values():
+        mark_portable(path)
+    return files
+
+
+def grouping_network(workspace: Workspace, fit: str) -> dict[str, Any]:
+    candidate = GROUPING.model_copy(update={"fit": fit})
     try:
         weights = starting_weights(candidate, 0, workspace.root, workspace.cache)
+        files = frozen_graphs(spec := spec_of(candidate, cache=workspace.cache), weights, workspace.cache)
     except TransientError as error:
-        cause = str(error).rpartition(": check")[0]
+        cause = str(error).partition(": check the network")[0]
         raise TransientError(f"{cause}: check the network, or group without them by split.network=false.") from None
-    files = graph_files(spec := spec_of(candidate), weights, {}, workspace.cache)
     return {"spec": spec.model_dump(), "files": {name: str(path) for name, path in files.items()}}
-
-
-def _built(spec: BackboneSpec) -> nn.Module:
-    try:
-        backbone = networks.build(spec)
-        with torch.no_grad():
-            backbone(torch.zeros(1, 3, spec.size, spec.size))
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise UserError(f"{spec.architecture} cannot take pictures of size {spec.size} ({describe(error)}).") from None
-    return backbone
-
-
-@contextmanager
-def _socket_timeout() -> Iterator[None]:
-    """torch.hub sets no timeout, so a stalled download would hold the workspace for ever."""
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(TIMEOUT_SECONDS)
-    try:
-        yield
-    finally:
-        socket.setdefaulttimeout(before)
-
-
-def _load_pretrained(backbone: nn.Module, spec: BackboneSpec, file: Path | None) -> None:
-    architecture = architectures.find(spec.architecture)
-    try:
-        if file:
-            architectures.fill(backbone, architecture.adapt(architectures.read_weights(file), backbone))
-        elif architecture.download:
-            progress.say(f"Fetching the weights of {spec.architecture}.")
-            with _socket_timeout():
-                architectures.fill(backbone, architecture.download(spec.size))
-    except Exception as error:
-        if is_disk_full(error):
-            raise
-        if file:
-            raise UserError(f"{file} does not hold weights for {spec.architecture} ({describe(error)}).") from None
-        raise TransientError(
-            f"The weights of {spec.architecture} could not be downloaded ({describe(causes(error)[-1])[:120]}): "
-            "check the network, or set 'weights' to a local file."
-        ) from None

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from filelock import FileLock, Timeout
 
-from vendimia.config.params import read_document
+from vendimia.config.params import peek
 from vendimia.errors import UserError, describe
 from vendimia.files import read_json, remove, write_json
 from vendimia.layout import Workspace
@@ -77,7 +77,7 @@ def last_runs(workspace: Workspace) -> dict[str, LastRun]:
 def dataset_names(workspace: Workspace) -> list[str]:
     """Without validation, and from the earlier runs if params.yaml cannot be read at all."""
     try:
-        return list(map(str, read_document(workspace.params).get("datasets") or ()))
+        return list(map(str, peek(workspace.params).get("datasets") or ()))
     except (UserError, TypeError):
         return list(_stored(workspace))
 

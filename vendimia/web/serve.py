@@ -150,7 +150,9 @@ def application(service: Service, token: str | None) -> FastAPI:
     return app
 
 
-def serve(workspace: Workspace, name: str, host: str, port: int, *, collect: bool, fetch_seconds: float) -> None:
+def serve(
+    workspace: Workspace, name: str, host: str, port: int, *, collect: bool, fetch_seconds: float, gpu: bool
+) -> None:
     token = os.environ.get(TOKEN, "").strip() or None
     if len(token or "") < MIN_TOKEN and (token or not hosting.is_loopback(host)):
         why = "The token is too short" if token else "Beyond loopback the server needs a token"
@@ -158,7 +160,7 @@ def serve(workspace: Workspace, name: str, host: str, port: int, *, collect: boo
     if "@" in name:
         raise UserError("The server follows the champion, so it takes no version: `vendimia promote` chooses one.")
     with hosting.listen(host, port) as listener:
-        follower, address, stop = Follower(workspace, name), hosting.address_of(listener), threading.Event()
+        follower, address, stop = Follower(workspace, name, gpu=gpu), hosting.address_of(listener), threading.Event()
         watcher = Watcher(workspace, name, follower, address, BackgroundAlert(workspace, name), collect=collect)
         app = application(Service(name, follower, watcher), token)
         follower.start(stop, fetch_seconds)

@@ -98,9 +98,8 @@ def remote(workspace: Workspace) -> str | None:
     """A name for the default remote's address, if there is one."""
     if not has_remote(workspace):
         return None
-    with _repo(workspace) as repo:
-        name = repo.config["core"].get("remote")
-        return digest(repo.config["remote"].get(name, {}).get("url")) if name else None
+    name = (config := _config(workspace))["core"].get("remote")
+    return digest(config["remote"].get(name, {}).get("url")) if name else None
 
 
 def config_has_secret(workspace: Workspace) -> bool:
@@ -148,11 +147,16 @@ def is_cached(workspace: Workspace, md5: str) -> bool:
     return _cache_path(workspace, md5).exists()
 
 
-def _cache_path(workspace: Workspace, md5: str) -> Path:
-    """In DVC's cache or, where that is read-only, in Vendimia's."""
+def usual_cache(workspace: Workspace) -> Path:
+    """By the workspace's own settings, without importing DVC."""
     own = ConfigParser(interpolation=None, strict=False)
     own.read([workspace.root / ".dvc/config", workspace.root / ".dvc/config.local"], encoding="utf-8")
-    usual, name = workspace.root / ".dvc" / own.get("cache", "dir", fallback="cache"), _object_name(md5)
+    return workspace.root / ".dvc" / own.get("cache", "dir", fallback="cache")
+
+
+def _cache_path(workspace: Workspace, md5: str) -> Path:
+    """In DVC's cache or, where that is read-only, in Vendimia's."""
+    usual, name = usual_cache(workspace), _object_name(md5)
     for folder in (usual, workspace.cache / "fetched"):
         if (folder / name).exists():  # which saves importing DVC
             return folder / name
@@ -171,19 +175,27 @@ def _config(workspace: Workspace) -> Any:
         return Config(str(workspace.root / ".dvc"))
 
 
+def filesystem(workspace: Workspace, url: str = "") -> tuple[Any, str]:
+    """The file system and the folder of a URL, or else of the default remote."""
+    from dvc.fs import get_cloud_fs
+
+    config = {} if url else _config(workspace)
+    kind, settings, folder = get_cloud_fs(config, **{"url": url} if url else {"name": config["core"]["remote"]})
+    return kind(**settings), folder
+
+
 def cached(workspace: Workspace, md5: str) -> Path:
     """A file of any version by its DVC hash, fetched from the remote if the cache lacks it."""
     if (path := _cache_path(workspace, md5)).exists():
         return path
-    from dvc.fs import get_cloud_fs, localfs
+    from dvc.fs import localfs
     from dvc_data.hashfile.db import get_odb
 
     config = _config(workspace)
     if not config["core"].get("remote"):
         raise UserError("it is not in this clone, and no DVC remote is set to fetch it from.")
     with _reaching(config, "fetch from"):
-        filesystem, settings, folder = get_cloud_fs(config, name=config["core"]["remote"])
-        source = filesystem(**settings)
+        source, folder = filesystem(workspace)
         cache = get_odb(localfs, str(path.parents[1]), **config["cache"])
         cache.add(source.join(folder, _object_name(md5)), source, md5)
     return path

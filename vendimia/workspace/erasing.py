@@ -13,7 +13,7 @@ from vendimia.errors import describe
 from vendimia.files import digest, read_json, remove, write_json
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
-from vendimia.workspace import dvc, pruning, store
+from vendimia.workspace import dvc, pruning, shared_cache, store
 from vendimia.workspace.git import Git
 from vendimia.workspace.objects import CENTRES, Objects, in_centres
 from vendimia.workspace.registry import TAGS, Registry, Version, dataset_names
@@ -100,9 +100,20 @@ def erase(workspace: Workspace, hashes: Set[str]) -> None:
                 _erase_from(objects, title, hashes, ours, in_use | objects.listed_in(current).keys(), record)
             except Exception as error:
                 record.pending.append(f"They could not be erased from {title} ({describe(error)}).")
+    _erase_shared(workspace, hashes, record)
     for sentence in record.pending:
         progress.say(f"Forgotten pictures are not all erased yet. {sentence}")
     write_json(_file(workspace), vars(record))
+
+
+def _erase_shared(workspace: Workspace, hashes: Set[str], record: Erasure) -> None:
+    """Beside the DVC remote too if the setting names another place, as it may have been there before."""
+    for url in {shared_cache.location(workspace), "" if dvc.has_remote(workspace) else None} - {None}:
+        try:
+            if count := shared_cache.at(workspace, str(url)).erase(hashes):
+                record.erased.append(f"Erased from the shared feature cache: rows of {count:,} files.")
+        except Exception as error:
+            record.pending.append(f"They could not be erased from the shared feature cache ({describe(error)}).")
 
 
 def _erase_from(

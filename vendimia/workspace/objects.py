@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from vendimia.models.bundle import short_hashes
 from vendimia.parallel import ordered_map
+from vendimia.tables import read_column
 
 CENTRES = r"(.*[/.])?centres-[0-9a-f]{16}\.safetensors"
 _COPY = "[0-9a-f]{64}"
@@ -23,10 +24,7 @@ def _in_pack(stream: IO[bytes], hashes: Set[str]) -> bool:
 
 
 def _in_shard(stream: IO[bytes], hashes: Set[str]) -> bool:
-    import pyarrow.parquet as pq
-
-    table = pq.ParquetFile(stream, pre_buffer=False).read(["hash"], use_threads=False)
-    return not hashes.isdisjoint(table["hash"].to_pylist())
+    return not hashes.isdisjoint(read_column(stream, "hash"))
 
 
 def in_centres(stream: IO[bytes], hashes: Set[str]) -> bool:

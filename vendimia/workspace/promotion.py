@@ -83,7 +83,7 @@ def _judge(
     from vendimia.evaluation.comparison import Comparison
     from vendimia.evaluation.scoring import Scorer
 
-    model, rows = store.open_model(workspace, f"{name}@{champion.version}"), read_rows(manifest, SourceFile)
+    model, rows = store.open_model(workspace, f"{name}@{champion.version}", lazy=True), read_rows(manifest, SourceFile)
     examples, pictures = examples_of(rows), Pictures(shards)
 
     @functools.cache

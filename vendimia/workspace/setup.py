@@ -149,7 +149,7 @@ def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept
             for name, keys in entrants.items()
         },
         "weights": weights,
-        "group_network": {name: params.groups_by_network(name) for name in params.datasets},
+        "group_network": {name: params.grouping_fit(name) for name in params.datasets},
     }
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ruamel.yaml import YAML
 
-from vendimia.config.params import known_dataset, read_document
+from vendimia.config.params import known_dataset, peek
 from vendimia.errors import TransientError, UserError
 from vendimia.files import read_json
 from vendimia.layout import STAGE_COMMAND, Workspace
@@ -30,7 +30,7 @@ def open_registry(workspace: Workspace, name: str) -> Registry:
     except GitError as error:  # such as a workspace that is another user's, where Git says how to trust it
         raise UserError(f"Git cannot read the workspace: {error}") from None
     if not registry.versions:
-        known_dataset(read_document(workspace.params).get("datasets") or {}, name)
+        known_dataset(peek(workspace.params).get("datasets") or {}, name)
     return registry
 
 
@@ -39,11 +39,11 @@ def resolve(workspace: Workspace, reference: str) -> tuple[str, Version]:
     return name, open_registry(workspace, name).find(wanted)
 
 
-def open_model(workspace: Workspace, reference: str) -> Classifier:
+def open_model(workspace: Workspace, reference: str, *, gpu: bool = False, lazy: bool = False) -> Classifier:
     from vendimia.models.classifier import Classifier
 
     name, version = resolve(workspace, reference)
-    return Classifier(bundle(workspace, name, version), workspace.cache, version.version)
+    return Classifier(bundle(workspace, name, version), workspace.cache, version.version, gpu=gpu, lazy=lazy)
 
 
 def bundle(workspace: Workspace, name: str, version: Version) -> Bundle:

@@ -1,0 +1,217 @@
+"""A copy of the cache in an object store, so that a new machine computes only what no other has.
+
+    uses/DATASET.STEP.json       the files that a step last used, each with its hash
+    graphs/…, weights/…          those files
+    features/KEY.sqlite/ID.parquet, matches/…    the rows of an `ArrayCache`, in segments
+
+Files are named after their content and never change, so machines need no lock.
+"""
+
+import hashlib
+import json
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from vendimia import progress
+from vendimia.config.params import load_params
+from vendimia.data import forgotten
+from vendimia.errors import describe
+from vendimia.features.cache import ArrayCache
+from vendimia.files import atomic, digest, file_hash, read_json, write_text
+from vendimia.layout import Workspace
+from vendimia.parallel import chunks, ordered_map
+from vendimia.tables import read_column
+from vendimia.workspace import dvc
+
+FOLDER = "vendimia-cache-1"  # with its format's number
+SEGMENT_ROWS = 4096
+MAX_SMALL, SMALL_BYTES = 32, 2**20  # more segments under this size are merged
+THREADS = 4
+_FILE = re.compile(r"(graphs|weights)/[0-9a-f]{20}\.(json|onnx|safetensors)|(features|matches)/[0-9a-f]{20}\.sqlite")
+_SEGMENT, _HASH = re.compile(r"[0-9a-f]{32}\.parquet"), re.compile(r"[0-9a-f]{64}")
+
+Rows = list[tuple[str, bytes]]
+
+
+class SharedCache:
+    def __init__(self, workspace: Workspace, filesystem: Any, folder: str) -> None:
+        """`filesystem` is one of DVC's."""
+        self._workspace, self._filesystem, self._folder = workspace, filesystem, filesystem.join(folder, FOLDER)
+        self._place = digest(filesystem.unstrip_protocol(self._folder))[:8]
+
+    def pull(self, name: str, candidates: Collection[str]) -> None:
+        """Fetch what a data set's steps used, but for those of other candidates."""
+        files: dict[str, str] = {}
+        for note in self._listing("uses"):
+            dataset, *step = note.split(".")
+            if dataset == name and step[-1:] == ["json"] and set(step[1:-1]) <= set(candidates):
+                files |= json.loads(self._read(f"uses/{note}"))
+        for file in filter(_FILE.fullmatch, files):
+            if file.endswith(".sqlite"):
+                self._pull_rows(file)
+            elif not (path := self._workspace.cache / file).exists():
+                with suppress(FileNotFoundError), atomic(path) as draft:
+                    self._filesystem.get_file(self._path(file), str(draft))
+                    if file_hash(draft) != files[file]:
+                        raise FileNotFoundError
+
+    def push(self, name: str, pictures: Set[str]) -> None:
+        """Upload what a data set's steps used. Of features, only its own pictures': the cache may hold others'."""
+        cache, notes = self._workspace.cache, sorted(self._workspace.portable(name).glob("*.json"))
+        uses = {f"{name}.{note.name}": [file for file in read_json(note) if (cache / file).exists()] for note in notes}
+        present = {f"{kind}/{file}" for kind in ("graphs", "weights", "uses") for file in self._listing(kind)}
+        for file in sorted({file for files in uses.values() for file in files} - present):
+            if file.endswith(".sqlite"):
+                self._push_rows(file, pictures)
+            else:
+                self._filesystem.put_file(str(cache / file), self._made_room(file))
+        for note, files in uses.items():
+            if files != (list(json.loads(self._read(f"uses/{note}"))) if f"uses/{note}" in present else []):
+                hashes = {file: "" if file.endswith(".sqlite") else file_hash(cache / file) for file in files}
+                self._write(f"uses/{note}", json.dumps(hashes).encode())
+
+    def compact(self) -> None:
+        """Each run adds a small segment, and a new machine would fetch them one by one."""
+        for file in self._array_caches():
+            small = [name for name, size in self._segments(file).items() if size < SMALL_BYTES]
+            if len(small) > MAX_SMALL:
+                self._rewrite(file, small, frozenset())
+
+    def erase(self, hashes: Set[str]) -> int:
+        """Remove these pictures' rows. Returns how many segments had any."""
+        count = 0
+        for file in self._array_caches():
+            for name in self._segments(file):
+                with self._filesystem.open(self._path(f"{file}/{name}"), "rb") as stream:
+                    keys = read_column(stream, "key")
+                if any(_is_about(key, hashes) for key in keys):
+                    self._rewrite(file, [name], hashes)
+                    count += 1
+        return count
+
+    def _pull_rows(self, file: str) -> ArrayCache:
+        cache, gone = ArrayCache(self._workspace.cache / file), forgotten.hashes(self._workspace)
+        present = self._segments(file)
+        new = sorted(present.keys() - cache.segments(self._place, present))
+        for name, rows in zip(new, ordered_map(lambda name: self._rows(file, name), new, THREADS), strict=True):
+            kept = [row for row in rows if not (gone and _is_about(row[0], gone))]
+            cache.take_in(self._place, name, (key for key, _ in rows), kept)
+        return cache
+
+    def _push_rows(self, file: str, pictures: Set[str]) -> None:
+        cache = self._pull_rows(file)
+        ours = [key for key in cache.unshared(self._place) if pictures >= set(_HASH.findall(key))]
+        for keys in chunks(ours, SEGMENT_ROWS):
+            cache.take_in(self._place, self._add(file, list(zip(keys, cache.packed(keys), strict=True))), keys)
+
+    def _rewrite(self, file: str, names: Sequence[str], without: Set[str]) -> None:
+        rows = {key: value for name in names for key, value in self._rows(file, name) if not _is_about(key, without)}
+        merged = self._add(file, sorted(rows.items())) if rows else None
+        for name in set(names) - {merged}:
+            with suppress(FileNotFoundError):
+                self._filesystem.remove(self._path(f"{file}/{name}"))
+
+    def _add(self, file: str, rows: Rows) -> str:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        table, buffer = pa.table(list(zip(*rows, strict=True)), ["key", "value"]), pa.BufferOutputStream()
+        pq.write_table(table, buffer, compression="none", use_dictionary=False, write_statistics=False)
+        self._write(f"{file}/{(name := _name_of(data := buffer.getvalue().to_pybytes()))}", data)
+        return name
+
+    def _rows(self, file: str, name: str) -> Rows:
+        """None from a segment that is damaged, or that another machine has just merged."""
+        import pyarrow as pa
+
+        with suppress(FileNotFoundError):
+            if _name_of(data := self._read(f"{file}/{name}")) == name:
+                return list(zip(*(read_column(pa.BufferReader(data), key) for key in ("key", "value")), strict=True))
+        return []
+
+    def _array_caches(self) -> list[str]:
+        files = (f"{kind}/{name}" for kind in ("features", "matches") for name in self._listing(kind))
+        return list(filter(_FILE.fullmatch, files))
+
+    def _segments(self, file: str) -> dict[str, int]:
+        return {name: size for name, size in self._listing(file).items() if _SEGMENT.fullmatch(name)}
+
+    def _listing(self, folder: str) -> dict[str, int]:
+        """Each entry's size, by its name."""
+        try:
+            entries = self._filesystem.ls(self._path(folder), detail=True, refresh=True)
+        except FileNotFoundError:
+            return {}
+        return {self._filesystem.name(entry["name"]): entry["size"] for entry in entries}
+
+    def _path(self, file: str) -> str:
+        return str(self._filesystem.join(self._folder, *file.split("/")))
+
+    def _made_room(self, file: str) -> str:
+        self._filesystem.makedirs(self._filesystem.parent(path := self._path(file)), exist_ok=True)
+        return path
+
+    def _read(self, file: str) -> bytes:
+        return bytes(self._filesystem.cat_file(self._path(file)))
+
+    def _write(self, file: str, data: bytes) -> None:
+        with tempfile.NamedTemporaryFile(dir=self._workspace.state) as draft:  # `put_file` is atomic on every store
+            draft.write(data)
+            draft.flush()
+            self._filesystem.put_file(draft.name, self._made_room(file))
+
+
+def _name_of(segment: bytes) -> str:
+    return f"{hashlib.sha256(segment).hexdigest()[:32]}.parquet"
+
+
+def _is_about(key: str, hashes: Set[str]) -> bool:
+    return not hashes.isdisjoint(_HASH.findall(key))
+
+
+def at(workspace: Workspace, url: str) -> SharedCache:
+    return SharedCache(workspace, *dvc.filesystem(workspace, url))
+
+
+def location(workspace: Workspace) -> str | None:
+    """Where the settings put it: a URL, "" for the DVC remote, or None for nowhere."""
+    setting = load_params(workspace.params).compute.feature_cache
+    return {"none": None, "remote": "" if dvc.has_remote(workspace) else None}.get(setting, setting)
+
+
+def pictures_of(workspace: Workspace, name: str) -> set[str]:
+    with workspace.dataset(name).examples.open("rb") as stream:
+        return set(read_column(stream, "hash")) - forgotten.hashes(workspace)
+
+
+@contextmanager
+def optional(action: str) -> Iterator[None]:
+    """A cache that is out of reach costs time, and fails no run."""
+    try:
+        yield
+    except Exception as error:
+        progress.say(f"The shared feature cache could not be {action} ({describe(error)}).")
+
+
+def pull(workspace: Workspace, names: Iterable[str]) -> None:
+    if (url := location(workspace)) is not None:
+        with optional("read"):
+            for name in names:
+                at(workspace, url).pull(name, load_params(workspace.params).entrants(name))
+
+
+def push(workspace: Workspace, names: Sequence[str]) -> None:
+    if (url := location(workspace)) is None:
+        return
+    pushed = workspace.state / "features-pushed"
+    stamp = digest(url or dvc.remote(workspace), names, file_hash(workspace.root / "dvc.lock"))
+    if not pushed.exists() or pushed.read_text() != stamp:
+        with optional("updated"):
+            shared = at(workspace, url)
+            for name in names:
+                shared.push(name, pictures_of(workspace, name))
+            shared.compact()
+            write_text(pushed, stamp)
