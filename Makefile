@@ -46,12 +46,12 @@ tools: .tools/bin/weed
 drills: setup tools
 	$(BIN)/pytest -m drill -v
 
-# GRAPE and LOGOS are label files of `file,label,group,split`; docs/results.md describes them.
+# DATA is a folder of real pictures; docs/results.md describes it.
 SCRATCH ?= $(or $(TMPDIR),/tmp)/vendimia-bench
 AUTOGLUON := benchmarks/.venv-autogluon
 
 bench: setup $(AUTOGLUON)/installed
-	$(BIN)/python benchmarks/bench.py "$(GRAPE)" "$(LOGOS)" "$(SCRATCH)" $(ONLY)
+	$(BIN)/python benchmarks/bench.py "$(DATA)" "$(SCRATCH)" $(ONLY:%='%')
 
 # AutoGluon then gets Vendimia's PyTorch, one release past its stated range, so that both have the same kernels.
 $(AUTOGLUON)/installed: constraints.txt

@@ -1,11 +1,13 @@
-"""Vendimia beside AutoGluon and a plain loop, one command at a time. Leave the machine otherwise idle.
+"""Every figure of docs/results.md and docs/studies.md, one command at a time. Leave the machine otherwise idle.
 
-Usage: python benchmarks/bench.py grape.csv logos.csv SCRATCH [CONTEST...]
+Usage: python benchmarks/bench.py DATA SCRATCH [PATTERN...]
 
-Without names, it runs the contests that SCRATCH/results.json lacks, so an interrupted run resumes.
+Without patterns, it runs the contests that SCRATCH/results.json lacks, so an interrupted run resumes.
 """
 
+import fnmatch
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,24 +29,34 @@ def download_weights() -> None:
         find(architecture).download(size)
 
 
-def main(grape: Path, logos: Path, scratch: Path, names: list[str]) -> None:
-    known, saved = contests.all_of(grape, logos), scratch / "results.json"
-    if not (grape.is_file() and logos.is_file()):
-        raise SystemExit("Name both label files: make bench GRAPE=grape.csv LOGOS=logos.csv")
-    if unknown := set(names) - set(known):
-        raise SystemExit(f"There is no contest '{min(unknown)}'; choose from {', '.join(known)}.")
+def commit() -> str:
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(command, cwd=contests.HERE, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def main(data: Path, scratch: Path, patterns: list[str]) -> None:
+    known, saved = contests.all_of(data, scratch), scratch / "results.json"
+    if not (data / "grape.csv").is_file():
+        raise SystemExit("Name the folder of pictures that docs/results.md describes: make bench DATA=FOLDER")
+    if unknown := [pattern for pattern in patterns if not fnmatch.filter(known, pattern)]:
+        raise SystemExit(f"There is no contest '{unknown[0]}'; choose from {', '.join(known)}.")
     results = read_json(saved) if saved.exists() else {}
     download_weights()
-    for name in names or [name for name in known if name not in results]:
-        shutil.rmtree(scratch / name, ignore_errors=True)
-        (scratch / name).mkdir(parents=True)
-        results[name] = known[name](scratch / name)
+    chosen = [name for pattern in patterns for name in fnmatch.filter(known, pattern)]
+    for name in chosen or [name for name in known if name not in results]:
+        shutil.rmtree(folder := scratch / name, ignore_errors=True)
+        folder.mkdir(parents=True)
+        results[name] = {"commit": commit(), "figures": known[name](folder)}
         write_json(saved, results)
         print(name, results[name], file=sys.stderr, flush=True)
-    summary.plot(results, scratch / "accuracy.png")
-    write_text(scratch / "tables.md", tables := summary.tables(results))
+        for large in (path for path in folder.iterdir() if path.is_dir() and name != "grape-default"):
+            shutil.rmtree(large)
+    figures = {name: results[name]["figures"] for name in known if name in results}
+    summary.plot(figures, scratch / "accuracy.png")
+    commits = ", ".join(sorted({each["commit"] for each in results.values()}))
+    write_text(scratch / "tables.md", tables := f"Measured at {commits}.\n\n{summary.tables(figures)}\n")
     print(tables)
 
 
 if __name__ == "__main__":
-    main(*(Path(word).resolve() for word in sys.argv[1:4]), sys.argv[4:])
+    main(*(Path(word).resolve() for word in sys.argv[1:3]), sys.argv[3:])

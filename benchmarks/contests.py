@@ -1,24 +1,43 @@
 """What `make bench` measures. Each contest starts from an empty folder, and returns its figures by name."""
 
+import csv
+import io
 import json
 import random
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from common import Row, metrics, read_labels, write_labels
-from measuring import bytes_in, measure
-from PIL import Image
+import choices
+import cluster
+import commands
+import million
+import screenshots
+from common import metrics, read_labels, vendimia, write_labels
+from measuring import bytes_in, measure, program
+from mosaics import Mosaics
 
 HERE = Path(__file__).resolve().parent
 AUTOGLUON = [HERE / ".venv-autogluon/bin/python", HERE / "peers/multimodal.py"]
+HEAP_TRIALS = (
+    ("names", "logos"),
+    ("unlisted", "logos"),
+    ("hundred", "grape"),
+    ("curves", "grape"),
+    ("curves", "tomato"),
+)
+GROUP_TRIALS = (
+    *(("edited", "tomato"), ("edited", "logos/Train"), ("leaves", "grape.csv"), ("raw", "logos"), ("raw", "tomato")),
+    *(("burst", "grape"), ("rare", "grape"), ("rare", "logos/Train")),
+)
 Figures = dict[str, dict[str, object]]
 
 
 def _vendimia(workspace: Path, title: str, *args: object) -> dict[str, float]:
-    return measure([sys.executable, "-P", "-m", "vendimia", "-C", workspace, *args], workspace.parent / f"{title}.out")
+    return measure([*program(workspace), *args], workspace.parent / f"{title}.out")
 
 
 def _run(workspace: Path, title: str, *options: object) -> dict[str, object]:
@@ -51,80 +70,128 @@ def cold(table: Path, folder: Path, *options: str) -> Figures:
     return {"run": _run(folder / "ws", "run", table, *options)}
 
 
-def quick_and_predict(table: Path, folder: Path) -> Figures:
+def quick(table: Path, folder: Path) -> Figures:
     """`quick` has AutoGluon's backbone."""
-    files = [row["file"] for row in read_labels(table)]
-    figures = cold(table, folder, "--preset", "quick")
+    files, figures = [row["file"] for row in read_labels(table)], cold(table, folder, "--preset", "quick")
+    forward = [sys.executable, HERE / "peers/forward.py", folder / "ws", "set", len(files)]
     return figures | {
-        "predict": {**_vendimia(folder / "ws", "predict", "predict", "set", *files), "pictures": len(files)}
+        "forward": _peer(forward, folder / "forward.out"),
+        "predict": {**_vendimia(folder / "ws", "predict", "predict", "set", *files), "pictures": len(files)},
     }
 
 
-def default_and_nightly(table: Path, folder: Path) -> Figures:
-    """After the cold run: one with nothing changed, then one with 1% new pictures that pushes to a DVC remote."""
-    rows, workspace, remote = read_labels(table), folder / "ws", folder / "remote"
-    figures = cold(write_labels(folder / "labels.csv", rows), folder)
-    subprocess.run([sys.executable, "-m", "dvc", "remote", "add", "-d", "store", remote], cwd=workspace, check=True)
+def default_and_nights(table: Path, folder: Path) -> Figures:
+    """A cold run, and nights that each bring 1% new pictures and push: five here, then three in fresh clones."""
+    rows, workspace, remote, origin = read_labels(table), folder / "ws", folder / "remote", folder / "origin"
+    figures, step = cold(table, folder / "whole"), len(rows) // 100
+    random.Random(0).shuffle(rows)
+    _run(workspace, "first", write_labels(folder / "labels.csv", rows[: -8 * step]))
+    subprocess.run(["git", "init", "--quiet", "--bare", "--initial-branch=main", origin], check=True)
+    subprocess.run(["git", "remote", "add", "origin", origin], cwd=workspace, check=True)
+    subprocess.run([sys.executable, "-m", "dvc", "remote", "add", "-qd", "store", remote], cwd=workspace, check=True)
     _run(workspace, "first-push")
-    figures["unchanged"] = _run(workspace, "unchanged")
-
-    before = bytes_in(remote)
-    rows += [_mirrored(row, folder / f"new-{n}.jpg") for n, row in enumerate(_some(rows, -(-len(rows) // 100)))]
-    write_labels(folder / "labels.csv", rows)
-    figures["grown"] = _run(workspace, "grown")
-    data = sum(Path(row["file"]).stat().st_size for row in rows)
-    figures["grown"] |= {"uploaded_bytes": bytes_in(remote) - before, "data_bytes": data}
+    for night in range(1, 9):
+        write_labels(folder / "labels.csv", rows[: len(rows) - (8 - night) * step])
+        place, before = workspace if night <= 5 else folder / f"clone-{night}", bytes_in(remote)
+        if night > 5:
+            subprocess.run(["git", "clone", "--quiet", origin, place], check=True)
+        figures[title := f"{'night' if night <= 5 else 'clone'} {night}"] = _run(place, f"night-{night}")
+        figures[title]["uploaded_bytes"] = bytes_in(remote) - before
+        if night <= 5:
+            figures[f"unchanged {night}"] = _run(workspace, "unchanged")
     return figures
 
 
-def _some(rows: list[Row], count: int) -> list[Row]:
-    return random.Random(0).sample(rows, count)
-
-
-def _mirrored(row: Row, target: Path) -> Row:
-    """A new picture of the same subject, so in the same group and split. It is compressed as the original is."""
-    with Image.open(row["file"]) as picture:
-        mirrored = picture.convert("RGB").transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        mirrored.save(target, qtables=getattr(picture, "quantization", None))
-    return row | {"file": str(target)}
-
-
 def scaling(table: Path, folder: Path) -> Figures:
-    """`quick` on 4,000 and on 40,000 distinct pictures: mosaics of four quarters of pictures of one class."""
-    classes: dict[str, list[list[Image.Image]]] = {}
-    corners = [(x, y) for x in (0, 128) for y in (0, 128)]
-    for row in _some(rows := read_labels(table), min(len(rows), 2000)):
-        with Image.open(row["file"]) as picture:
-            square = picture.convert("RGB").resize((256, 256))
-        classes.setdefault(row["label"], []).append([square.crop((x, y, x + 128, y + 128)) for x, y in corners])
-    labels, draw, mosaics = [label for label, each in classes.items() for _ in each], random.Random(0), []
-    for number in range(40_000):
-        label, mosaic = draw.choice(labels), Image.new("RGB", (256, 256))
-        for corner in corners:
-            mosaic.paste(draw.choice(draw.choice(classes[label])), corner)
-        (path := folder / "pictures" / str(number // 1000) / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
-        mosaic.save(path, quality=85)
-        mosaics.append({"file": str(path), "label": label})
-
-    def quick(count: int) -> dict[str, object]:
-        source = write_labels(folder / f"{count}.csv", mosaics[:count])
-        return _run(folder / f"ws-{count}", str(count), source, "--preset", "quick")
-
-    return {"small": quick(4_000), "large": quick(40_000)}
+    mosaics, figures = Mosaics(read_labels(table)), {}
+    for numbers in (range(20_000), range(20_000, 200_000)):
+        source = mosaics.write(folder / "pictures", numbers)
+        figures[str(numbers.stop)] = _run(folder / "ws", str(numbers.stop), source, "--preset", "quick")
+        shutil.rmtree(folder / "ws")
+    return figures
 
 
-def all_of(grape: Path, logos: Path) -> dict[str, Callable[[Path], Figures]]:
+def study(table: Path, folder: Path, *options: str) -> Figures:
+    figures = cold(table, folder, *options)
+    lines = metrics(folder / "ws", "set")["candidates"].items()
+    return figures | {key: {split: line[split]["accuracy"] for split in ("val", "test")} for key, line in lines}
+
+
+def script(name: str, *args: object) -> Callable[[Path], Figures]:
+    """One of the trials that print their own lines. SCRATCH stands for the contest's folder."""
+
+    def run(folder: Path) -> Figures:
+        words = [str(each).replace("SCRATCH", str(folder)) for each in args]
+        measure([sys.executable, HERE / f"{name}.py", *words], folder / "trial.out")
+        return {"printed": {"lines": (folder / "trial.out").read_text().splitlines()}}
+
+    return run
+
+
+def with_splits(pictures: Path, scratch: Path) -> Path:
+    """Class folders as a label table with Vendimia's split, so that a peer gets the same."""
+    if not (table := scratch / f"{pictures.name}.csv").exists():
+        vendimia(workspace := scratch / f"{pictures.name}-split", "run", pictures, "--name", "set", "--preset", "quick")
+        rows = [
+            row for row in csv.DictReader(io.StringIO(vendimia(workspace, "manifest", "set"))) if row["status"] == "ok"
+        ]
+        columns = ("label", "group", "split")
+        write_labels(table, [{"file": str(pictures / row["file"]), **{k: row[k] for k in columns}} for row in rows])
+    return table
+
+
+def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
+    """In the order in which they run. A few use the workspace that an earlier one left."""
+    grape, logos, field = data / "grape.csv", data / "logos.csv", data / "field-grape"
+    trained = scratch / "grape-default/whole/ws"
+
+    def on_tomato(contest: Callable[..., Figures], *options: str) -> Callable[[Path], Figures]:
+        return lambda folder: contest(with_splits(data / "tomato", scratch), folder, *options)
+
+    def on(table: Path, contest: Callable[..., Figures], *options: str) -> Callable[[Path], Figures]:
+        return lambda folder: contest(table, folder, *options)
+
     return {
         "grape-autogluon": partial(autogluon, grape, predicts=True),
-        "logos-autogluon": partial(autogluon, logos),
-        "grape-plain": partial(plain_loop, grape),
-        "logos-plain": partial(plain_loop, logos),
-        "grape-quick": partial(quick_and_predict, grape),
-        "logos-quick": lambda folder: cold(logos, folder, "--preset", "quick"),
-        "grape-default": partial(default_and_nightly, grape),
-        "logos-default": partial(cold, logos),
-        "grape-budget": lambda folder: cold(grape, folder, "--budget", "5m"),
-        "logos-budget": lambda folder: cold(logos, folder, "--budget", "5m"),
-        "logos-best": lambda folder: cold(logos, folder, "--preset", "best"),
-        "scaling": partial(scaling, grape),
+        "logos-autogluon": on(logos, autogluon),
+        "tomato-autogluon": on_tomato(autogluon),
+        "grape-plain": on(grape, plain_loop),
+        "grape-quick": on(grape, quick),
+        "logos-quick": on(logos, quick),
+        "tomato-quick": on_tomato(quick),
+        "grape-default": on(grape, default_and_nights),
+        "logos-default": on(logos, default_and_nights),
+        "tomato-default": on_tomato(cold),
+        "tomato-best": on_tomato(cold, "--preset", "best"),
+        "cluster": on(grape, cluster.features),
+        "scaling": on(grape, scaling),
+        **{f"rows-{count}": partial(million.stages, grape, count) for count in (10_000, 100_000, 1_000_000)},
+        "commands-100": partial(commands.time_all, grape, 100, None),
+        "commands-100000": partial(commands.time_all, grape, 100_000, None),
+        "commands-1000-classes": partial(commands.time_all, grape, 20_000, 1000),
+        "choices": partial(choices.compare, data),
+        "screenshots": lambda folder: screenshots.take(
+            trained / "reports/set/index.html", data / "grape", folder, scratch
+        ),
+        "study-photo": on(grape, study, "--only", "grape-cnn,resnet50", "--set", "split.by=photo"),
+        "study-leaf": on(grape, study, "--only", "grape-cnn,resnet50"),
+        "study-logos": on(logos, study, "--preset", "logo-study", "--only", "logo-cnn,inception-v3"),
+        "oversampling": script("oversampling", grape, "SCRATCH"),
+        "rates-grape": script("presets", "rates", "SCRATCH", grape),
+        "rates-logos": script("presets", "rates", "SCRATCH", logos),
+        "field": script("presets", "field", "SCRATCH", grape, field),
+        **{f"seeds-{p}": script("presets", "seeds", "SCRATCH", data / "tomato", p) for p in ("default", "best")},
+        "served": script("served", trained, "set", grape, data / "logos/Test"),
+        "unknown-brands": script("unknown_brands", logos, "SCRATCH"),
+        "flipped-labels": script("flipped_labels", grape, "SCRATCH", "--preset", "quick"),
+        **{
+            f"server-{trial}": script("serving", trial, scratch / "grape-default/ws", "set", data / "grape", field)
+            for trial in ("speed", "switches", "soak", "drift")
+        },
+        **{f"heap-{trial}-{source}": script("heaps", trial, "SCRATCH", data / source) for trial, source in HEAP_TRIALS},
+        "review-page": script("review_page", "SCRATCH", data / "grape"),
+        **{
+            f"{trial}-{Path(source).stem.lower()}": script("honest_scores", trial, "SCRATCH", data / source)
+            for trial, source in GROUP_TRIALS
+        },
     }

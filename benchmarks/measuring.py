@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,10 @@ import psutil
 # The weights are downloaded beforehand, and no contestant may share a cache or a server with another.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith(("VENDIMIA_", "PREFECT_"))}
 ENVIRONMENT |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def program(workspace: Path) -> list[object]:
+    return [sys.executable, "-P", "-m", "vendimia", "-C", workspace]
 
 
 def measure(command: Sequence[object], output: Path) -> dict[str, float]:

@@ -1,8 +1,9 @@
 """The figures of `make bench`, as Markdown tables and a plot."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import StatisticsError, median
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -13,8 +14,8 @@ from vendimia.report.plots import GREY, WINE
 
 Results = dict[str, Any]
 PEERS = {"autogluon": "AutoGluon", "plain": "Plain loop"}
-OURS = {"quick": "quick", "budget": "--budget 5m", "default": "default", "best": "best"}
-DATASETS = ("grape", "logos")
+OURS = {"quick": "quick", "default": "default", "best": "best"}
+DATASETS = ("grape", "logos", "tomato")
 
 
 def _runs(results: Results, dataset: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -23,69 +24,90 @@ def _runs(results: Results, dataset: str) -> Iterator[tuple[str, dict[str, Any]]
             yield title, results[f"{dataset}-{key}"]["run"]
 
 
-def _ratios(results: Results) -> dict[str, Callable[[], str]]:
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]
+    return [*lines, ""] if len(lines) > 2 else []
+
+
+def _cost(figures: dict[str, Any]) -> str:
+    seconds, memory = figures["seconds"], figures.get("peak_megabytes", 0)
+    return (f"{seconds:.1f}s" if seconds < 60 else duration(seconds)) + f", {memory / 1000:.1f} GB" * (memory >= 500)
+
+
+def _ratios(results: Results, dataset: str) -> dict[str, Callable[[], str]]:
     def seconds(contest: str, part: str = "run") -> float:
-        return results[contest][part]["seconds"]
+        return results[f"{dataset}-{contest}"][part]["seconds"]
 
-    def beside_autogluon(contest: str) -> Callable[[], str]:
-        return lambda: f"{seconds(contest) / seconds(contest.partition('-')[0] + '-autogluon'):.2f}"
+    def nights(kind: str, key: str = "seconds") -> list[float]:
+        parts = results[f"{dataset}-default"].items()
+        return sorted(figures[key] for part, figures in parts if part.startswith(kind))
 
-    def of_cold(part: str) -> str:
-        return (
-            f"{seconds('grape-default', part) / seconds('grape-default'):.1%} ({seconds('grape-default', part):.1f} s)"
-        )
-
-    def uploads() -> str:
-        sent, whole = (results["grape-default"]["grown"][key] for key in ("uploaded_bytes", "data_bytes"))
-        return f"{sent / whole:.1%} ({sent / 1e6:.1f} of {whole / 1e6:.1f} MB)"
+    def of_cold(kind: str) -> str:
+        times = nights(kind)
+        return f"{median(times) / seconds('default'):.1%} ({median(times):.1f} s; {times[0]:.1f} to {times[-1]:.1f})"
 
     def predicting() -> str:
-        ours, theirs = (results[contest]["predict"] for contest in ("grape-quick", "grape-autogluon"))
+        ours, theirs = (results[f"{dataset}-{contest}"]["predict"] for contest in ("quick", "autogluon"))
         rate, other = (each["pictures"] / each["seconds"] for each in (ours, theirs))
-        loaded = theirs["pictures"] / theirs["seconds_after_loading"]
-        return f"{rate / other:.1f} ({rate:.0f} to {other:.0f}; {loaded:.0f} without its start-up)"
-
-    def scaled(key: str, unit: str) -> str:
-        large, small = (results["scaling"][part][key] for part in ("large", "small"))
-        return f"{large / small:.2f} ({large:,.0f} to {small:,.0f} {unit})"
+        return f"{rate / other:.1f} ({rate:.0f} to {other:.0f})"
 
     return {
-        "`quick` on grape, times AutoGluon's time": beside_autogluon("grape-quick"),
-        "`default` on grape, times AutoGluon's time": beside_autogluon("grape-default"),
-        "`default` on logos, times AutoGluon's time": beside_autogluon("logos-default"),
-        "Nothing changed, share of the cold `default` run": lambda: of_cold("unchanged"),
-        "1% new pictures, share of the cold run": lambda: of_cold("grown"),
-        "1% new pictures, uploads as a share of the data": uploads,
+        "Cold `quick`, times its bare forward passes": lambda: f"{seconds('quick') / seconds('quick', 'forward'):.1f}",
+        "Cold `quick`, times AutoGluon's time": lambda: f"{seconds('quick') / seconds('autogluon'):.3f}",
+        "Cold `default`, times AutoGluon's time": lambda: f"{seconds('default') / seconds('autogluon'):.2f}",
         "`predict`, times AutoGluon's pictures a second": predicting,
-        "40,000 pictures against 4,000, time": lambda: scaled("seconds", "s"),
-        "40,000 pictures against 4,000, peak memory": lambda: scaled("peak_megabytes", "MB"),
+        "1% new pictures, share of a cold `default`": lambda: of_cold("night"),
+        "The same in a fresh clone with an empty cache": lambda: of_cold("clone"),
+        "Nothing changed": lambda: of_cold("unchanged"),
+        "Uploaded for 1% new pictures": lambda: f"{median(nights('night', 'uploaded_bytes')) / 1e6:.1f} MB",
     }
 
 
+def _or_blank(cell: Callable[[], str]) -> str:
+    with contextlib.suppress(KeyError, StatisticsError):  # its contest has not run, or not on this data set
+        return cell()
+    return ""
+
+
+def _side_by_side(results: Results, prefix: str, title: str) -> list[str]:
+    columns = {name: figures for name, figures in results.items() if name.startswith(prefix)}
+    parts = next(iter(columns.values()), {})
+    return _table([title, *columns], ([part, *(_cost(each[part]) for each in columns.values())] for part in parts))
+
+
 def tables(results: Results) -> str:
-    lines = ["| Data set | Run | Winner | Test accuracy | Time | Peak memory |", "| --- " * 6 + "|"]
-    for dataset in DATASETS:
-        for title, run in _runs(results, dataset):
-            cells = (f"{run['accuracy']:.2%}", duration(run["seconds"]), f"{run['peak_megabytes'] / 1000:.1f} GB")
-            name = title if title in PEERS.values() else f"`{title}`"
-            lines.append(f"| {' | '.join((dataset.capitalize(), name, run.get('winner', ''), *cells))} |")
-    lines += ["", "| Ratio | Measured |", "| --- | --- |"]
-    for title, ratio in _ratios(results).items():
-        with contextlib.suppress(KeyError):  # one of its contests has not run
-            lines.append(f"| {title} | {ratio()} |")
+    runs = [(dataset, title, run) for dataset in DATASETS for title, run in _runs(results, dataset)]
+    lines = _table(
+        ["Data set", "Run", "Winner", "Test accuracy", "Time, peak memory"],
+        ([name, title, run.get("winner", ""), f"{run['accuracy']:.1%}", _cost(run)] for name, title, run in runs),
+    )
+    ratios = [_ratios(results, dataset) for dataset in DATASETS]
+    lines += _table(["Ratio", *DATASETS], ([key, *(_or_blank(each[key]) for each in ratios)] for key in ratios[0]))
+    for prefix, title in (("cluster", "Features"), ("scaling", "Pictures"), ("rows", "Stage"), ("commands", "Command")):
+        lines += _side_by_side(results, prefix, title)
+    choices = results.get("choices", {}).items()
+    lines += _table(
+        ["Choice", "Data set", "Without", "With"],
+        ([title, each["source"], f"{each['without']:.1%}", f"{each['with']:.1%}"] for title, each in choices),
+    )
+    for name, parts in results.items():
+        lines += [f"{name}: {line}" for line in parts.get("printed", {}).get("lines", [])]
+        for part, figures in parts.items() if name.startswith(("rows", "commands", "study")) else ():
+            wanted = {key: figures[key] for key in ("val", "test", "accuracy", "report_bytes") if key in figures}
+            lines += [f"{name}, {part}: {wanted}"] * bool(wanted)
     return "\n".join(lines)
 
 
 def plot(results: Results, target: Path) -> None:
-    figure = Figure((10, 4), layout="constrained")
-    for axes, dataset in zip(figure.subplots(1, 2), DATASETS, strict=True):
+    figure = Figure((12, 3.6), layout="constrained")
+    for axes, dataset in zip(figure.subplots(1, len(DATASETS)), DATASETS, strict=True):
         for number, (title, run) in enumerate(_runs(results, dataset)):
             place, is_peer = (run["seconds"] / 60, run["accuracy"]), title in PEERS.values()
             axes.plot(*place, "s" if is_peer else "o", color=GREY if is_peer else WINE)
             axes.annotate(title, place, (0, 7 if number % 2 == 0 else -14), textcoords="offset points", ha="center")
         axes.set(title=dataset.capitalize(), xlabel="Whole command, minutes", ylabel="Test accuracy", xscale="log")
-        axes.set_xticks(ticks := (1, 2, 5, 10, 20, 60), map(str, ticks))
-        axes.set_xlim(0.5, 70)
+        axes.set_xticks(ticks := (0.2, 0.5, 1, 2, 5, 10), map(str, ticks))
+        axes.set_xlim(0.12, 16)
         axes.margins(y=0.15)
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_yticks([tick for tick in axes.get_yticks() if axes.get_ylim()[0] <= tick <= 1.0001])

@@ -50,7 +50,7 @@ def test_the_exact_solver_gives_what_the_general_one_does_with_every_picture_as_
 
 
 def test_accuracy_goes_on_rising_once_the_pictures_outnumber_the_fewest_landmarks(monkeypatch):
-    monkeypatch.setattr(solvers, "MIN_CENTRES", 100)
+    monkeypatch.setattr(solvers, "MIN_CENTRES", 400)
     rng = np.random.default_rng(0)
     kinds = rng.normal(size=(1500, 24))
 
@@ -63,8 +63,8 @@ def test_accuracy_goes_on_rising_once_the_pictures_outnumber_the_fewest_landmark
 
     fresh = draw(2000)
     growing = accuracy(8000)
-    monkeypatch.setattr(solvers, "MAX_CENTRES", 100)
-    assert growing > accuracy(8000) + 0.15
+    monkeypatch.setattr(solvers, "MAX_CENTRES", 400)
+    assert growing > accuracy(8000) + 0.04
 
 
 def test_a_class_of_seven_pictures_beside_seven_hundred_is_named():

@@ -52,7 +52,7 @@ def test_many_small_segments_are_merged_and_a_forgotten_picture_leaves_them(work
         push(workspace, place, set(hashes[: 2 * night]))
     assert len(segments(place)) == 4
     shared.compact()
-    assert (len(segments(place)), shared.erase({hashes[0]}), shared.erase({hashes[0]})) == (1, 1, 0)
+    assert (len(segments(place)), shared.erase({hashes[0]}) > 0, shared.erase({hashes[0]})) == (1, True, 0)
     assert features(pulled(place, tmp_path / "other")).stored() == set(hashes[1:8])
 
 

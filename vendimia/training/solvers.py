@@ -14,8 +14,8 @@ from vendimia.evaluation.calibration import calibrated_loss, enough_to_calibrate
 from vendimia.models.head import SMOOTH, STRETCH, Kernel, dense_logits, gaussian, standardised, unit
 from vendimia.spilling import DiskArray, Rows, in_parts
 
-# Landmarks. Their number needs to grow only as the root of the pictures' (Rudi, Camoriano and Rosasco, 2015).
-MIN_CENTRES, MAX_CENTRES, CENTRES_PER_ROOT = 3072, 8192, 12
+# Up to MIN_CENTRES, every picture is a landmark. Each picture costs their number squared, so it then grows slowly.
+MIN_CENTRES, MAX_CENTRES, GROWTH = 3072, 6144, 1 / 6
 AUDIT_CENTRES = 1024
 KERNEL_WIDTH = 0.7  # by cross-validation on the training and validation pictures of the two study data sets
 RIDGES = (0.01, 0.05, 0.25)
@@ -60,7 +60,7 @@ def moments_of(points: Points) -> tuple[NDArray, NDArray]:
 
 
 def centres_for(pictures: int) -> int:
-    return min(max(MIN_CENTRES, int(CENTRES_PER_ROOT * pictures**0.5)), MAX_CENTRES)
+    return min(int(MIN_CENTRES * max(1, pictures / MIN_CENTRES) ** GROWTH), MAX_CENTRES)
 
 
 def centre_rows(points: Points, count: int) -> NDArray:
@@ -111,14 +111,16 @@ class Ridge:
         return (self.kernel.basis(part.embeddings) @ weights for part in points.chunks())
 
     def leave_groups_out(self, points: Points, factor: NDArray, weights: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-        """Rows, and their scores without each one's own group, from the blocks of the hat matrix."""
+        """Rows, and their scores without each one's own group, from the blocks of the hat matrix.
+
+        It overwrites `factor`.
+        """
+        inverse = _inverted(factor).astype(np.float32)
         for rows, groups in _whole_groups(points):
             part = points[rows].loaded()
             root, basis = np.sqrt(part.weights)[:, None], self.kernel.basis(part.embeddings)
             residuals = root * (self._wanted(part) - basis @ weights)
-            levers = scipy.linalg.solve_triangular(
-                factor, (root * basis).T, lower=True, overwrite_b=True, check_finite=False
-            ).T
+            levers = root * scipy.linalg.blas.strmm(1, inverse, basis.T, lower=True, overwrite_b=True).T
             for block in groups:
                 kept = np.eye(block.shape[1]) - levers[block] @ levers[block].mT
                 residuals[block] = np.linalg.solve(kept, residuals[block])
@@ -140,8 +142,8 @@ class ExactRidge(Ridge):
         return _cholesky(system)
 
     def leave_groups_out(self, points: Points, factor: NDArray, weights: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-        """From the blocks of the system's inverse. It overwrites `factor`."""
-        halves = scipy.linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+        """From the blocks of the system's inverse."""
+        halves = _inverted(factor).T
         for rows, groups in _whole_groups(points):
             residuals = weights[rows]
             for block in groups:
@@ -152,6 +154,10 @@ class ExactRidge(Ridge):
 
 def _cholesky(system: NDArray) -> NDArray:
     return scipy.linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def _inverted(factor: NDArray) -> NDArray:
+    return scipy.linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
 
 
 def solve(factor: NDArray, moments: NDArray) -> NDArray:
