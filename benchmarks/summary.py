@@ -31,7 +31,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]
 
 def _cost(figures: dict[str, Any]) -> str:
     seconds, memory = figures["seconds"], figures.get("peak_megabytes", 0)
-    return (f"{seconds:.1f}s" if seconds < 60 else duration(seconds)) + f", {memory / 1000:.1f} GB" * (memory >= 500)
+    return (f"{seconds:.1f}s" if seconds < 60 else duration(seconds)) + f", {memory / 1000:.1f} GB" * (memory >= 950)
 
 
 def _ratios(results: Results, dataset: str) -> dict[str, Callable[[], str]]:

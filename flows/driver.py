@@ -1,11 +1,11 @@
 """What surrounds the pipeline in every run: from the command line, the Python API, a schedule or a test."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from vendimia.config.params import Changes
-from vendimia.errors import UserError, describe
+from vendimia.errors import TransientError, UserError, describe
 from vendimia.flows.alerts import announce_drift
 from vendimia.flows.notifications import Notifier
 from vendimia.layout import Workspace
@@ -55,7 +55,8 @@ def run(
             (pipeline if work.due else finish)(runner, work)
         if work.due:
             pruning.prune(workspace)
-            state.stale_stages(workspace, list(stale))  # so that the next run can tell at once that nothing changed
+            with suppress(UserError, TransientError):  # only so that the next run can tell at once that nothing changed
+                state.stale_stages(workspace, list(stale))
         return {name: result_of(workspace, name, changed=name in work.due) for name in stale}
 
 

@@ -173,9 +173,10 @@ def carry_out(workspace: Workspace, plan: Plan) -> list[str]:
     beyond = [
         *[f"the source, which still has {listed(plan.in_source, 5)}"] * bool(plan.in_source),
         *[f"copies in sorted folders ({listed(folders, 5)})"] * bool(folders),
-        *[f"what is staged for {' and '.join(staged)}"] * bool(staged),
+        *[f"the pictures and models that are staged for {' and '.join(staged)}"] * bool(staged),
         "other clones, until their next run",
-        "exported models, backups and a bucket's old object versions",
+        "exported models, backups, a bucket's old object versions",
+        "a remote or feature cache that the settings no longer name",
         "what a fine-tuned network's weights learnt",
         "names, labels and hashes in Git's history and in old manifests",
     ]

@@ -36,7 +36,9 @@ def _start_pipeline(notifier: Notifier, runner: Runner, work: Work) -> None:
     """A Prefect server of its own would take longer to start than a brief run takes in all."""
     progress.say(f"Starting on {', '.join(work.due)}.")
     runner.workers.warm()
-    if not server.is_known(runner.workspace) and all(routine.is_brief(runner, name) for name in work.due):
+    if not server.is_known(runner.workspace) and all(
+        routine.is_brief(runner, name, work.stale[name]) for name in work.due
+    ):
         with steps.retrying():
             pipeline(runner, work)
         return

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import runpy
 import sqlite3
 import sys
@@ -18,6 +19,8 @@ from vendimia.files import atomic, remove, write_text
 from vendimia.layout import Workspace
 
 STARTUP_SECONDS = 300
+_SETTINGS_FILES = (".env", "prefect.toml", "pyproject.toml")  # which Prefect looks for in the current folder
+_NAMES_A_SERVER = re.compile(rb"PREFECT_API_URL|api\.url|\[(tool\.prefect\.)?api\]")
 
 
 def is_up(api: str) -> bool:
@@ -32,8 +35,8 @@ def is_up(api: str) -> bool:
 def is_known(workspace: Workspace) -> bool:
     """Whether `connection` may find a server, told without importing Prefect."""
     home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
-    files = (Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"), Path(".env"))
-    in_files = any(path.is_file() and b"PREFECT_API_URL" in path.read_bytes() for path in files)
+    files = (Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"), *map(Path, _SETTINGS_FILES))
+    in_files = any(path.is_file() and _NAMES_A_SERVER.search(path.read_bytes()) for path in files)
     return bool(os.environ.get("PREFECT_API_URL") or in_files or _advertised(workspace))
 
 

@@ -12,7 +12,7 @@ from vendimia.evaluation.gate import Verdict
 from vendimia.files import read_json, remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
-from vendimia.stage_table import CHECK, GRAPH, INGEST, REPORT, SELECT, TRAIN
+from vendimia.stage_table import CHECK, GRAPH, INGEST, RACE, REPORT, SELECT, TRAIN
 from vendimia.tables import row_count
 from vendimia.tasks.runner import Runner
 from vendimia.watching import status
@@ -34,20 +34,18 @@ def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = Fal
     return state.restore_outputs(workspace, names)
 
 
-def is_brief(runner: Runner, name: str) -> bool:
-    """Whether the run will have few new pictures, and nothing to fan out: only heads to solve, after no race."""
+def is_brief(runner: Runner, name: str, stale: Collection[str]) -> bool:
+    """Whether the run will have few new pictures, and nothing to fan out: only heads to solve, after no new race."""
     params, paths = runner.params, runner.workspace.dataset(name)
-    going, before = params.entrants(name), 0
-    if paths.standings.exists() and (standings := read_json(paths.standings)).keys() == set(going):
-        going = [key for key in going if not standings[key]["reason"]]
+    going = params.entrants(name)
+    if paths.standings.exists() and f"{RACE.name}@{name}" not in stale:  # so early, it is stale only by its settings
+        going = [key for key, standing in read_json(paths.standings).items() if not standing["reason"]]
     elif len(going) > 1:
         return False
-    if paths.files.exists():
-        before = row_count(paths.files)
+    before = row_count(paths.files) if paths.files.exists() else 0
     new = read_json(runner.workspace.inputs)["sources"][name]["pictures"] - before
-    return (
-        new < spark.LOCAL_FROM and not params.compute.batch and all(params.candidates[key].is_solved for key in going)
-    )
+    is_solved = all(params.candidates[key].is_solved for key in going)
+    return is_solved and new < spark.LOCAL_FROM and not params.compute.batch
 
 
 def trains_on_spark(params: Params, names: Iterable[str]) -> bool:

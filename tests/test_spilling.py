@@ -1,7 +1,10 @@
+from unittest.mock import patch
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vendimia import spilling
 from vendimia.spilling import Buckets, DiskArray, Spilled, in_parts, scratch_file
 
 selections = st.one_of(st.slices(30), st.lists(st.integers(0, 29), max_size=40).map(lambda rows: np.array(rows, int)))
@@ -11,7 +14,8 @@ selections = st.one_of(st.slices(30), st.lists(st.integers(0, 29), max_size=40).
 def test_a_disk_array_is_indexed_as_an_array_is(size, first, second):
     values = np.arange(90, dtype=np.float16).reshape(30, 3)
     stored = DiskArray(None, in_parts(values, size))
-    assert np.array_equal(stored[first][second], values[first][second])
+    with patch.object(spilling, "_MAX_READ", size):
+        assert np.array_equal(stored[first][second], values[first][second])
     assert np.array_equal(stored[values[:, 0] % 2 == 0], values[::2])
 
 

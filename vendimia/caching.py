@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,9 @@ from typing import Any
 
 from vendimia.errors import UserError
 from vendimia.files import read_json, write_json
+
+# Of a cached file. VENDIMIA_CACHE may name a folder that also holds the user's own `weights/`.
+FILE_NAME = re.compile(r"[0-9a-f]{20}\.(json|onnx|sqlite|safetensors)")
 
 _noting: list[set[Path]] = []
 

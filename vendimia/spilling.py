@@ -11,6 +11,8 @@ from typing import IO, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+_MAX_READ = 2**30  # Linux cuts a read off at 2 GiB
+
 
 def scratch_file(folder: Path | None) -> IO[bytes]:
     """In a folder on disk where there is one: the system's temporary folder may be in memory."""
@@ -56,7 +58,10 @@ class DiskArray:
         for start, end, row in zip(
             starts.tolist(), [*starts[1:].tolist(), len(rows)], rows[starts].tolist(), strict=False
         ):
-            os.preadv(self._file.fileno(), [buffer[start * size : end * size]], row * size)
+            for done in range(0, length := (end - start) * size, _MAX_READ):
+                part = buffer[start * size + done : start * size + min(length, done + _MAX_READ)]
+                if os.preadv(self._file.fileno(), [part], row * size + done) != len(part):
+                    raise IndexError(f"The array has no row {row + end - start - 1}.")
         return values if dtype is None else values.astype(dtype, copy=False)
 
 

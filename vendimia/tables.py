@@ -28,7 +28,6 @@ def write_rows(path: Path, rows: Sequence[Any]) -> None:
 def read_rows(path: Path, kind: type[Row]) -> list[Row]:
     """Equal texts are one object, in all tables: a million rows repeat their labels, and each table their hashes."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     def values(column: Any) -> Iterable[Any]:
         is_text = column.type == pa.string() and not column.null_count
@@ -36,9 +35,7 @@ def read_rows(path: Path, kind: type[Row]) -> list[Row]:
 
     names, rows = [field.name for field in dataclasses.fields(kind)], []  # type: ignore[arg-type]
     with path.open("rb") as stream:
-        # Pre-buffering reads on Arrow's I/O threads, even without `use_threads`. One that lets go of this Python
-        # file's bytes while the interpreter exits aborts the process.
-        file = pq.ParquetFile(stream, pre_buffer=False)
+        file = _opened(stream)
         for batch in file.iter_batches(columns=names, use_threads=False) if file.metadata.num_rows else ():
             present = batch.schema.names
             rows += [
@@ -48,16 +45,20 @@ def read_rows(path: Path, kind: type[Row]) -> list[Row]:
 
 
 def read_column(stream: Any, name: str) -> list[Any]:
-    import pyarrow.parquet as pq
-
-    return list(pq.ParquetFile(stream, pre_buffer=False).read([name], use_threads=False)[name].to_pylist())
+    return list(_opened(stream).read([name], use_threads=False)[name].to_pylist())
 
 
 def row_count(path: Path) -> int:
+    with path.open("rb") as stream:
+        return int(_opened(stream).metadata.num_rows)
+
+
+def _opened(stream: Any) -> Any:
     import pyarrow.parquet as pq
 
-    with path.open("rb") as stream:
-        return int(pq.ParquetFile(stream, pre_buffer=False).metadata.num_rows)
+    # Pre-buffering reads on Arrow's I/O threads, even without `use_threads`. One that lets go of this Python
+    # file's bytes while the interpreter exits aborts the process.
+    return pq.ParquetFile(stream, pre_buffer=False)
 
 
 def as_text(cell: object) -> object:

@@ -1,13 +1,15 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import vendimia
 from tests.bench import command, run_here
-from vendimia import progress, storage
+from vendimia import machine, progress, storage
 from vendimia.features.cache import ArrayCache
 from vendimia.layout import Workspace
-from vendimia.workspace import shared_cache
+from vendimia.workspace import erasing, shared_cache
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -56,15 +58,35 @@ def test_many_small_segments_are_merged_and_a_forgotten_picture_leaves_them(work
     assert features(pulled(place, tmp_path / "other")).stored() == set(hashes[1:8])
 
 
-def test_damaged_files_are_passed_over_and_deleting_the_folder_mends_them(workspace, tmp_path):
+def test_damaged_files_are_passed_over_and_do_not_keep_a_picture_from_being_erased(workspace, tmp_path):
     push(workspace, place := str(tmp_path / "shared"))
-    for path in [*(tmp_path / "shared").rglob("*.onnx"), *(tmp_path / "shared").rglob("*.parquet")]:
+    [segment] = map(Path, segments(place))
+    shutil.copyfile(segment, segment.with_name(".draft.tmp"))
+    for path in [*(tmp_path / "shared").glob("*/files/*"), segment]:
         path.write_bytes(path.read_bytes()[:-9])
     other = pulled(place, tmp_path / "other")
-    assert (features(other).stored(), list(other.cache.glob("graphs/*.onnx"))) == (set(), [])
-    shutil.rmtree(place)
+    assert (features(other).stored(), list(other.cache.glob("graphs/*"))) == (set(), [])
+    shared_cache.at(workspace, place).erase({min(features(workspace).stored())})
+    assert segments(place) == []
     push(workspace, place)
     assert features(pulled(place, other.root)).stored() == features(workspace).stored()
+    assert len(list(other.cache.glob("graphs/*.onnx"))) == 1
+
+
+def test_another_kind_of_cpu_takes_the_graphs_but_not_the_features(workspace, tmp_path, monkeypatch):
+    push(workspace, place := str(tmp_path / "shared"))
+    monkeypatch.setattr(machine, "processor", lambda: "another")
+    assert {path.name for path in pulled(place, tmp_path / "other").cache.iterdir()} == {"graphs", "matches", "weights"}
+    assert vendimia.load("leaves", workspace.root).engine.key != features(workspace).path.stem
+
+
+def test_erasing_reaches_a_remote_that_is_no_longer_the_default(workspace, tmp_path):
+    for name in ("old", "new"):
+        command("dvc", "remote", "add", "-d", name, tmp_path / name, cwd=workspace.root)
+        run_here(workspace, push=True)
+    erasing.erase(workspace, {gone := min(hashes := features(workspace).stored())})
+    for name in ("old", "new"):
+        assert features(pulled(str(tmp_path / name), tmp_path / f"from-{name}")).stored() == hashes - {gone}
 
 
 def test_it_survives_dvc_gc_and_its_absence_fails_no_run(workspace, tmp_path, bucket):

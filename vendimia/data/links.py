@@ -6,7 +6,7 @@ of it first, and only up to a size: one false link in a hundred would otherwise 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,12 +56,17 @@ def verify_here(pairs: list[tuple[Picture, Picture]]) -> list[Match | None]:
 
 
 def find_links(
-    pictures: Sequence[Picture], embeddings: Rows | None, verify: Verify = verify_here, scratch: Path | None = None
+    pictures: Sequence[Picture],
+    embeddings: Rows | None,
+    verify: Verify = verify_here,
+    scratch: Path | None = None,
+    known: Set[str] = frozenset(),
 ) -> list[Link]:
     """A spanning forest of the groups, whatever the order of `pictures`, whose hashes must be distinct.
 
     `embeddings` has shape (N, D); without it, thumbnails stand in. `verify` gives the `match` of each pair. It is
     never called twice for one pair, and has the lower hash first. What would fill the memory goes to `scratch`.
+    Two pictures whose hashes are both `known` are not tried for sharing corners, which is most of the work.
     """
     if len(pictures) < 2:
         return []
@@ -69,7 +74,7 @@ def find_links(
     forest = _Forest([pictures[index] for index in order])
     _join_near_copies(forest)
     hinted = hints(forest.pictures, forest.roots().tolist())
-    doubtful = _join_firm_copies(forest, _Proposals(forest, hinted, scratch), verify)
+    doubtful = _join_firm_copies(forest, _Proposals(forest, hinted, scratch, known), verify)
     forest.count_groups_as_one()
     for _, first, second, detail in sorted(doubtful):
         forest.join(first, second, EDITED_COPY, detail, _MAX_COPIES)
@@ -135,13 +140,16 @@ def _join_near_copies(forest: _Forest) -> None:
 class _Proposals:
     """For each picture, the others to try: its namesake, then the likeliest. A few frames stand for a burst."""
 
-    def __init__(self, forest: _Forest, hinted: Mapping[Source, NDArray], scratch: Path | None) -> None:
+    def __init__(
+        self, forest: _Forest, hinted: Mapping[Source, NDArray], scratch: Path | None, known: Set[str]
+    ) -> None:
         seen, searched = [0] * len(forest.pictures), []
         for index, root in enumerate(forest.roots().tolist()):
             seen[root] += 1
             if seen[root] <= _SEARCHED_PER_BURST:
                 searched.append(index)
         found = np.array(searched)[sharing_corners([forest.pictures[index].keypoints for index in searched], scratch)]
+        found = found[~np.array([picture.hash in known for picture in forest.pictures])[found].all(axis=1)]
         named = (hints[hints["adjacent"]] for source, hints in hinted.items() if source[0] == NAME)
         both_ways = np.stack([found, found[:, ::-1]], axis=1).reshape(-1, 2)
         owners, others = np.concatenate([*(np.c_[each["second"], each["first"]] for each in named), both_ways]).T

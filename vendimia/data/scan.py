@@ -205,7 +205,8 @@ def _identify(found: list[Found], scratch: Path) -> None:
             entry.row.etag = entry.listed.stamp
         elif entry.row.status == OK:
             entry.row.hash = known.get(key, "")
-            unknown += [entry] * (not entry.row.hash)
+            if not entry.row.hash:
+                unknown.append(entry)
 
     def identify(entries: list[Found]) -> None:
         for entry in entries:

@@ -4,8 +4,9 @@ import functools
 import io
 import json
 import os
+import re
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,10 +76,10 @@ class ArrayCache:
             query = "SELECT key FROM arrays EXCEPT SELECT key FROM shared WHERE place = ?"
             return [key for (key,) in database.execute(query, [place])]
 
-    def drop(self, hashes: Collection[str]) -> None:
-        """Erase every view of these pictures. Keys start with the picture's hash."""
+    def drop(self, hashes: Set[str]) -> None:
+        """Erase every row that is about any of these pictures."""
         used = self.path.stat()
-        doomed = [[key] for key in self.stored() if key.partition("-")[0] in hashes]
+        doomed = [[key] for key in self.stored() if not hashes.isdisjoint(pictures_in(key))]
         with self._open() as database:
             database.execute("PRAGMA secure_delete = ON")  # or the bytes stay in the file's free pages
             with database:
@@ -95,6 +96,11 @@ class ArrayCache:
 
     def _open(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(self.path, timeout=600))
+
+
+def pictures_in(key: str) -> list[str]:
+    """The hashes of the pictures that a row is about."""
+    return re.findall("[0-9a-f]{64}", key)
 
 
 def _packed(values: NDArray) -> bytes:

@@ -1,6 +1,7 @@
 """Pass pictures through a trunk in Spark's executors, on their GPUs where they have them."""
 
 import functools
+import secrets
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ from vendimia.data import spark
 from vendimia.data.shards import Pictures, subset_of
 from vendimia.data.spark import Shipped, Site
 from vendimia.features.extraction import CachedViews, View, activations_of
-from vendimia.files import digest
 from vendimia.models.engine import GPU_SUFFIX, WEIGHTS, Engine, engine_for
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
@@ -80,7 +80,7 @@ def _located(staging: str | None, task: Task) -> tuple[list[View], list[str]]:
     views, shards = task
     if not staging:
         return views, list(map(str, shards))
-    staged = storage.join(staging, f"{digest(views)}.parquet")
+    staged = storage.join(staging, f"{secrets.token_hex(10)}.parquet")
     storage.write(staged, subset_of(shards, list(dict.fromkeys(content for content, _ in views))))
     return views, [staged]
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from vendimia import machine
 from vendimia.cache_keys import key_of
 from vendimia.files import digest
 from vendimia.images.preprocess import Pixels
@@ -47,9 +48,9 @@ class Engine:
 
     @cached_property
     def key(self) -> str:
-        """Names what the trunk computes. Its graph holds the hash of its weights."""
+        """Names what the trunk computes. Its graph holds the hash of its weights, and kinds of CPU round apart."""
         graph = hashlib.sha256(self.read(TRUNK)).hexdigest()
-        return digest(self.spec.model_dump(), graph, key_of("features"))
+        return digest(self.spec.model_dump(), graph, key_of("features"), machine.processor())
 
     def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
         """The trunk's output for each item, in order."""

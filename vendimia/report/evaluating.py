@@ -175,7 +175,7 @@ def _without_copies(
     earlier = Pictures(store.versioned_folder(workspace, name, version, paths.shards).values())
     prints = _with_keypoints(earlier, trained) | read_fingerprints(pictures.shards, whole=True)
     progress.say("Looking for copies of the training pictures.")
-    links = find_links(pictures_of([*trained, *rows], prints), None)
+    links = find_links(pictures_of([*trained, *rows], prints), None, known={row.hash for row in trained})
     copies = Components((link.first, link.second) for link in links)
     for row in (*trained, *rows) if pattern else ():
         if row.hash and (group := group_by_pattern(str(pattern), row)):

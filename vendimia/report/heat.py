@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from vendimia.caching import mark_portable
-from vendimia.config.schema import SCREEN
+from vendimia.config.schema import SCREEN, Candidate
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.cache import ArrayCache
 from vendimia.files import digest
@@ -21,13 +21,14 @@ class HeatMaps:
     def __init__(self, bundle: Bundle, cache: Path, period: str) -> None:
         """Maps are kept for as long as `period` stays the same, if the head is solved on a frozen network."""
         settings = bundle.card.lineage["settings"]
-        is_solved = settings["recipe"] == "head" and settings["head"] != "hidden"
-        key = digest("heat", period, settings, bundle.card.lineage["base_weights"], is_solved or bundle.identity)
+        self._lasts = Candidate.model_construct(**settings).is_solved
+        key = digest("heat", period, settings, bundle.card.lineage["base_weights"], self._lasts or bundle.identity)
         self._bundle, self._cache = bundle, ArrayCache(cache / "features" / f"{key}.sqlite")
         self._explainers: dict[bool, Any] = {}
 
     def of(self, outcome: Outcome, pixels: Pixels) -> Image.Image:
-        mark_portable(self._cache.path)
+        if self._lasts:
+            mark_portable(self._cache.path)
         if self._cache.missing([key := f"{outcome.hash}-{digest(outcome.predicted, outcome.screened)}"]):
             self._cache.add([(key, self._grid(outcome, pixels))])
         return overlay(pixels, *self._cache.read([key]))

@@ -32,7 +32,9 @@ def send(
 ) -> str:
     """Upload what the job needs and S3 lacks. Returns the job's folder, which is named after all its inputs."""
     paths = workspace.dataset(name)
-    inputs = [paths.examples, *[paths.order(key)] * (step is TRAIN), *sorted(paths.shards.glob("*.parquet"))]
+    inputs = [paths.examples, *sorted(paths.shards.glob("*.parquet"))]
+    if step is TRAIN:
+        inputs.append(paths.order(key))
     files = {workspace.relative(path): path for path in inputs}
     files |= {f"{WEIGHTS}/{role}": Path(path) for role, path in weights.items()}
 
@@ -50,7 +52,9 @@ def send(
         "params": {
             "seed": params.seed,
             "datasets": {name: dataset},
-            "candidates": {each: value.model_dump(exclude_unset=True) for each, value in params.candidates.items()},
+            "candidates": {
+                each: params.candidates[each].model_dump(exclude_unset=True) for each in _named_by(params, key)
+            },
         },
         "files": dict(zip(files, ordered_map(upload, files.values(), threads=4), strict=True)),
     }
@@ -58,6 +62,15 @@ def send(
     storage.write(f"{folder}/job.json", json.dumps(description).encode())
     _push_features(workspace, folder, name)
     return folder
+
+
+def _named_by(params: Params, key: str) -> list[str]:
+    """The candidate and those that its settings lead to. A change to any other must not make it a new job."""
+    keys = [key]
+    for each in keys:
+        candidate = params.candidates[each]
+        keys += sorted({candidate.refines or key, candidate.screen or key, candidate.partner or key} - set(keys))
+    return keys
 
 
 def _features(workspace: Workspace, folder: str) -> shared_cache.SharedCache:
@@ -82,7 +95,7 @@ def receive(workspace: Workspace, folder: str, name: str, key: str) -> Any:
             _download({file: f"{folder}/output/{file}" for file in reported["files"]}, draft)
     # This machine keeps them for when the staged copies expire, and for the gate.
     with shared_cache.optional("read"):
-        _features(workspace, folder).pull(name, [key])
+        _features(workspace, folder).pull(name, [key], any_cpu=True)
     for note, files in reported["portable"].items():
         write_json(workspace.portable(name) / Path(note).name, files)
     return reported["result"]
@@ -105,7 +118,7 @@ def _run(folder: str, workspace: Workspace) -> dict[str, Any]:
     handed = {"weights": weights, "checkpoints": f"{folder}/checkpoints"}
     name, key = job["name"], job["candidate"]
     with shared_cache.optional("read"):
-        _features(workspace, folder).pull(name, [key])
+        _features(workspace, folder).pull(name, [key], any_cpu=True)
     result = run_stage(workspace, job["step"], name, key, **handed)
     _push_features(workspace, folder, name)
     output = workspace.dataset(name).candidate(key)

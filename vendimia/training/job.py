@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 import vendimia
 from vendimia import machine
 from vendimia.cache_keys import key_of, version_of
-from vendimia.caching import mark_used, remembered
+from vendimia.caching import remembered
 from vendimia.config.schema import PARTNER, SCREEN
 from vendimia.data.records import TRAIN, VAL, Example
 from vendimia.evaluation.calibration import mark_unsure
@@ -70,19 +70,15 @@ def trial(job: Job, scratch: Path) -> Trial:
         job = replace(job, candidate=job.candidate.frozen())
     lineage = lineage_of(job)
     cached = job.cache / "trials" / f"{digest(_key(lineage), lineage['machine'], key_of('models'))}.json"
-    if not cached.exists():
+
+    def tried() -> dict[str, Any]:
         model = unsaved(job, scratch)
         outcomes = mark_unsure(model.outcomes, model.thresholds)
-        result = Trial(
-            outcomes=[outcome for outcome in outcomes if outcome.calibrates],
-            loss=cross_entropy([outcome for outcome in outcomes if outcome.calibrates]),
-            gflops=_gflops(model),
-            scores=held_out_scores(outcomes),
-            seconds=round(time.monotonic() - started, 1),
-        )
-        write_json(cached, asdict(result))
-    mark_used(cached)
-    return TypeAdapter(Trial).validate_json(cached.read_bytes())
+        judged = [outcome for outcome in outcomes if outcome.calibrates]
+        seconds = round(time.monotonic() - started, 1)
+        return asdict(Trial(judged, cross_entropy(judged), _gflops(model), held_out_scores(outcomes), seconds))
+
+    return TypeAdapter(Trial).validate_python(remembered(cached, tried, portable=False))
 
 
 def unsaved(job: Job, scratch: Path) -> Model:
@@ -140,8 +136,12 @@ def seconds_of(job: Job, engine: Engine) -> float:
         list(engine.features(engine.activations(lambda content: job.spec.pixels(job.pictures[content]), hashes)))
         return (time.perf_counter() - started) / len(hashes)
 
+    def warmed_up() -> float:
+        timed(cores())
+        return timed(4 * cores())
+
     path = job.cache / "graphs" / f"{digest(engine.key, platform.node(), cores())}.json"
-    return float(remembered(path, lambda: [timed(cores()), timed(4 * cores())][1], portable=False))
+    return float(remembered(path, warmed_up, portable=False))
 
 
 def _device() -> str:

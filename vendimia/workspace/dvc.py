@@ -175,12 +175,16 @@ def _config(workspace: Workspace) -> Any:
         return Config(str(workspace.root / ".dvc"))
 
 
-def filesystem(workspace: Workspace, url: str = "") -> tuple[Any, str]:
-    """The file system and the folder of a URL, or else of the default remote."""
+def remotes(workspace: Workspace) -> list[str]:
+    return list(_config(workspace)["remote"])
+
+
+def filesystem(workspace: Workspace, url: str = "", *, name: str = "") -> tuple[Any, str]:
+    """The file system and the folder of a URL, of a named remote, or else of the default one."""
     from dvc.fs import get_cloud_fs
 
     config = {} if url else _config(workspace)
-    kind, settings, folder = get_cloud_fs(config, **{"url": url} if url else {"name": config["core"]["remote"]})
+    kind, settings, folder = get_cloud_fs(config, **{"url": url} if url else {"name": name or config["core"]["remote"]})
     return kind(**settings), folder
 
 

@@ -107,13 +107,12 @@ def erase(workspace: Workspace, hashes: Set[str]) -> None:
 
 
 def _erase_shared(workspace: Workspace, hashes: Set[str], record: Erasure) -> None:
-    """Beside the DVC remote too if the setting names another place, as it may have been there before."""
-    for url in {shared_cache.location(workspace), "" if dvc.has_remote(workspace) else None} - {None}:
+    for title, open_cache in shared_cache.everywhere(workspace).items():
         try:
-            if count := shared_cache.at(workspace, str(url)).erase(hashes):
-                record.erased.append(f"Erased from the shared feature cache: rows of {count:,} files.")
+            if open_cache().erase(hashes):
+                record.erased.append(f"Erased from the feature cache {title}.")
         except Exception as error:
-            record.pending.append(f"They could not be erased from the shared feature cache ({describe(error)}).")
+            record.pending.append(f"They could not be erased from the feature cache {title} ({describe(error)}).")
 
 
 def _erase_from(

@@ -1,11 +1,11 @@
 """Drop from `.vendimia/` and the caches what no run needs any more."""
 
-import re
 import time
-from collections.abc import Collection
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from vendimia.caching import FILE_NAME
 from vendimia.config.params import load_params
 from vendimia.data.ledger import read_ledger
 from vendimia.features.cache import ArrayCache
@@ -14,8 +14,6 @@ from vendimia.layout import Workspace
 from vendimia.tables import read_rows
 
 UNUSED_DAYS = 14
-# VENDIMIA_CACHE may name a folder that also holds the user's own `weights/`.
-_CACHE_FILE = re.compile(r"[0-9a-f]{20}\.(json|onnx|sqlite|safetensors)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +32,7 @@ def prune(workspace: Workspace) -> None:
         drop_from_caches(workspace, removed)
 
 
-def drop_from_caches(workspace: Workspace, hashes: Collection[str]) -> None:
+def drop_from_caches(workspace: Workspace, hashes: Set[str]) -> None:
     for path in _cache_files(workspace):
         if path.suffix == ".sqlite":
             ArrayCache(path).drop(hashes)
@@ -42,7 +40,7 @@ def drop_from_caches(workspace: Workspace, hashes: Collection[str]) -> None:
 
 def _cache_files(workspace: Workspace) -> list[Path]:
     kinds = ("graphs", "features", "matches", "squares", "trials", "weights")
-    return [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if _CACHE_FILE.fullmatch(path.name)]
+    return [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if FILE_NAME.fullmatch(path.name)]
 
 
 def _removed_pictures(workspace: Workspace, names: list[str]) -> set[str]:

@@ -1,25 +1,27 @@
 """A copy of the cache in an object store, so that a new machine computes only what no other has.
 
-    uses/DATASET.STEP.json       the files that a step last used, each with its hash
-    graphs/…, weights/…          those files
-    features/KEY.sqlite/ID.parquet, matches/…    the rows of an `ArrayCache`, in segments
+    uses/DATASET.CPU.STEP.json    the cached files that a step last used on a kind of CPU, each with its hash
+    files/HASH                    those that are graphs or weights
+    features/KEY.sqlite/HASH.parquet, and matches/…    the rows of each `ArrayCache`, in segments
 
-Files are named after their content and never change, so machines need no lock.
+All but the first are named after their content and never change, so machines need no lock.
 """
 
 import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from vendimia import progress
+from vendimia import machine, progress, storage
+from vendimia.caching import FILE_NAME
 from vendimia.config.params import load_params
 from vendimia.data import forgotten
-from vendimia.errors import describe
-from vendimia.features.cache import ArrayCache
+from vendimia.errors import TransientError, describe
+from vendimia.features.cache import ArrayCache, pictures_in
 from vendimia.files import atomic, digest, file_hash, read_json, write_text
 from vendimia.layout import Workspace
 from vendimia.parallel import chunks, ordered_map
@@ -30,8 +32,8 @@ FOLDER = "vendimia-cache-1"  # with its format's number
 SEGMENT_ROWS = 4096
 MAX_SMALL, SMALL_BYTES = 32, 2**20  # more segments under this size are merged
 THREADS = 4
-_FILE = re.compile(r"(graphs|weights)/[0-9a-f]{20}\.(json|onnx|safetensors)|(features|matches)/[0-9a-f]{20}\.sqlite")
-_SEGMENT, _HASH = re.compile(r"[0-9a-f]{32}\.parquet"), re.compile(r"[0-9a-f]{64}")
+_FILE = re.compile(rf"(graphs|weights|features|matches)/{FILE_NAME.pattern}")
+_SEGMENT = re.compile(r"[0-9a-f]{32}\.parquet")
 
 Rows = list[tuple[str, bytes]]
 
@@ -42,55 +44,73 @@ class SharedCache:
         self._workspace, self._filesystem, self._folder = workspace, filesystem, filesystem.join(folder, FOLDER)
         self._place = digest(filesystem.unstrip_protocol(self._folder))[:8]
 
-    def pull(self, name: str, candidates: Collection[str]) -> None:
-        """Fetch what a data set's steps used, but for those of other candidates."""
+    def pull(self, name: str, candidates: Collection[str], *, any_cpu: bool = False) -> None:
+        """Fetch what a data set's steps used, but for other candidates' files, and other kinds of CPU's features."""
         files: dict[str, str] = {}
-        for note in self._listing("uses"):
-            dataset, *step = note.split(".")
-            if dataset == name and step[-1:] == ["json"] and set(step[1:-1]) <= set(candidates):
-                files |= json.loads(self._read(f"uses/{note}"))
+        for note in sorted(self._listing("uses"), key=lambda note: _cpu() in note):
+            dataset, cpu, *step = *note.split("."), ""
+            if dataset == name and note.endswith(".json") and set(step[1:-2]) <= set(candidates):
+                listed = json.loads(self._read(f"uses/{note}")).items()
+                files |= {key: value for key, value in listed if any_cpu or cpu == _cpu() or "features/" not in key}
         for file in filter(_FILE.fullmatch, files):
             if file.endswith(".sqlite"):
                 self._pull_rows(file)
-            elif not (path := self._workspace.cache / file).exists():
-                with suppress(FileNotFoundError), atomic(path) as draft:
-                    self._filesystem.get_file(self._path(file), str(draft))
-                    if file_hash(draft) != files[file]:
-                        raise FileNotFoundError
+            elif not (self._workspace.cache / file).exists() and re.fullmatch("[0-9a-f]{64}", files[file]):
+                self._pull_file(file, files[file])
 
     def push(self, name: str, pictures: Set[str]) -> None:
         """Upload what a data set's steps used. Of features, only its own pictures': the cache may hold others'."""
         cache, notes = self._workspace.cache, sorted(self._workspace.portable(name).glob("*.json"))
-        uses = {f"{name}.{note.name}": [file for file in read_json(note) if (cache / file).exists()] for note in notes}
-        present = {f"{kind}/{file}" for kind in ("graphs", "weights", "uses") for file in self._listing(kind)}
-        for file in sorted({file for files in uses.values() for file in files} - present):
-            if file.endswith(".sqlite"):
+        uses = {f"{name}.{_cpu()}.{note.name}": read_json(note) for note in notes}
+        present, hashes = self._listing("files") | self._listing("uses"), {}
+        for file in sorted({file for files in uses.values() for file in files}):
+            if not _FILE.fullmatch(file) or not (cache / file).exists():
+                continue
+            hashes[file] = "" if file.endswith(".sqlite") else file_hash(cache / file)
+            if not hashes[file]:
                 self._push_rows(file, pictures)
-            else:
-                self._filesystem.put_file(str(cache / file), self._made_room(file))
+            elif hashes[file] not in present:
+                self._filesystem.put_file(str(cache / file), self._made_room(f"files/{hashes[file]}"))
         for note, files in uses.items():
-            if files != (list(json.loads(self._read(f"uses/{note}"))) if f"uses/{note}" in present else []):
-                hashes = {file: "" if file.endswith(".sqlite") else file_hash(cache / file) for file in files}
-                self._write(f"uses/{note}", json.dumps(hashes).encode())
+            text = json.dumps({file: hashes[file] for file in files if file in hashes}).encode()
+            if text != (self._read(f"uses/{note}") if note in present else b"{}"):
+                self._write(f"uses/{note}", text)
 
     def compact(self) -> None:
         """Each run adds a small segment, and a new machine would fetch them one by one."""
         for file in self._array_caches():
             small = [name for name, size in self._segments(file).items() if size < SMALL_BYTES]
             if len(small) > MAX_SMALL:
-                self._rewrite(file, small, frozenset())
+                self._rewrite(file, small, forgotten.hashes(self._workspace))
 
     def erase(self, hashes: Set[str]) -> int:
         """Remove these pictures' rows. Returns how many segments had any."""
         count = 0
         for file in self._array_caches():
-            for name in self._segments(file):
-                with self._filesystem.open(self._path(f"{file}/{name}"), "rb") as stream:
-                    keys = read_column(stream, "key")
-                if any(_is_about(key, hashes) for key in keys):
+            for name in self._listing(file):
+                if self._may_hold(f"{file}/{name}", hashes):
                     self._rewrite(file, [name], hashes)
                     count += 1
         return count
+
+    def _may_hold(self, segment: str, hashes: Set[str]) -> bool:
+        """Also what cannot be read, such as the draft of an upload that was killed."""
+        import pyarrow as pa
+
+        try:
+            with self._filesystem.open(self._path(segment), "rb") as stream:
+                return any(_is_about(key, hashes) for key in read_column(stream, "key"))
+        except FileNotFoundError:  # another machine has merged it, into one that this listing may lack
+            raise TransientError("another machine was changing it") from None
+        except (pa.ArrowException, OSError):
+            return True
+
+    def _pull_file(self, file: str, sha256: str) -> None:
+        with suppress(FileNotFoundError), atomic(self._workspace.cache / file) as draft:
+            self._filesystem.get_file(self._path(f"files/{sha256}"), str(draft))
+            if file_hash(draft) != sha256:
+                self._filesystem.remove(self._path(f"files/{sha256}"))  # so that the next push replaces it
+                raise FileNotFoundError
 
     def _pull_rows(self, file: str) -> ArrayCache:
         cache, gone = ArrayCache(self._workspace.cache / file), forgotten.hashes(self._workspace)
@@ -103,7 +123,7 @@ class SharedCache:
 
     def _push_rows(self, file: str, pictures: Set[str]) -> None:
         cache = self._pull_rows(file)
-        ours = [key for key in cache.unshared(self._place) if pictures >= set(_HASH.findall(key))]
+        ours = [key for key in cache.unshared(self._place) if pictures >= set(pictures_in(key))]
         for keys in chunks(ours, SEGMENT_ROWS):
             cache.take_in(self._place, self._add(file, list(zip(keys, cache.packed(keys), strict=True))), keys)
 
@@ -164,16 +184,32 @@ class SharedCache:
             self._filesystem.put_file(draft.name, self._made_room(file))
 
 
+def _cpu() -> str:
+    return digest(machine.processor())[:8]
+
+
 def _name_of(segment: bytes) -> str:
     return f"{hashlib.sha256(segment).hexdigest()[:32]}.parquet"
 
 
 def _is_about(key: str, hashes: Set[str]) -> bool:
-    return not hashes.isdisjoint(_HASH.findall(key))
+    return not hashes.isdisjoint(pictures_in(key))
 
 
 def at(workspace: Workspace, url: str) -> SharedCache:
     return SharedCache(workspace, *dvc.filesystem(workspace, url))
+
+
+def everywhere(workspace: Workspace) -> dict[str, Callable[[], SharedCache]]:
+    """Each place that the settings name, in use or not, by a title."""
+    compute = load_params(workspace.params).compute
+    urls = filter(None, (location(workspace), storage.join(compute.batch.staging, "jobs") if compute.batch else None))
+
+    def beside(remote: str) -> SharedCache:
+        return SharedCache(workspace, *dvc.filesystem(workspace, name=remote))
+
+    remotes = {f"beside the DVC remote '{name}'": partial(beside, name) for name in dvc.remotes(workspace)}
+    return remotes | {f"at {url}": partial(at, workspace, url) for url in urls}
 
 
 def location(workspace: Workspace) -> str | None:
