@@ -88,7 +88,7 @@ def default_and_nights(table: Path, folder: Path) -> Figures:
     _run(workspace, "first", write_labels(folder / "labels.csv", rows[: -8 * step]))
     subprocess.run(["git", "init", "--quiet", "--bare", "--initial-branch=main", origin], check=True)
     subprocess.run(["git", "remote", "add", "origin", origin], cwd=workspace, check=True)
-    subprocess.run([sys.executable, "-m", "dvc", "remote", "add", "-qd", "store", remote], cwd=workspace, check=True)
+    subprocess.run([sys.executable, "-m", "dvc", "remote", "add", "-d", "store", remote], cwd=workspace, check=True)
     _run(workspace, "first-push")
     for night in range(1, 9):
         write_labels(folder / "labels.csv", rows[: len(rows) - (8 - night) * step])
