@@ -81,6 +81,8 @@ def test_the_grape_study_is_as_the_thesis_has_it(key):
         ("filters=[blur]", "'blur' is not a filter"),
         ("group_pattern=(", "not a regular expression"),
         ("datasets.uvá.source=x", "'uvá' cannot be a name"),
+        ("compute.spark_master=locl[1]", "is not a Spark master"),
+        ("compute.feature_cache=/mnt/features", "s3://bucket/prefix"),
         ("compute.spark_conf.spark.hadoop.fs.s3a.secret.key=x", "is a credential"),
         ("version=2", "version 2 is not format 1"),
         ("seed", "KEY=VALUE"),

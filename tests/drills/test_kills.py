@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import random
 import re
-import signal
 import threading
 import time
 from collections import Counter
@@ -38,12 +37,12 @@ class Player:
         """Start the command again until it gets to its end."""
         for tries_left in reversed(range(TRIES + 1)):
             process, started = start(self.workspace, *args), time.monotonic()
-            limit = self.random.uniform(0.1, 1) * self.limits[args[0]] if self.limits and tries_left else 600
+            limit = self.random.uniform(0.1, 1) * self.limits[args[0]] if self.limits and tries_left else 120
             (timer := threading.Timer(limit, process.kill)).start()  # its children must notice by themselves
             said = meanwhile(process)
             timer.cancel()
             if process.wait() != -9:
-                assert process.returncode in (0, 130), said
+                assert process.returncode in (0, 130, -15), said
                 self.seconds[args[0]] = time.monotonic() - started
                 return
             self.kills[args[0]] += 1
@@ -58,7 +57,7 @@ class Player:
                 while address and waiting:
                     httpx.post(f"{address[1]}api/labels", json=waiting[:1], timeout=60).raise_for_status()
                     del waiting[0]
-                server.send_signal(signal.SIGINT)
+                server.terminate()
             return server.communicate()
 
         self.persist("review", "leaves", "--port", 0, meanwhile=label)

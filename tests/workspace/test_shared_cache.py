@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import vendimia
 from tests.bench import command, run_here
 from vendimia import machine, progress, storage
+from vendimia.cli import checks
 from vendimia.features.cache import ArrayCache
 from vendimia.layout import Workspace
 from vendimia.workspace import erasing, shared_cache
@@ -97,4 +99,5 @@ def test_it_survives_dvc_gc_and_its_absence_fails_no_run(workspace, tmp_path, bu
     said = []
     with progress.listening(said.append):
         run_here(workspace, f"compute.feature_cache={bucket}-missing/features", "seed=1", push=True)
-    assert any("shared feature cache could not be updated" in event.text for event in said)
+    assert any("-missing/features could not be updated" in event.text for event in said)
+    assert not checks._try("Feature cache", partial(checks._feature_cache, workspace)).ok

@@ -14,7 +14,7 @@ from vendimia.data.sources import KAGGLE
 from vendimia.errors import UserError, describe
 from vendimia.layout import Workspace
 from vendimia.watching.status import status_of
-from vendimia.workspace import dvc
+from vendimia.workspace import dvc, shared_cache
 from vendimia.workspace.git import Git
 
 MIN_FREE_GIB = 2
@@ -44,6 +44,8 @@ def examine(workspace: Workspace) -> Iterator[Finding]:
         for name in params.datasets:
             yield _try(f"Source of {name}", partial(_source, workspace, params, name))
             yield from (Finding(f"Status of {name}", False, each) for each in status_of(workspace, name).problems)
+        if shared_cache.location(workspace):
+            yield _try("Feature cache", partial(_feature_cache, workspace))
         if params.compute.batch:
             yield _try("AWS Batch", partial(_batch, params.compute.batch))
 
@@ -98,6 +100,15 @@ def _dvc_remote(workspace: Workspace) -> str:
         raise UserError(".dvc/config holds a credential: move it with `dvc remote modify --local`.")
     dvc.check_remote(workspace)
     return "answers"
+
+
+def _feature_cache(workspace: Workspace) -> str:
+    url = str(shared_cache.location(workspace))
+    try:
+        shared_cache.at(workspace, url).check()
+    except Exception as error:
+        raise UserError(f"{url} takes no files ({describe(error)}): check compute.feature_cache.") from None
+    return f"{url} takes files"
 
 
 def _git_remote(workspace: Workspace) -> str:

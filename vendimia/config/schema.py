@@ -61,6 +61,22 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _spark_master(address: str) -> str:
+    """Small nights never ask Spark, so a typo would otherwise wait for a large one."""
+    if address and not re.match(r"yarn$|(spark|k8s)://.|local(-cluster)?(\[.+\])?$", address):
+        raise ValueError(f"'{address}' is not a Spark master such as spark://host:7077, k8s://…, yarn or local[4]")
+    return address
+
+
+def _cache_place(given: Any) -> str:
+    word = str(given).strip()
+    if word.lower() in ("remote", "none", "false", "off"):
+        return "remote" if word.lower() == "remote" else "none"
+    if not re.match("s3://[^/]", word):
+        raise ValueError(f"'{word}' is none of remote (beside the DVC remote), none, and an s3://bucket/prefix")
+    return word
+
+
 def _as_list(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
@@ -303,11 +319,11 @@ class Batch(Settings):
 
 
 class Compute(Settings):
-    spark_master: str | None = None
+    spark_master: Annotated[str, AfterValidator(_spark_master)] | None = None
     spark_conf: dict[str, str | int | float | bool] = {}
     spark_staging: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None = None
     # Where machines share features: by default beside the DVC remote's files.
-    feature_cache: Annotated[str, Field(pattern=r"^(remote|none|s3://[^/]+.*)$")] = "remote"
+    feature_cache: Annotated[str, BeforeValidator(_cache_place)] = "remote"
     batch: Batch | None = None
 
     @model_validator(mode="after")

@@ -215,6 +215,8 @@ def open_job(workspace: Workspace, reference: str, source: str, destination: str
         raise UserError(f"The heap {source} is inside the sorted folder: choose another destination.")
     name, version = store.resolve(workspace, reference)
     _check_destination(workspace, destination)
+    if gpu and not load_params(workspace.params).compute.spark_master:
+        machine.require_gpu()
     return Sorting(workspace, name, version, source, destination, gpu)
 
 

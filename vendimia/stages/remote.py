@@ -73,12 +73,16 @@ def _named_by(params: Params, key: str) -> list[str]:
     return keys
 
 
+def _jobs(folder: str) -> str:
+    return folder.rpartition("/")[0]
+
+
 def _features(workspace: Workspace, folder: str) -> shared_cache.SharedCache:
-    return shared_cache.at(workspace, folder.rpartition("/")[0])
+    return shared_cache.at(workspace, _jobs(folder))
 
 
 def _push_features(workspace: Workspace, folder: str, name: str) -> None:
-    with shared_cache.optional("updated"):
+    with shared_cache.optional("updated", _jobs(folder)):
         _features(workspace, folder).push(name, shared_cache.pictures_of(workspace, name))
 
 
@@ -94,7 +98,7 @@ def receive(workspace: Workspace, folder: str, name: str, key: str) -> Any:
         with atomic(workspace.dataset(name).candidate(key)) as draft:
             _download({file: f"{folder}/output/{file}" for file in reported["files"]}, draft)
     # This machine keeps them for when the staged copies expire, and for the gate.
-    with shared_cache.optional("read"):
+    with shared_cache.optional("read", _jobs(folder)):
         _features(workspace, folder).pull(name, [key], any_cpu=True)
     for note, files in reported["portable"].items():
         write_json(workspace.portable(name) / Path(note).name, files)
@@ -117,7 +121,7 @@ def _run(folder: str, workspace: Workspace) -> dict[str, Any]:
     weights = {path.name: path for path in (workspace.root / WEIGHTS).iterdir()}
     handed = {"weights": weights, "checkpoints": f"{folder}/checkpoints"}
     name, key = job["name"], job["candidate"]
-    with shared_cache.optional("read"):
+    with shared_cache.optional("read", _jobs(folder)):
         _features(workspace, folder).pull(name, [key], any_cpu=True)
     result = run_stage(workspace, job["step"], name, key, **handed)
     _push_features(workspace, folder, name)

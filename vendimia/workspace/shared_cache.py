@@ -76,6 +76,11 @@ class SharedCache:
             if text != (self._read(f"uses/{note}") if note in present else b"{}"):
                 self._write(f"uses/{note}", text)
 
+    def check(self) -> None:
+        """A missing folder is made by the first push, but a missing bucket is not."""
+        self._write("uses/check", b"")
+        self._filesystem.remove(self._path("uses/check"))
+
     def compact(self) -> None:
         """Each run adds a small segment, and a new machine would fetch them one by one."""
         for file in self._array_caches():
@@ -178,7 +183,7 @@ class SharedCache:
         return bytes(self._filesystem.cat_file(self._path(file)))
 
     def _write(self, file: str, data: bytes) -> None:
-        with tempfile.NamedTemporaryFile(dir=self._workspace.state) as draft:  # `put_file` is atomic on every store
+        with tempfile.NamedTemporaryFile() as draft:  # `put_file` is atomic on every store
             draft.write(data)
             draft.flush()
             self._filesystem.put_file(draft.name, self._made_room(file))
@@ -224,17 +229,21 @@ def pictures_of(workspace: Workspace, name: str) -> set[str]:
 
 
 @contextmanager
-def optional(action: str) -> Iterator[None]:
+def optional(action: str, place: str) -> Iterator[None]:
     """A cache that is out of reach costs time, and fails no run."""
     try:
         yield
     except Exception as error:
-        progress.say(f"The shared feature cache could not be {action} ({describe(error)}).")
+        progress.say(f"The shared feature cache {_title(place)} could not be {action} ({describe(error)}).")
+
+
+def _title(url: str) -> str:
+    return f"at {url}" if url else "beside the DVC remote"
 
 
 def pull(workspace: Workspace, names: Iterable[str]) -> None:
     if (url := location(workspace)) is not None:
-        with optional("read"):
+        with optional("read", url):
             for name in names:
                 at(workspace, url).pull(name, load_params(workspace.params).entrants(name))
 
@@ -245,7 +254,7 @@ def push(workspace: Workspace, names: Sequence[str]) -> None:
     pushed = workspace.state / "features-pushed"
     stamp = digest(url or dvc.remote(workspace), names, file_hash(workspace.root / "dvc.lock"))
     if not pushed.exists() or pushed.read_text() != stamp:
-        with optional("updated"):
+        with optional("updated", url):
             shared = at(workspace, url)
             for name in names:
                 shared.push(name, pictures_of(workspace, name))
