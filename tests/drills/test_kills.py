@@ -42,7 +42,7 @@ class Player:
             said = meanwhile(process)
             timer.cancel()
             if process.wait() != -9:
-                assert process.returncode in (0, 130, -15), said
+                assert process.returncode == 0, said
                 self.seconds[args[0]] = time.monotonic() - started
                 return
             self.kills[args[0]] += 1

@@ -1,11 +1,12 @@
 """Progress on standard error, tables on standard output. Users' text is never read as markup."""
 
 import json
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
@@ -46,6 +47,15 @@ def showing_progress() -> Iterator[None]:
 
     with progress.listening(show), bars if console.is_terminal else nullcontext():
         yield
+
+
+@contextmanager
+def until_interrupted() -> Iterator[None]:
+    """End the process after a server. A background thread may be in ONNX Runtime, which aborts if Python shuts down."""
+    with suppress(KeyboardInterrupt):
+        yield
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def print_json(value: object) -> None:

@@ -38,9 +38,11 @@ def review(
     ] = None,
 ) -> None:
     """Serve the page for labelling, on this machine only, until interrupted."""
+    from vendimia.cli.display import until_interrupted
     from vendimia.web.review import serve
 
-    serve(context.obj, name, port)
+    with until_interrupted():
+        serve(context.obj, name, port)
 
 
 def feedback(

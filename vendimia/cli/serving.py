@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Context, Exit, Option
 
-from vendimia.cli.display import print_json, showing_progress
+from vendimia.cli.display import print_json, showing_progress, until_interrupted
 from vendimia.cli.pictures import Gpu
 
 
@@ -22,7 +22,7 @@ def serve(
     """Answer over HTTP with the champion, and follow its promotions and rollbacks, until interrupted."""
     from vendimia.web.serve import serve as run_server
 
-    with showing_progress():
+    with until_interrupted(), showing_progress():
         run_server(context.obj, name, host, port, collect=collect, fetch_seconds=poll, gpu=gpu)
 
 
