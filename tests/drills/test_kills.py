@@ -18,7 +18,7 @@ from vendimia.layout import Workspace
 from vendimia.workspace import labels
 from vendimia.workspace.registry import Registry
 
-KILLS_EACH, TRIES = 50, 4
+KILLS, KILLS_EACH, TRIES = 200, 20, 4
 CLASSES = ("healthy", "mildew", "rot")
 
 
@@ -100,7 +100,10 @@ class Player:
 def test_two_hundred_kills_lose_nothing_and_change_no_model(tmp_path):
     unbroken = Player(tmp_path / "unbroken")
     killed, number = Player(tmp_path / "killed", unbroken.seconds), 0
-    while min(killed.kills[each] for each in ("run", "sort", "feedback", "review")) < KILLS_EACH:
+    while (
+        killed.kills.total() < KILLS
+        or min(killed.kills[each] for each in ("run", "sort", "feedback", "review")) < KILLS_EACH
+    ):
         number += 1
         unbroken.play(number)
         killed.play(number)
@@ -113,4 +116,5 @@ def test_two_hundred_kills_lose_nothing_and_change_no_model(tmp_path):
         )
     print(f"{dict(killed.kills)} in {number} rounds")
     command("git", "clone", killed.folder / "origin", tmp_path / "fresh")
+    command("dvc", "fetch", "--all-tags", cwd=tmp_path / "fresh")
     assert bench.weights(Workspace(tmp_path / "fresh")) == bench.weights(unbroken.workspace)

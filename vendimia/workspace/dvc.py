@@ -4,9 +4,10 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from configparser import ConfigParser
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from vendimia.caching import cache_path
@@ -32,6 +33,19 @@ def _repo(workspace: Workspace, config: dict[str, Any] | None = None) -> Iterato
         Repo(str(workspace.root), config=config, _wait_for_lock=True) as repo,
     ):
         yield repo
+
+
+@contextmanager
+def _own_plan(repo: Any) -> Iterator[None]:
+    """DVC stores what a push or fetch has to transfer as it goes, and the next would take half a list for the whole."""
+    from dvc_data.index import DataIndex
+
+    with TemporaryDirectory(prefix="vendimia-") as scratch, closing(DataIndex.open(f"{scratch}/index.db")) as index:
+        repo._data_index = index
+        try:
+            yield
+        finally:
+            repo._data_index = None
 
 
 @contextmanager
@@ -80,7 +94,7 @@ def restore(workspace: Workspace, stages: Sequence[str]) -> None:
     """Bring back recorded outputs from the cache or the remote. What neither has is left to be rebuilt."""
     from dvc.exceptions import CheckoutError
 
-    with writing(workspace), _repo(workspace) as repo:
+    with writing(workspace), _repo(workspace) as repo, _own_plan(repo):
         if repo.config["core"].get("remote"):
             with _reaching(repo.config, "fetch from"):
                 repo.fetch(list(stages))
@@ -111,7 +125,7 @@ def push(workspace: Workspace, commits: Sequence[str] = ()) -> None:
     # Or DVC would take the remote from each commit's own settings, and skip those from before there was one.
     name = (config := _config(workspace))["core"]["remote"]
     today = {"core": {"remote": name}, "remote": {name: dict(config["remote"].get(name, {}))}}
-    with _repo(workspace, today) as repo, _reaching(repo.config, "push to"):
+    with _repo(workspace, today) as repo, _own_plan(repo), _reaching(repo.config, "push to"):
         repo.push(revs=list(commits) or None)
 
 
