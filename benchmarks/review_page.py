@@ -33,7 +33,7 @@ def grow(heap: Heap, folder: Path) -> None:
         (folder / f"{number}.jpg").write_bytes(data := (heap.folder / name).read_bytes() + str(number).encode())
         originals[hashlib.sha256(data).hexdigest()] = name
     for network in load("heap", workspace).networks:
-        cache = cache_of(network.engine, Workspace.at(workspace).cache)
+        cache = cache_of(network.engine.key, Workspace.at(workspace).cache)
         features = dict(zip(heap.truth, cache.read(heap.truth), strict=True))
         cache.add((content, features[name]) for content, name in originals.items())
     vendimia(workspace, "run", folder, "--name", "heap", "--set", "split.near_copies=false")

@@ -182,7 +182,7 @@ def carry_out(workspace: Workspace, plan: Plan) -> list[str]:
     ]
     erasure = erasing.last_erasure(workspace)
     if erasure.pending:
-        raise UserError(" ".join([*erasure.erased, "Not all is erased.", *erasure.pending, "Every run tries again."]))
+        raise UserError(" ".join(["Not all is erased.", *erasure.pending, "Every run tries again.", *erasure.erased]))
     return [
         *(f"{name}: {result.verdict}" for name, result in zip(plan.datasets, results, strict=True)),
         "Erased from the feedback, the reports and the caches of features.",

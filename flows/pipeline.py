@@ -17,6 +17,7 @@ def pipeline(runner: Runner, work: Work) -> None:
 
     for name in work.due:
         with work.recording_failure(name):
+            routine.start_early(runner, name)
             runner.update(DATA, name)  # ingest, prepare, group, split, oversample
     if not routine.trains_on_spark(runner.params, work.due):
         spark.stop()

@@ -9,6 +9,7 @@ from vendimia.config.schema import Params
 from vendimia.data import forgotten, spark
 from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.gate import Verdict
+from vendimia.evaluation.race import read_standings
 from vendimia.files import read_json, remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
@@ -39,7 +40,7 @@ def is_brief(runner: Runner, name: str, stale: Collection[str]) -> bool:
     params, paths = runner.params, runner.workspace.dataset(name)
     going = params.entrants(name)
     if paths.standings.exists() and f"{RACE.name}@{name}" not in stale:  # so early, it is stale only by its settings
-        going = [key for key, standing in read_json(paths.standings).items() if not standing["reason"]]
+        going = [key for key, standing in read_standings(paths.standings).items() if not standing.reason]
     elif len(going) > 1:
         return False
     before = row_count(paths.files) if paths.files.exists() else 0
@@ -64,9 +65,12 @@ def check(runner: Runner, name: str, stale: Collection[str]) -> None:
         )
         if any(each.architecture not in known for each in networks):
             runner.run(CHECK, name)
-    split = params.datasets[name].split
-    if params.grouping_fit(name) and split.by == "group" and split.near_copies:
-        runner.run_ahead(GRAPH, name)
+
+
+def start_early(runner: Runner, name: str) -> None:
+    """Let the idle worker export the grouping network. If that fails, it fails again when it is needed."""
+    if runner.params.datasets[name].split.searches and runner.params.grouping_fit(name):
+        runner.start(GRAPH, name)
 
 
 def register(runner: Runner, name: str) -> None:

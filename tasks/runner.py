@@ -1,8 +1,7 @@
 """Bring stages up to date, each where the table says: in this process, in a worker, or on AWS Batch."""
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,6 +24,7 @@ from vendimia.workspace import dvc, pipeline
 class Runner:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.workers = workspace, Workers(workspace)
+        self._background = ThreadPoolExecutor(1)
         self._params_hash = file_hash(workspace.params)
 
     @cached_property
@@ -58,7 +58,7 @@ class Runner:
     def run(self, stage: Stage, name: str, *candidate: str) -> Any:
         """Run a stage whether or not it is stale."""
         if stage.place is Place.DRIVER:
-            calls = {"parallel": partial(self._fan_out, name), "in_worker": lambda step: self.run(step, name)}
+            calls = {"parallel": partial(self._fan_out, name), "in_worker": lambda step: self.start(step, name)}
             return run_stage(self.workspace, stage.name, name, *candidate, **calls)
         if stage.place is Place.WORKER_OR_BATCH and self._batch and not self.params.datasets[name].is_few_shot:
             [key] = candidate
@@ -66,18 +66,14 @@ class Runner:
                 return self._batch.run(stage, name, key, self.run(WEIGHTS, name, key))
         return self.workers.run(stage.name, name, *candidate)
 
-    def run_ahead(self, step: Stage, name: str) -> None:
-        """Let an idle worker fill the cache for a step. If that fails, the step fails again when it is needed."""
-
-        def run() -> None:
-            with suppress(Exception):
-                self.workers.run(step.name, name)
-
-        threading.Thread(target=run, daemon=True).start()
+    def start(self, step: Stage, name: str) -> Future[Any]:
+        """Run a step in a worker, after those that were started before it."""
+        return self._background.submit(self.workers.run, step.name, name)
 
     def close(self) -> None:
         self.workers.stop()
         spark.stop()
+        self._background.shutdown()
 
     def _update(self, stage: Stage, target: str, name: str, *candidate: str) -> None:
         if not dvc.stale(self.workspace, [target]):

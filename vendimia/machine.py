@@ -1,6 +1,5 @@
 """This machine's GPUs and speed. Speeds are the GFLOP/s of a float32 matrix product."""
 
-import ctypes
 import functools
 import os
 import platform
@@ -58,14 +57,7 @@ def require_gpu() -> None:
         raise UserError((_may_have_gpu() and gpu_problem()) or "This machine shows no GPU: leave that option out.")
 
 
-def keep_freed_memory() -> None:
-    """glibc returns each large tensor to the kernel and faults it in again, a quarter of a CPU step's time."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-
-
+@functools.cache
 def processor() -> str:
     """The kind of CPU, as far as it decides how sums are rounded."""
     import numpy as np

@@ -4,7 +4,9 @@ A child's standard input is a pipe from the parent. The kernel closes it when th
 by SIGKILL, and the child then ends its whole process group.
 """
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -50,6 +52,12 @@ def die_with_parent() -> threading.Thread:
     watchdog = threading.Thread(target=watch, daemon=True)
     watchdog.start()
     return watchdog
+
+
+def collect_seldom() -> None:
+    """For the processes of a run, whose many modules and rows the garbage collector would look through in vain."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def free_port(wanted: int = 0) -> int:

@@ -141,6 +141,7 @@ MODELS = (RACE, TRAIN, SELECT)
 # Steps that DVC does not record.
 CHECK = Stage(name="check", function="training:check", place=Place.WORKER)
 GRAPH = Stage(name="graph", function="training:grouping_graph", place=Place.WORKER)
+FEATURES = Stage(name="features", function="training:grouping_features", place=Place.WORKER)
 LOAD = Stage(name="load", function="training:load", place=Place.WORKER, per_candidate=True)
 COSTS = Stage(name="costs", function="training:costs", place=Place.WORKER, per_candidate=True)
 WEIGHTS = Stage(name="weights", function="training:weight_files", place=Place.WORKER, per_candidate=True)
@@ -149,4 +150,6 @@ REPORT = Stage(
     name="report", function="reporting:report", few_shot_function="reporting:report_heap", place=Place.WORKER
 )
 
-BY_NAME = {stage.name: stage for stage in (*DATA, *MODELS, CHECK, GRAPH, LOAD, COSTS, WEIGHTS, TRIAL, REPORT)}
+STEPS = (CHECK, GRAPH, FEATURES, LOAD, COSTS, WEIGHTS, TRIAL, REPORT)
+
+BY_NAME = {stage.name: stage for stage in (*DATA, *MODELS, *STEPS)}

@@ -38,10 +38,15 @@ def embedded(subjects):
     return (centres[subjects] + 0.5 * rng.normal(size=(len(subjects), 200))).astype(np.float16)
 
 
+def linked(pictures, embeddings, verify=verify_here):
+    rows = {each.hash: row for row, each in enumerate(pictures)}
+    return find_links(pictures, None if embeddings is None else lambda keys: embeddings[[*map(rows.get, keys)]], verify)
+
+
 def groups(pictures, embeddings=None, verify=verify_here):
     """The pictures' indices, by group."""
     joined, members = Components(), defaultdict(list)
-    for link in (found := find_links(pictures, embeddings, verify)):
+    for link in (found := linked(pictures, embeddings, verify)):
         joined.join(link.first, link.second)
     for index, each in enumerate(pictures):
         members[joined[each.hash]].append(index)
@@ -76,7 +81,7 @@ def test_the_order_of_the_pictures_does_not_matter(seed, count):
     pictures = [*(featureless(n, f"IMG_{n}.jpg") for n in range(60)), *edited_set()][:count]
     embeddings = embedded([n // 4 for n in range(96)])[:count]
     order = np.random.default_rng(seed).permutation(count)
-    assert find_links([pictures[n] for n in order], embeddings[order]) == find_links(pictures, embeddings)
+    assert linked([pictures[n] for n in order], embeddings[order]) == links(pictures, embeddings)
 
 
 def test_the_demo_leaves_stay_apart():
@@ -144,13 +149,13 @@ def test_photos_of_one_subject_need_both_a_hint_and_alike_features(kind, describ
     found = groups(pictures, embedded(subjects))
     assert all(len(group) % 4 == 0 for group in found)
     assert len(found) >= 38
-    assert {link.kind for link in find_links(pictures, embedded(subjects))} == {kind}
-    assert find_links(pictures, embedded(np.random.default_rng(0).permutation(subjects))) == []
+    assert {link.kind for link in linked(pictures, embedded(subjects))} == {kind}
+    assert linked(pictures, embedded(np.random.default_rng(0).permutation(subjects))) == []
 
 
 def test_the_numbered_results_of_one_search_stay_apart():
     pictures = [featureless(n, f"wheel{n}.jpg" if n < 15 else f"images ({n}).jpg") for n in range(300)]
-    assert find_links(pictures, embedded([max(n, 14) for n in range(300)])) == []
+    assert linked(pictures, embedded([max(n, 14) for n in range(300)])) == []
 
 
 def test_a_slow_drift_does_not_chain_a_whole_class():

@@ -109,9 +109,20 @@ def test_the_export_and_spark_give_the_same_answers(model, source, tmp_path, mon
         re.search(r"```python\n(import json.*?)```", (bench.ROOT / "docs/predicting.md").read_text(), re.S)[1], snippet
     )
     decisions = deciding.decide(deciding._loaded(tuple(model.bundle.files.items()), False), str(source), files)
-    for file, decided in zip(files, decisions, strict=True):
+    for file, decided in zip(files, decisions.decisions, strict=True):
         expected = decided.label, pytest.approx(decided.confidence, abs=2e-3), decided.status == "unsure"
         assert snippet["classify"](source / file.name) == expected
+
+
+def test_sort_gives_the_same_answers_from_any_part_of_the_cached_features(model, source, tmp_path):
+    files = sorted(walk(str(source)), key=lambda each: each.name)[::3]
+    cold = deciding.decide(model, str(source), files)
+    assert len(cold.features) == 3
+    for key, features in cold.features.items():
+        deciding.Decided([], {key: features}).keep_features(tmp_path, set())
+        warm = deciding.decide(model, str(source), files, cache=tmp_path)
+        assert warm.decisions == cold.decisions
+        assert key not in warm.features
 
 
 def test_a_heat_map_is_of_the_network_that_answered_and_is_kept_for_a_while(cascade, model, monkeypatch, tmp_path):

@@ -41,7 +41,7 @@ def forget(workspace, *pictures, name="leaves"):
 def traces(workspace, data, name="leaves"):
     """A piece of the file, and a piece of its feature vector."""
     engine = vendimia.load(name, workspace.root).engine
-    [features] = cache_of(engine, workspace.cache).read([hashlib.sha256(data).hexdigest()])
+    [features] = cache_of(engine.key, workspace.cache).read([hashlib.sha256(data).hexdigest()])
     return data[-300:-100], features.tobytes()[200:600]
 
 

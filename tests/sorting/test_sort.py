@@ -11,13 +11,15 @@ from PIL import Image
 
 from tests import bench
 from vendimia import storage
-from vendimia.data import spark
+from vendimia.data import forgotten, spark
 from vendimia.data.names import UNSURE_FOLDER
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
+from vendimia.features.cache import ArrayCache
 from vendimia.files import file_hash
 from vendimia.layout import Workspace
 from vendimia.listing import is_system_file
+from vendimia.models.classifier import Classifier
 from vendimia.sorting.corrections import learn
 from vendimia.sorting.folders import folder_of, label_of
 from vendimia.sorting.job import open_job
@@ -210,6 +212,33 @@ def test_another_model_decides_again_all_but_what_a_person_handled(two_versions,
         assert (each.folder, file_hash(out / each.destination)) == (expected[each.file], each.hash)
     assert Counter(row["model"] for row in table(out).values()) == {"leaves@v2.0.0": 12, "leaves@v1.0.0": 3 + 1}
     assert list(with_version(two_versions, 2, heap, out).preview()) == []
+
+
+@pytest.mark.parametrize("master", [None, "local[1]"])
+def test_another_model_with_the_same_network_decodes_no_picture_again(
+    two_versions, heap, tmp_path, monkeypatch, master
+):
+    workspace = Workspace.at(shutil.copytree(two_versions.root, tmp_path / "ws"))
+    shutil.rmtree(workspace.cache)
+    expected = {each.file: each.confidence for each in with_version(workspace, 2, heap, tmp_path / "out").preview()}
+    assert not workspace.cache.exists()
+    settings = workspace.params.read_text()
+    workspace.params.write_text(settings + (f"\ncompute: {{spark_master: '{master}'}}\n" if master else ""))
+    with_version(workspace, 1, heap, tmp_path / "out").run()
+    assert workspace.log("spark").exists() == bool(master)
+    workspace.params.write_text(settings)
+    monkeypatch.setattr(Classifier, "look", lambda *args: pytest.fail("a picture was decoded"))
+    with_version(workspace, 2, heap, tmp_path / "out").run()
+    rows = table(tmp_path / "out")
+    assert {file: float(row["confidence"]) for file, row in rows.items()} == pytest.approx(expected, abs=1e-4)
+    assert sum(row["model"] == "leaves@v2.0.0" for row in rows.values()) == 15
+
+
+def test_a_forgotten_picture_is_sorted_but_its_features_are_not_kept(workspace, heap):
+    forgotten.add(workspace, [gone := file_hash(heap / "0/IMG_0001.jpg")])
+    job(workspace, heap).run()
+    kept = {key for path in workspace.cache.glob("features/*") for key in ArrayCache(path).stored()}
+    assert kept & set(pictures(heap.with_name("sorted"))) == set(pictures(heap)) - {gone}
 
 
 @pytest.mark.parametrize("moves", [0, 2])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
+from vendimia import processes
 from vendimia.cli.display import print_json, print_table, showing_progress
 from vendimia.data.records import DRAWN
 from vendimia.errors import UserError
@@ -87,6 +88,7 @@ def _dry_run(workspace: Workspace, changes: "Changes", *, as_json: bool) -> None
 
 
 def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = False, as_json: bool = False) -> None:
+    processes.collect_seldom()
     from vendimia.files import read_json
     from vendimia.flows import launch
     from vendimia.report.leaderboard import leaderboard

@@ -129,6 +129,11 @@ class Split(Settings):
     near_copies: bool = True
     network: bool = True
 
+    @property
+    def searches(self) -> bool:
+        """Whether to look for copies, and for photos of one subject."""
+        return self.by == "group" and self.near_copies
+
     @model_validator(mode="after")
     def _whole(self) -> Self:
         if abs((total := self.train + self.val + self.test) - 1) > 1e-6:

@@ -57,21 +57,20 @@ def verify_here(pairs: list[tuple[Picture, Picture]]) -> list[Match | None]:
 
 def find_links(
     pictures: Sequence[Picture],
-    embeddings: Rows | None,
+    embed: Callable[[list[str]], Rows] | None,
     verify: Verify = verify_here,
     scratch: Path | None = None,
     known: Set[str] = frozenset(),
 ) -> list[Link]:
     """A spanning forest of the groups, whatever the order of `pictures`, whose hashes must be distinct.
 
-    `embeddings` has shape (N, D); without it, thumbnails stand in. `verify` gives the `match` of each pair. It is
-    never called twice for one pair, and has the lower hash first. What would fill the memory goes to `scratch`.
-    Two pictures whose hashes are both `known` are not tried for sharing corners, which is most of the work.
+    `embed` gives the features (N, D) of N hashes; without it, thumbnails stand in. `verify` gives the `match` of each
+    pair. It is never called twice for one pair, and has the lower hash first. What would fill the memory goes to
+    `scratch`. Two pictures whose hashes are both `known` are not tried for sharing corners, which is most of the work.
     """
     if len(pictures) < 2:
         return []
-    order = sorted(range(len(pictures)), key=lambda index: pictures[index].hash)
-    forest = _Forest([pictures[index] for index in order])
+    forest = _Forest(sorted(pictures, key=lambda picture: picture.hash))
     _join_near_copies(forest)
     hinted = hints(forest.pictures, forest.roots().tolist())
     doubtful = _join_firm_copies(forest, _Proposals(forest, hinted, scratch, known), verify)
@@ -80,9 +79,8 @@ def find_links(
         forest.join(first, second, EDITED_COPY, detail, _MAX_COPIES)
     if hinted:
         forest.count_groups_as_one()
-        _join_hinted(
-            forest, hinted, _thumbnails(forest.pictures, scratch) if embeddings is None else embeddings[order], scratch
-        )
+        features = embed([each.hash for each in forest.pictures]) if embed else _thumbnails(forest.pictures, scratch)
+        _join_hinted(forest, hinted, features, scratch)
     return forest.links
 
 

@@ -21,6 +21,7 @@ from vendimia.images.fingerprint import difference_hash, thumbnail
 from vendimia.images.levels import Range, extent_of, kind_of, levels_for
 from vendimia.images.rendering import LATEST, Rendering
 from vendimia.spilling import Spilled, scratch_file
+from vendimia.tables import read_column
 
 # Training reads in random order, and Parquet reads a row group at a time.
 ROWS_PER_GROUP = 8
@@ -49,7 +50,7 @@ def subset_of(shards: Iterable[Path], contents: Sequence[str]) -> bytes:
 
 
 def shard_contents(shard: Path) -> list[str]:
-    return list(_open(shard).read(["hash"], use_threads=False)["hash"].to_pylist())
+    return read_column(pa.OSFile(str(shard)), "hash")
 
 
 def serialised(rows: list[dict[str, Any]]) -> bytes:

@@ -7,7 +7,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +34,7 @@ class ArrayCache:
 
     def add(self, entries: Iterable[tuple[str, NDArray]]) -> None:
         """Saved a few at a time, so that a kill loses little."""
-        with self._open() as database:
+        with self._created() as database:
             for chunk in chunks(entries, 256):
                 with database:
                     rows = [(key, _packed(values)) for key, values in chunk]
@@ -42,6 +42,15 @@ class ArrayCache:
 
     def read(self, keys: Iterable[str], suffixes: Sequence[str] = ("",)) -> Iterator[NDArray]:
         return map(_unpacked, self.packed(keys, suffixes))
+
+    def found(self, keys: Iterable[str]) -> dict[str, NDArray]:
+        """The arrays of those keys that are stored. It writes nothing, so the cache need not exist."""
+        with suppress(sqlite3.OperationalError):
+            if self.path.exists():
+                with self._open() as database:
+                    query = "SELECT key, value FROM arrays WHERE key IN (SELECT value FROM json_each(?))"
+                    return {key: _unpacked(blob) for key, blob in database.execute(query, [json.dumps(list(keys))])}
+        return {}
 
     def packed(self, keys: Iterable[str], suffixes: Sequence[str] = ("",)) -> Iterator[bytes]:
         """Each key's array in NumPy's format, under the first of the suffixes that it is stored with."""

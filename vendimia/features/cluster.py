@@ -16,7 +16,7 @@ from vendimia.data import spark
 from vendimia.data.shards import Pictures, subset_of
 from vendimia.data.spark import Shipped, Site
 from vendimia.features.extraction import CachedViews, View, activations_of
-from vendimia.models.engine import GPU_SUFFIX, WEIGHTS, Engine, engine_for
+from vendimia.models.engine import WEIGHTS, Engine, engine_for
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 
@@ -55,7 +55,7 @@ def _run(
 ) -> None:
     # The cache's files are named after their content.
     shipped = site.ship({name: str(path) for name, path in files.items()}, f"graphs/{files[WEIGHTS].stem}")
-    work = partial(_on_executor, spec.model_dump_json(), shipped, cached.seed, GPU_SUFFIX in cached.suffixes)
+    work = partial(_on_executor, spec.model_dump_json(), shipped, cached.seed, not cached.is_exact)
     session, total = site.session(), sum(len(views) for views, _ in tasks)
     start, done, limit = 0, 0, 1 if spec.tail_layers else len(tasks)
     while start < len(tasks):

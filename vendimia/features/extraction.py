@@ -36,6 +36,11 @@ class CachedViews:
     seed: int
     suffixes: tuple[str, ...]  # of the engines whose output will do, the preferred one first
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether only the CPU's output will do."""
+        return GPU_SUFFIX not in self.suffixes
+
     def key(self, view: View) -> str:
         content, number = view
         return f"{content}-{number}-{self.seed}-{key_of('views')[:8]}" if number else content
@@ -51,8 +56,8 @@ class CachedViews:
         return self.cache.read(map(self.key, views), self.suffixes)
 
 
-def cache_of(engine: Engine, cache: Path) -> ArrayCache:
-    return ArrayCache(cache / "features" / f"{engine.key}.sqlite")
+def cache_of(key: str, cache: Path) -> ArrayCache:
+    return ArrayCache(cache / "features" / f"{key}.sqlite")
 
 
 def activations_of(engine: Engine, pictures: Rendered, views: Iterable[View], seed: int) -> Iterator[NDArray]:
@@ -78,7 +83,7 @@ class Features:
     @cached_property
     def cached(self) -> CachedViews:
         suffixes = ("", GPU_SUFFIX) if self.offload and not self.exact else (self.engine.suffix,)
-        return CachedViews(cache_of(self.engine, self.cache), self.seed, suffixes)
+        return CachedViews(cache_of(self.engine.key, self.cache), self.seed, suffixes)
 
     def fill(self, views: Sequence[View]) -> None:
         """Pass the views that are not cached yet through the trunk."""

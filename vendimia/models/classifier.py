@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,7 +67,7 @@ class Classifier:
         self.engine = engine_for(self.bundle.card.backbone, self.bundle.read, self.bundle.tuned, gpu=gpu)
         if not lazy:
             self.engine.load()
-        self._head, self._is_batched = Head(self.bundle.tensors), gpu
+        self._head, self.gpu = Head(self.bundle.tensors), gpu
         self._blas = ThreadpoolController().select(user_api="blas")
         members = map(self.bundle.member, MEMBERS)
         self.screen, self.partner = (Classifier(each, gpu=gpu, lazy=lazy) if each else None for each in members)
@@ -104,23 +105,19 @@ class Classifier:
             image = content if isinstance(content, Image.Image) else decode(content, spec.bound, spec.rendering)
         except Unreadable as reason:
             return Unreadable(str(reason))  # without the traceback, which holds the file's bytes
-        return (pixels := spec.pixels(image)), None if self._is_batched else engine.run(pixels)
+        return (pixels := spec.pixels(image)), None if self.gpu else engine.run(pixels)
 
     def answer(self, looked: Sequence[Looked], threads: int | None = None) -> list[Prediction]:
         """The second half."""
+        seen = [each for each in looked if not isinstance(each, Unreadable)]
+        readable = iter(self.decide(seen, partial(self.features, threads=threads)))
+        return [unreadable(each) if isinstance(each, Unreadable) else next(readable) for each in looked]
 
-        def features(model: Classifier, seen: Sequence[Seen]) -> Iterable[Any]:
-            if model is (self.screen or self) and not self._is_batched:
-                return [found for _, found in seen]
-            return model.engine.run_all([pixels for pixels, _ in seen], threads)
-
-        readable = iter(self.decide([each for each in looked if not isinstance(each, Unreadable)], features))
-        return [
-            Prediction(label="", confidence=0, status=UNREADABLE, reason=str(each), probabilities={})
-            if isinstance(each, Unreadable)
-            else next(readable)
-            for each in looked
-        ]
+    def features(self, network: "Classifier", seen: Sequence[Seen], threads: int | None = None) -> Iterable[Any]:
+        """Those of one of this model's networks, for what `look` gave."""
+        if network is (self.screen or self) and not self.gpu:
+            return [found for _, found in seen]
+        return network.engine.run_all([pixels for pixels, _ in seen], threads)
 
     def scores(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> tuple[NDArray, NDArray, NDArray]:
         """Probabilities (N, K), support (N,) and similarity (N,). Both are infinite where the screen answered."""
@@ -164,6 +161,10 @@ class Classifier:
                 )
             )
         return predictions
+
+
+def unreadable(reason: Unreadable) -> Prediction:
+    return Prediction(label="", confidence=0, status=UNREADABLE, reason=str(reason), probabilities={})
 
 
 def _loaded(image: Image.Image, spec: BackboneSpec) -> Image.Image | Unreadable:

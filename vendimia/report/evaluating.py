@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from vendimia import progress, storage
+from vendimia.caching import cache_path
 from vendimia.config.params import explain, known_dataset, load_params
 from vendimia.config.schema import Dataset, check_name
 from vendimia.data import saved_sets
@@ -167,15 +168,19 @@ def _without_copies(
     pattern: str | None,
 ) -> list[Example]:
     """The pictures to score, in their groups. The others' rows say why not."""
-    paths = workspace.dataset(name)
+    paths, scratch = workspace.dataset(name), cache_path("scratch", workspace.cache).parent
     manifest = [
         row for row in read_rows(store.versioned(workspace, name, version, paths.manifest), SourceFile) if row.hash
     ]
     trained = [row for row, hit in zip(manifest, model.bundle.trained_on(r.hash for r in manifest), strict=True) if hit]
     earlier = Pictures(store.versioned_folder(workspace, name, version, paths.shards).values())
-    prints = _with_keypoints(earlier, trained) | read_fingerprints(pictures.shards, whole=True)
+    prints = _with_keypoints(earlier, trained, scratch) | read_fingerprints(
+        pictures.shards, whole=True, scratch=scratch
+    )
     progress.say("Looking for copies of the training pictures.")
-    links = find_links(pictures_of([*trained, *rows], prints), None, known={row.hash for row in trained})
+    links = find_links(
+        pictures_of([*trained, *rows], prints), None, scratch=scratch, known={row.hash for row in trained}
+    )
     copies = Components((link.first, link.second) for link in links)
     for row in (*trained, *rows) if pattern else ():
         if row.hash and (group := group_by_pattern(str(pattern), row)):
@@ -191,9 +196,9 @@ def _without_copies(
     return [Example(hash=row.hash, label=row.label, group=copies[row.hash], split=TEST, repeats=1) for row in used]
 
 
-def _with_keypoints(pictures: Pictures, rows: Sequence[SourceFile]) -> dict[str, Fingerprint]:
+def _with_keypoints(pictures: Pictures, rows: Sequence[SourceFile], scratch: Path) -> dict[str, Fingerprint]:
     """Release 0.1.0's shards have none."""
-    prints = read_fingerprints(pictures.shards, whole=True)
+    prints = read_fingerprints(pictures.shards, whole=True, scratch=scratch)
     lacking = [row.hash for row in rows if not prints[row.hash].keypoints]
     for content, found in zip(lacking, ordered_map(lambda key: keypoints(pictures[key]), lacking), strict=True):
         prints[content] = replace(prints[content], keypoints=found)

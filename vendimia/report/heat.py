@@ -11,7 +11,7 @@ from PIL import Image
 from vendimia.caching import mark_portable
 from vendimia.config.schema import SCREEN, Candidate
 from vendimia.evaluation.metrics import Outcome
-from vendimia.features.cache import ArrayCache
+from vendimia.features.extraction import cache_of
 from vendimia.files import digest
 from vendimia.images.preprocess import Pixels
 from vendimia.models.bundle import Bundle
@@ -23,7 +23,7 @@ class HeatMaps:
         settings = bundle.card.lineage["settings"]
         self._lasts = Candidate.model_construct(**settings).is_solved
         key = digest("heat", period, settings, bundle.card.lineage["base_weights"], self._lasts or bundle.identity)
-        self._bundle, self._cache = bundle, ArrayCache(cache / "features" / f"{key}.sqlite")
+        self._bundle, self._cache = bundle, cache_of(key, cache)
         self._explainers: dict[bool, Any] = {}
 
     def of(self, outcome: Outcome, pixels: Pixels) -> Image.Image:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vendimia import machine, progress, storage
 from vendimia.config.params import load_params
-from vendimia.data import spark
+from vendimia.data import forgotten, spark
 from vendimia.data.feedback import Batch as Labels
 from vendimia.data.names import DECISIONS, UNSURE_FOLDER
 from vendimia.data.records import MODEL, NONE, PERSON, SOURCE
@@ -21,6 +21,7 @@ from vendimia.listing import files_in, is_system_file
 from vendimia.models.classifier import OK, UNFAMILIAR, UNREADABLE, UNSURE
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding, filing
+from vendimia.sorting.deciding import Decided
 from vendimia.sorting.filing import content_hash
 from vendimia.sorting.folders import folder_of
 from vendimia.sorting.journal import Batch, Decision, Journal, locked
@@ -34,6 +35,7 @@ from vendimia.workspace.notes import note_sorted_folder
 from vendimia.workspace.registry import Version
 
 BATCH = 512
+Decider = Callable[[str, list[Listed]], list[Decided]]
 REASONS = {PERSON: "labelled by a person", SOURCE: "labelled in the source"}
 
 
@@ -53,7 +55,8 @@ class Sorting:
     def preview(self) -> Iterator[Decision]:
         """The decisions that `run` would make."""
         journal = Journal(self.destination)
-        for decisions in self._decided(journal, self._waiting(journal)[0], storage.listing(self.destination)):
+        waiting, present = self._waiting(journal)[0], storage.listing(self.destination)
+        for decisions in self._decided(journal, waiting, present, keep_features=False):
             yield from decisions
 
     def run(self, *, move: bool = False) -> dict[str, int]:
@@ -70,7 +73,7 @@ class Sorting:
             for decision in filed if move else ():
                 filing.delete_original(self.source, self.destination, decision)
             moved, started, present = 0, journal.length, storage.listing(self.destination)
-            for decisions in filter(None, self._decided(journal, waiting, present)):
+            for decisions in filter(None, self._decided(journal, waiting, present, keep_features=True)):
                 filing.carry_out(journal, Batch(journal.length + 1, self.source, move, decisions))
                 moved += sum(each.previous not in ("", each.destination) for each in decisions)
             if moved:
@@ -139,7 +142,7 @@ class Sorting:
         return decision.model != self.model or decision.identity not in ("", self.version.identity)
 
     def _decided(
-        self, journal: Journal, waiting: Sequence[Listed], present: Sequence[Listed]
+        self, journal: Journal, waiting: Sequence[Listed], present: Sequence[Listed], *, keep_features: bool
     ) -> Iterator[list[Decision]]:
         """Batches of decisions: first on the outdated files in the destination, then on the source's new ones."""
         try:
@@ -151,12 +154,17 @@ class Sorting:
         else:
             outdated = self._outdated(journal, present, known, stored)
         if not (total := len(outdated) + len(waiting)):
+            progress.say("Nothing is new, and no earlier decision is outdated.")
             return
-        names, (decide, size), started = (
-            filing.taken_names(journal, present),
-            self._decider(total, len(present)),
-            journal.length,
-        )
+        names, started = filing.taken_names(journal, present), journal.length
+        decider, size = self._decider([each.hash for _, each in outdated], len(waiting), len(present))
+        gone = forgotten.hashes(self.workspace)
+
+        def decide(folder: str, files: list[Listed]) -> Iterator[Decision]:
+            for part in decider(folder, files):
+                if keep_features:
+                    part.keep_features(self.workspace.cache, gone)
+                yield from part.decisions
 
         def placed(decision: Decision) -> Decision:
             decision.model, decision.identity, decision.round = self.model, self.version.identity, started
@@ -187,8 +195,8 @@ class Sorting:
         finally:
             spark.stop()
 
-    def _decider(self, count: int, filed: int) -> tuple[Callable[[str, list[Listed]], list[Decision]], int]:
-        """A function that classifies files below a folder, and how many to give it at a time."""
+    def _decider(self, outdated: Sequence[str], waiting: int, filed: int) -> tuple[Decider, int]:
+        """A function that classifies files below a folder, and how many to give it at a time. `outdated` are hashes."""
         compute = load_params(self.workspace.params).compute
         # The destination's bucket first: it is the one that may be written to.
         site = spark.Site(
@@ -196,10 +204,14 @@ class Sorting:
         )
         gpu = self.gpu and (not compute.spark_master or machine.has_gpu())  # a cluster's driver need not have one
         model = store.open_model(self.workspace, self.model, gpu=gpu, lazy=True)
-        cached = deciding.CachedFeatures(model, self.workspace.cache) if model.bundle.is_few_shot else None
-        new = count - (len(cached.hashes) if cached else 0)  # those files are probably the heap that it was trained on
+        cache, count = self.workspace.cache, len(outdated) + waiting
+        cached = deciding.cached_hashes(model.screen or model, cache)
+        if model.bundle.is_few_shot:  # the files are probably the heap that it was trained on
+            new = count - len(cached)
+        else:  # a cluster also reads the files much faster, which their hashes need
+            new = count - (0 if compute.spark_master else sum(key in cached for key in outdated))
         if not site.repays(new, count + filed) or (gpu and not compute.spark_master):
-            return lambda folder, files: deciding.decide(model, folder, files, cached=cached), deciding.FILES_PER_TASK
+            return lambda folder, files: [deciding.decide(model, folder, files, cache=cache)], deciding.FILES_PER_TASK
         shipped, session = site.ship(model.bundle.files, f"models/{model.bundle.identity}"), site.session()
         size = max(BATCH, 4 * deciding.FILES_PER_TASK * spark.slots(session))
         return lambda folder, files: deciding.decide_on_spark(session, shipped, folder, files, gpu=self.gpu), size

@@ -3,6 +3,7 @@
 import importlib
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,7 @@ class Context:
     params: Params
     name: str
     parallel: FanOut | None = None
-    in_worker: Callable[[Stage], Any] | None = None
+    in_worker: Callable[[Stage], Future[Any]] | None = None
     in_driver: Callable[[Callable[[], None]], None] = operator.call
     # A job on another machine is handed its starting weights, and keeps its checkpoints on S3.
     weights: Mapping[str, Path] = field(default_factory=dict)  # by role
@@ -75,9 +76,12 @@ class Context:
         write_json(note, sorted(f"{path.parent.name}/{path.name}" for path in used))
         return result
 
-    def call(self, step: Stage) -> Any:
-        """In a worker in a flow, and in this process under `dvc repro`."""
-        return self.in_worker(step) if self.in_worker else self.run(step)
+    def start(self, step: Stage) -> Future[Any]:
+        """In a worker, beside the caller. Under `dvc repro` it is done at once, in this process."""
+        if self.in_worker:
+            return self.in_worker(step)
+        (done := Future[Any]()).set_result(self.run(step))
+        return done
 
     def fan_out(self, step: Stage, keys: Iterable[str]) -> tuple[dict[str, Any], dict[str, str]]:
         """Side by side in a flow. Under `dvc repro` one after another, and the first failure stops the stage."""

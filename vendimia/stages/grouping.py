@@ -1,10 +1,12 @@
 """The stage that finds copies, and photos of one subject."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import astuple, fields, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,30 +15,31 @@ from vendimia.caching import mark_portable
 from vendimia.data.hints import Picture, pictures_of
 from vendimia.data.links import find_links, verify_here
 from vendimia.data.records import SourceFile
-from vendimia.data.shards import Pictures, read_fingerprints
+from vendimia.data.shards import read_fingerprints
 from vendimia.features.cache import ArrayCache
-from vendimia.features.extraction import Features
 from vendimia.images.matching import Match
-from vendimia.models.engine import Engine
-from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 from vendimia.spilling import DiskArray, Rows
-from vendimia.stage_table import GRAPH
+from vendimia.stage_table import FEATURES
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_rows
 
 
 def group(context: Context) -> None:
-    paths, settings, links = context.paths, context.dataset.split, []
-    if settings.by == "group" and settings.near_copies:
-        shards, cache = Pictures.at(paths.shards), context.workspace.cache
-        prints = read_fingerprints(shards.shards, whole=True, scratch=cache)
+    paths, links = context.paths, []
+    if context.dataset.split.searches:
+        cache = context.workspace.cache
+        # Matching holds the interpreter lock, so the network has the other cores meanwhile.
+        filled = context.start(FEATURES) if context.params.grouping_fit(context.name) else None
+        prints = read_fingerprints(paths.shards.glob("*.parquet"), whole=True, scratch=cache)
         pictures = pictures_of(read_rows(paths.files, SourceFile), prints)
         del prints
         if context.dataset.is_few_shot:  # or a label would take its picture away from its unlabelled group mates
             pictures = [replace(picture, label="") for picture in pictures]
-        features = _features(context, shards, pictures) if context.params.grouping_fit(context.name) else None
-        links = find_links(pictures, features, partial(_verify, cache), cache)
+        embed = partial(_features, filled, cache) if filled else None
+        links = find_links(pictures, embed, partial(_verify, cache), cache)
+        if filled:  # also where no hint needed them, or the worker would outlast the stage
+            filled.result()
     write_rows(paths.links, links)
 
 
@@ -56,12 +59,7 @@ def _verify(cache: Path, pairs: list[tuple[Picture, Picture]]) -> list[Match | N
     ]
 
 
-def _features(context: Context, shards: Pictures, pictures: Sequence[Picture]) -> Rows:
+def _features(filled: Future[Any], scratch: Path, hashes: Sequence[str]) -> Rows:
     """Shape (N, D), from the cache that training reads."""
-    network, cache = context.call(GRAPH), context.workspace.cache
-    spec = BackboneSpec.model_validate(network["spec"] | {"rendering": shards.rendering})
-    files, cluster = {name: Path(path) for name, path in network["files"].items()}, context.cluster
-    engine = Engine(spec, lambda name: files[name].read_bytes())
-    offload = partial(cluster.fill, spec, files, shards) if cluster else None
-    features = Features(engine, shards, cache, "Finding groups", offload=offload, exact=False)
-    return DiskArray(cache, map(np.array, chunks(features.of([(picture.hash, 0) for picture in pictures]), 1024)))
+    path, suffixes = filled.result()
+    return DiskArray(scratch, map(np.array, chunks(ArrayCache(Path(path)).read(hashes, suffixes), 1024)))

@@ -1,12 +1,9 @@
 """Not in dvc.yaml: the report also shows the registry's state, which is no stage's input."""
 
-from vendimia.features import augment
 from vendimia.files import write_text
 from vendimia.report import heap
 from vendimia.report.page import render
 from vendimia.stages import Context
-
-augment.library()  # so that a worker imports it with this module, while it is idle
 
 
 def report(context: Context) -> None:

@@ -1,14 +1,14 @@
 """The steps that load, try and train one candidate."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from vendimia.config.schema import OWN, Candidate
+from vendimia.config.schema import GROUPING, OWN, Candidate
 from vendimia.data.names import named_classes
 from vendimia.data.records import Example
-from vendimia.data.shards import Pictures
-from vendimia.errors import UserError
+from vendimia.data.shards import Pictures, read_fingerprints
+from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.race import Order, sample
 from vendimia.files import atomic, read_json, remove, write_json
 from vendimia.models.graph_cache import WeightsFile
@@ -17,8 +17,8 @@ from vendimia.tables import read_rows
 from vendimia.training import few_shot_job
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
-from vendimia.training.recipes import Job
-from vendimia.training.weights import as_member, grouping_network, spec_of, starting_weights
+from vendimia.training.recipes import Job, Trained
+from vendimia.training.weights import as_member, spec_of, starting_weights
 
 
 def check(context: Context) -> None:
@@ -31,9 +31,40 @@ def check(context: Context) -> None:
             raise UserError(f"params.yaml: candidates.{key}: {error}") from None
 
 
-def grouping_graph(context: Context) -> dict[str, Any]:
-    """The spec and the files of the network whose features help to find groups."""
-    return grouping_network(context.workspace, str(context.params.grouping_fit(context.name)))
+def grouping_graph(context: Context) -> None:
+    """Export the network whose features help to find groups. That needs no picture, so it can start early."""
+    _grouping_job(context, Pictures([]))
+
+
+def grouping_features(context: Context) -> tuple[str, tuple[str, ...]]:
+    """Cache them for every picture. Returns the cache's file, and the suffixes of their keys."""
+    job, trained = _grouping_job(context, pictures := Pictures.at(context.paths.shards))
+    features = replace(job.features(trained, on_cpu=True), title="Finding groups")
+    prints = read_fingerprints(pictures.shards)
+    features.fill([(content, 0) for content, each in prints.items() if not each.problem])
+    return str(features.cached.cache.path), features.cached.suffixes
+
+
+def _grouping_job(context: Context, pictures: Pictures) -> tuple[Job, Trained]:
+    candidate = GROUPING.model_copy(update={"fit": context.params.grouping_fit(context.name)})
+    root, cache = context.workspace.root, context.workspace.cache
+    try:
+        start = starting_weights(candidate, 0, root, cache)
+        job = Job(
+            title=context.name,
+            candidate=candidate,
+            seed=0,
+            filters=(),
+            examples=(),
+            pictures=pictures,
+            start=start,
+            cache=cache,
+            cluster=context.cluster,
+        )
+        return job, job.untrained()
+    except TransientError as error:
+        cause = str(error).partition(": check the network")[0]
+        raise TransientError(f"{cause}: check the network, or group without them by split.network=false.") from None
 
 
 def load(context: Context, key: str) -> None:

@@ -5,11 +5,13 @@ import importlib
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 from vendimia import processes, progress
 from vendimia.errors import UserError, describe, is_disk_full
+from vendimia.features import augment
 from vendimia.layout import Workspace
 from vendimia.stages import run_stage
 
@@ -31,7 +33,8 @@ def failure(error: Exception) -> dict[str, Any]:
 def main(root: str, parent: Connection) -> None:
     """Answer each stage's arguments with progress events, and then a result or a failure."""
     watchdog = processes.die_with_parent()
-    waiting = list(reversed(PRELOADED))
+    processes.collect_seldom()
+    waiting = [partial(augment.library), *(partial(importlib.import_module, name) for name in reversed(PRELOADED))]
 
     def in_driver(function: Callable[[], None]) -> None:
         parent.send(function)
@@ -40,7 +43,7 @@ def main(root: str, parent: Connection) -> None:
     with progress.listening(parent.send), contextlib.suppress(EOFError, ConnectionError):
         while True:
             while waiting and not parent.poll():
-                importlib.import_module(waiting.pop())
+                waiting.pop()()
             args = parent.recv()
             try:
                 parent.send({"result": run_stage(Workspace.at(root), *args, in_driver=in_driver)})

@@ -52,7 +52,7 @@ def _fitted(
     """One network with its partner."""
     trained = train_network(job, checkpoint, scratch)
     features = held_out = job.features(trained)
-    if final and features.cached.suffixes != ("",):
+    if final and not features.cached.is_exact:
         held_out = job.features(trained, exact=True)
     fit, members = fitting.fit_head(job, trained.dense, features, held_out, stretch=stretch), {}
     if PARTNER in job.members:

@@ -1,5 +1,7 @@
 """The training loop: epochs of steps, validated and checkpointed after each."""
 
+import ctypes
+import platform
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from vendimia import machine, progress
+from vendimia import progress
 from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
 from vendimia.evaluation.metrics import macro_f1
@@ -39,7 +41,7 @@ class Loop:
     def __init__(self, learner: Learner, batches: Batches, candidate: Candidate, seed: int, title: str) -> None:
         self.learner, self.batches, self.candidate, self.seed, self.title = learner, batches, candidate, seed, title
         self.device = devices.choose()
-        machine.keep_freed_memory()
+        _keep_freed_memory()
         self.network = nn.Sequential(learner.body, learner.head).to(self.device, memory_format=torch.channels_last)
         self.tuned = [weight for layer in learner.layers for weight in layer.parameters(recurse=False)]
         head_factor = candidate.head_rate_factor if candidate.recipe == "finetune" else 1
@@ -194,3 +196,11 @@ def _finite(values: torch.Tensor) -> torch.Tensor:
     if not torch.isfinite(values).all():
         raise UserError("The loss is no longer a finite number, so training was aborted: lower 'learning_rate'.")
     return values
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel and faults it in again, a quarter of a CPU step's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)

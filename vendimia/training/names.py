@@ -10,7 +10,7 @@ from safetensors import safe_open
 from vendimia import progress
 from vendimia.cache_keys import key_of
 from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
-from vendimia.features.cache import ArrayCache
+from vendimia.features.extraction import cache_of
 from vendimia.files import digest, file_hash
 from vendimia.models.head import NAME_BIAS, NAMES, unit
 from vendimia.models.spec import OPEN_CLIP, OPEN_CLIP_FILE, VOCABULARY
@@ -57,8 +57,8 @@ def _embedded(job: Job, root: Path, phrases: Sequence[str]) -> NDArray:
     """Cached, so that a run without new names needs neither the text tower nor the network."""
     file = _own_file(job, root)
     key = digest("text", file_hash(file) if file else job.candidate.architecture, key_of("weights"))
-    cache = ArrayCache(job.cache / "features" / f"{key}.sqlite")
-    if missing := sorted(set(phrases) - cache.stored()):
+    cache = cache_of(key, job.cache)
+    if missing := sorted(cache.missing(phrases)):
         from vendimia.models import text
 
         if file and not file.with_name(TOKENIZER).is_file():

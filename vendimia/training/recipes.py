@@ -55,9 +55,9 @@ class Job:
     def views(self, numbers: range, split: str | None = None) -> list[View]:
         return [(e.hash, number) for number in numbers for e in self.examples if split in (None, e.split)]
 
-    def features(self, trained: "Trained", *, exact: bool = False) -> Features:
-        """`exact` ones are the CPU predictor's. Others come from a GPU, here or in the cluster, if there is one."""
-        files, gpu = trained.backbone, not exact and machine.trains_on_gpu()
+    def features(self, trained: "Trained", *, exact: bool = False, on_cpu: bool = False) -> Features:
+        """`exact` ones are the CPU predictor's. Others come from a GPU in the cluster or, unless `on_cpu`, here."""
+        files, gpu = trained.backbone, not (exact or on_cpu) and machine.trains_on_gpu()
         engine = engine_for(self.spec, lambda name: files[name].read_bytes(), trained.tuned, gpu=gpu)
         offload = partial(self.cluster.fill, self.spec, files, self.pictures) if self.cluster else None
         return Features(engine, self.pictures, self.cache, f"{self.title} features", self.seed, offload, exact)

@@ -7,13 +7,12 @@ from typing import Any
 from vendimia import storage
 from vendimia.cache_keys import key_of
 from vendimia.caching import mark_portable, mark_used, remembered
-from vendimia.config.schema import GROUPING, Candidate, Filter
+from vendimia.config.schema import Candidate, Filter
 from vendimia.errors import TransientError, UserError
 from vendimia.files import digest, file_hash, remove
 from vendimia.images.decode import BOUND
 from vendimia.images.preprocess import MAX_ASPECT
 from vendimia.images.rendering import LATEST, Rendering
-from vendimia.layout import Workspace
 from vendimia.models.graph_cache import WeightsFile, graph_files
 from vendimia.models.spec import BackboneSpec
 
@@ -85,14 +84,3 @@ def frozen_graphs(spec: BackboneSpec, start: WeightsFile, cache: Path) -> dict[s
     for path in files.values():
         mark_portable(path)
     return files
-
-
-def grouping_network(workspace: Workspace, fit: str) -> dict[str, Any]:
-    candidate = GROUPING.model_copy(update={"fit": fit})
-    try:
-        weights = starting_weights(candidate, 0, workspace.root, workspace.cache)
-        files = frozen_graphs(spec := spec_of(candidate, cache=workspace.cache), weights, workspace.cache)
-    except TransientError as error:
-        cause = str(error).partition(": check the network")[0]
-        raise TransientError(f"{cause}: check the network, or group without them by split.network=false.") from None
-    return {"spec": spec.model_dump(), "files": {name: str(path) for name, path in files.items()}}
