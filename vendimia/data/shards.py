@@ -146,10 +146,7 @@ class Pictures:
     def rendered(self, content: str, rendering: Rendering) -> Image.Image:
         shard, row = self._places[content]
         group, offset = divmod(row, ROWS_PER_GROUP)
-        with pa.OSFile(str(shard)) as stream:
-            reader = pq.ParquetFile(stream, metadata=_metadata(shard), pre_buffer=False)
-            stored = reader.read_row_group(group, ["image"], use_threads=False)["image"][offset].as_py()
-        return rendering(restored(stored))
+        return rendering(restored(_images(shard, group)[offset].as_py()))
 
     def thumbnails(self, contents: Sequence[str]) -> list[bytes]:
         by_shard, found = defaultdict(list), dict[str, bytes]()
@@ -159,6 +156,14 @@ class Pictures:
             column = _open(shard).read(["thumbnail"], use_threads=False)["thumbnail"]
             found |= {content: column[self._places[content][1]].as_py() for content in wanted}
         return [found[content] for content in contents]
+
+
+@functools.lru_cache(maxsize=8)
+def _images(shard: Path, group: int) -> pa.ChunkedArray:
+    """A pass in the order of the hashes asks for a row group's pictures one after another."""
+    with pa.OSFile(str(shard)) as stream:
+        reader = pq.ParquetFile(stream, metadata=_metadata(shard), pre_buffer=False)
+        return reader.read_row_group(group, ["image"], use_threads=False)["image"]
 
 
 @functools.lru_cache(maxsize=1024)
