@@ -2,17 +2,19 @@
 
 Usage: python benchmarks/bench.py DATA SCRATCH [PATTERN...]
 
-Without patterns, it runs the contests that SCRATCH/results.json lacks, so an interrupted run resumes.
+Without patterns, it runs the contests that SCRATCH/results.json lacks for this commit, so an interrupted run resumes.
 """
 
 import fnmatch
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import contests
 import summary
+from measuring import isolate
 
 from vendimia.config.params import TEMPLATE, load_params
 from vendimia.files import read_json, write_json, write_text
@@ -30,8 +32,13 @@ def download_weights() -> None:
 
 
 def commit() -> str:
-    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-    return subprocess.run(command, cwd=contests.HERE, check=True, capture_output=True, text=True).stdout.strip()
+    """The last one that changed the product, so that to write the figures down does not outdate them."""
+
+    def git(*words: str) -> str:
+        command = ["git", *words, "--", "vendimia", "flows", "tasks", "constraints.txt"]
+        return subprocess.run(command, cwd=contests.HERE.parent, check=True, capture_output=True, text=True).stdout
+
+    return git("log", "-1", "--format=%h").strip() + "-dirty" * bool(git("status", "--porcelain"))
 
 
 def main(data: Path, scratch: Path, patterns: list[str]) -> None:
@@ -42,14 +49,16 @@ def main(data: Path, scratch: Path, patterns: list[str]) -> None:
         raise SystemExit(f"There is no contest '{unknown[0]}'; choose from {', '.join(known)}.")
     results = read_json(saved) if saved.exists() else {}
     download_weights()
+    isolate()
     chosen = [name for pattern in patterns for name in fnmatch.filter(known, pattern)]
-    for name in chosen or [name for name in known if name not in results]:
+    for name in chosen or [name for name in known if results.get(name, {}).get("commit") != commit()]:
         shutil.rmtree(folder := scratch / name, ignore_errors=True)
         folder.mkdir(parents=True)
-        results[name] = {"commit": commit(), "figures": known[name](folder)}
+        started, made = time.monotonic(), {"commit": commit()}
+        results[name] = made | {"figures": known[name](folder), "seconds": round(time.monotonic() - started)}
         write_json(saved, results)
         print(name, results[name], file=sys.stderr, flush=True)
-        for large in (path for path in folder.iterdir() if path.is_dir() and name != "grape-default"):
+        for large in (path for path in folder.iterdir() if path.is_dir() and name not in contests.KEPT):
             shutil.rmtree(large)
     figures = {name: results[name]["figures"] for name in known if name in results}
     summary.plot(figures, scratch / "accuracy.png")

@@ -9,7 +9,7 @@ import urllib.request
 from pathlib import Path
 
 from common import read_labels
-from measuring import ENVIRONMENT, measure, program
+from measuring import measure, program
 from mosaics import Mosaics
 
 _PYTHON = {
@@ -21,7 +21,7 @@ _PYTHON = {
 
 def until_it_answers(workspace: Path, command: str, path: str) -> dict[str, float]:
     started, words = time.monotonic(), [*map(str, program(workspace)), command, "set", "--port", "0"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as server:
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
         try:
             address = next(word for line in server.stdout for word in line.split() if word.startswith("http://"))
             urllib.request.urlopen(address + path).read()

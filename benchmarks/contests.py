@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import choices
 import cluster
@@ -33,6 +35,7 @@ GROUP_TRIALS = (
     *(("edited", "tomato"), ("edited", "logos/Train"), ("leaves", "grape.csv"), ("raw", "logos"), ("raw", "tomato")),
     *(("burst", "grape"), ("rare", "grape"), ("rare", "logos/Train")),
 )
+KEPT = ("grape-quick", "grape-default")  # later contests use their workspaces
 Figures = dict[str, dict[str, object]]
 
 
@@ -56,14 +59,6 @@ def autogluon(table: Path, folder: Path, *, predicts: bool = False) -> Figures:
     if predicts:
         figures["predict"] = _peer([*AUTOGLUON, "predict", labels, folder / "model"], folder / "predict.out")
     return figures
-
-
-def plain_loop(table: Path, folder: Path) -> Figures:
-    for number, row in enumerate(read_labels(table)):
-        link = folder / "pictures" / row["split"] / row["label"] / f"{number}.jpg"
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(row["file"])
-    return {"run": _peer([sys.executable, HERE / "peers/plain_loop.py", folder / "pictures"], folder / "loop.out")}
 
 
 def cold(table: Path, folder: Path, *options: str) -> Figures:
@@ -151,13 +146,16 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
     def on(table: Path, contest: Callable[..., Figures], *options: str) -> Callable[[Path], Figures]:
         return lambda folder: contest(table, folder, *options)
 
-    return {
+    def sharing_features(contest: Callable[[Path], Figures]) -> Callable[[Path], Figures]:
+        """For a contest that times no run. It may also download the weights that only it needs."""
+        return mock.patch.dict(os.environ, VENDIMIA_CACHE=str(scratch / "cache"), HF_HUB_OFFLINE="0")(contest)
+
+    timed = {
         "grape-autogluon": partial(autogluon, grape, predicts=True),
-        "logos-autogluon": on(logos, autogluon),
-        "tomato-autogluon": on_tomato(autogluon),
-        "grape-plain": on(grape, plain_loop),
         "grape-quick": on(grape, quick),
+        "logos-autogluon": on(logos, autogluon),
         "logos-quick": on(logos, quick),
+        "tomato-autogluon": on_tomato(autogluon),
         "tomato-quick": on_tomato(quick),
         "grape-default": on(grape, default_and_nights),
         "logos-default": on(logos, default_and_nights),
@@ -169,6 +167,8 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
         "commands-100": partial(commands.time_all, grape, 100, None),
         "commands-100000": partial(commands.time_all, grape, 100_000, None),
         "commands-1000-classes": partial(commands.time_all, grape, 20_000, 1000),
+    }
+    others = {
         "choices": partial(choices.compare, data),
         "screenshots": lambda folder: screenshots.take(
             trained / "reports/set/index.html", data / "grape", folder, scratch
@@ -184,10 +184,12 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
         "served": script("served", trained, "set", grape, data / "logos/Test"),
         "unknown-brands": script("unknown_brands", logos, "SCRATCH"),
         "flipped-labels": script("flipped_labels", grape, "SCRATCH", "--preset", "quick"),
+        "server-speed-quick": script("serving", "speed", scratch / "grape-quick/ws", "set", data / "grape"),
         **{
-            f"server-{trial}": script("serving", trial, scratch / "grape-default/ws", "set", data / "grape", field)
-            for trial in ("speed", "switches", "soak", "drift")
+            f"server-{trial}": script("serving", trial, scratch / "grape-default/ws", "set", data / "grape")
+            for trial in ("speed", "switches", "soak")
         },
+        "server-drift": script("serving", "drift", trained, "set", data / "grape", field),
         **{f"heap-{trial}-{source}": script("heaps", trial, "SCRATCH", data / source) for trial, source in HEAP_TRIALS},
         "review-page": script("review_page", "SCRATCH", data / "grape"),
         **{
@@ -195,3 +197,4 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
             for trial, source in GROUP_TRIALS
         },
     }
+    return timed | {name: sharing_features(contest) for name, contest in others.items()}

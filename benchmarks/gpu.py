@@ -83,7 +83,7 @@ def plain(candidate: Candidate, folder: Path, count: int) -> float:
     torch.backends.cudnn.benchmark = False  # as PyTorch comes
     network = timm.create_model(candidate.architecture, num_classes=len(DEMO)).to(plain_loop.DEVICE)
     optimizer = torch.optim.AdamW(network.parameters(), 3e-4)
-    batches = plain_loop.loader(folder / "classes", training=True, batch_size=candidate.batch_size, size=candidate.size)
+    batches = plain_loop.loader(folder / "classes", candidate.batch_size, candidate.size)
     return rate(lambda: plain_loop.train_epoch(network, optimizer, batches), count)
 
 

@@ -10,9 +10,12 @@ from pathlib import Path
 
 import psutil
 
-# The weights are downloaded beforehand, and no contestant may share a cache or a server with another.
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith(("VENDIMIA_", "PREFECT_"))}
-ENVIRONMENT |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+def isolate() -> None:
+    """The weights are downloaded beforehand, and no contestant may share a cache or a server with another."""
+    for key in [key for key in os.environ if key.startswith(("VENDIMIA_", "PREFECT_"))]:
+        del os.environ[key]
+    os.environ.update(HF_HUB_OFFLINE="1", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true")
 
 
 def program(workspace: Path) -> list[object]:
@@ -24,7 +27,7 @@ def measure(command: Sequence[object], output: Path) -> dict[str, float]:
     output.parent.mkdir(parents=True, exist_ok=True)
     log, started, peak = output.with_suffix(".log"), time.monotonic(), 0
     with output.open("w") as results, log.open("w") as errors:
-        process = psutil.Popen(list(map(str, command)), stdout=results, stderr=errors, env=ENVIRONMENT)
+        process = psutil.Popen(list(map(str, command)), stdout=results, stderr=errors)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))

@@ -13,7 +13,7 @@ from vendimia.report.leaderboard import duration
 from vendimia.report.plots import GREY, WINE
 
 Results = dict[str, Any]
-PEERS = {"autogluon": "AutoGluon", "plain": "Plain loop"}
+PEERS = {"autogluon": "AutoGluon"}
 OURS = {"quick": "quick", "default": "default", "best": "best"}
 DATASETS = ("grape", "logos", "tomato")
 
