@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import contests
@@ -47,7 +48,7 @@ def main(data: Path, scratch: Path, patterns: list[str]) -> None:
         raise SystemExit("Name the folder of pictures that docs/results.md describes: make bench DATA=FOLDER")
     if unknown := [pattern for pattern in patterns if not fnmatch.filter(known, pattern)]:
         raise SystemExit(f"There is no contest '{unknown[0]}'; choose from {', '.join(known)}.")
-    results = read_json(saved) if saved.exists() else {}
+    results, failed = read_json(saved) if saved.exists() else {}, []
     download_weights()
     isolate()
     chosen = [name for pattern in patterns for name in fnmatch.filter(known, pattern)]
@@ -55,7 +56,12 @@ def main(data: Path, scratch: Path, patterns: list[str]) -> None:
         shutil.rmtree(folder := scratch / name, ignore_errors=True)
         folder.mkdir(parents=True)
         started, made = time.monotonic(), {"commit": commit()}
-        results[name] = made | {"figures": known[name](folder), "seconds": round(time.monotonic() - started)}
+        try:
+            results[name] = made | {"figures": known[name](folder), "seconds": round(time.monotonic() - started)}
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+            continue
         write_json(saved, results)
         print(name, results[name], file=sys.stderr, flush=True)
         for large in (path for path in folder.iterdir() if path.is_dir() and name not in contests.KEPT):
@@ -65,6 +71,8 @@ def main(data: Path, scratch: Path, patterns: list[str]) -> None:
     commits = ", ".join(sorted({each["commit"] for each in results.values()}))
     write_text(scratch / "tables.md", tables := f"Measured at {commits}.\n\n{summary.tables(figures)}\n")
     print(tables)
+    if failed:
+        raise SystemExit(f"These failed, and their logs are in {scratch}: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,4 +54,6 @@ def features(table: Path, folder: Path) -> dict[str, dict[str, float]]:
             (workspace / "params.yaml").write_text(f"{settings}\ncompute: {{spark_master: '{master}'}}\n")
             stage = [*program(workspace), "stage", "train", "set", "siglip2"]
             figures[f"{workers} workers"] = measure(stage, folder / f"{workers}.out")
+            passes = re.findall(r"features: [\d,]+ in (\d+)s", (folder / f"{workers}.log").read_text())
+            figures[f"{workers} workers, the features alone"] = {"seconds": sum(map(int, passes))}
     return figures

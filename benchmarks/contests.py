@@ -94,6 +94,7 @@ def default_and_nights(table: Path, folder: Path) -> Figures:
         figures[title]["uploaded_bytes"] = bytes_in(remote) - before
         if night <= 5:
             figures[f"unchanged {night}"] = _run(workspace, "unchanged")
+    subprocess.run(["git", "remote", "remove", "origin"], cwd=workspace, check=True)  # or `serve` would follow it
     return figures
 
 

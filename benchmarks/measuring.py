@@ -34,7 +34,7 @@ def measure(command: Sequence[object], output: Path) -> dict[str, float]:
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                 process.wait(0.25)
     if process.returncode:
-        raise SystemExit(f"A command ended with status {process.returncode}: see {log}.")
+        raise RuntimeError(f"A command ended with status {process.returncode}: see {log}.")
     return {"seconds": round(time.monotonic() - started, 2), "peak_megabytes": round(peak / 1e6)}
 
 
