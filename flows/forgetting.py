@@ -49,7 +49,7 @@ class Plan:
             "Versions that can then no longer be rebuilt, evaluated or compared": self.not_rebuilt or ["none"],
             "Versions that can then no longer be served": self.not_served or ["none"],
             "Champions that the retrained model replaces, whatever the gate says": self.champions,
-            "Data sets to retrain": self.datasets,
+            "Data sets to run, and to retrain if they have the pictures": self.datasets,
         }
         return [f"{title}: {listed(values, 30)}." for title, values in facts.items() if values]
 

@@ -1,7 +1,7 @@
 """Bring stages up to date, each where the table says: in this process, in a worker, or on AWS Batch."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from vendimia.workspace import dvc, pipeline
 class Runner:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.workers = workspace, Workers(workspace)
-        self._background = ThreadPoolExecutor(1)
+        self._background, self._started = ThreadPoolExecutor(1), list[Future[Any]]()
         self._params_hash = file_hash(workspace.params)
 
     @cached_property
@@ -68,10 +68,13 @@ class Runner:
 
     def start(self, step: Stage, name: str) -> Future[Any]:
         """Run a step in a worker, after those that were started before it."""
-        return self._background.submit(self.workers.run, step.name, name)
+        self._started.append(future := self._background.submit(self.workers.run, step.name, name))
+        return future
 
     def close(self) -> None:
         self.workers.stop()
+        while wait(self._started, 0.1).not_done:  # one may be about to start Spark for its worker
+            spark.stop()
         spark.stop()
         self._background.shutdown()
 

@@ -57,6 +57,16 @@ def trained(tmp_path_factory, leaves):
     return workspace
 
 
+@pytest.fixture(autouse=True)
+def without_sorted_features(request):
+    """A sort keeps its pictures' features, which would hide the next test's work."""
+    folder = request.getfixturevalue("trained").cache / "features" if "trained" in request.fixturenames else None
+    before = set(folder.iterdir()) if folder else set()
+    yield
+    for path in set(folder.iterdir() if folder else ()) - before:
+        path.unlink()
+
+
 @pytest.fixture
 def workspace(trained, tmp_path):
     """A copy of `trained` that the test may change, without what other tests' sorts noted there."""

@@ -57,6 +57,12 @@ def remembered(path: Path, compute: Callable[[], Any], *, portable: bool = True)
     return read_json(path)
 
 
+def remove_temporary_folder() -> None:
+    """For a process that ends without Python's own clean-up."""
+    if _temporary_folder.cache_info().currsize:
+        _temporary_folder().cleanup()
+
+
 def _can_create(path: Path) -> bool:
     parent = next(parent for parent in path.absolute().parents if os.access(parent, os.F_OK))
     return os.access(parent, os.W_OK | os.X_OK)

@@ -81,7 +81,7 @@ def test_the_order_of_the_pictures_does_not_matter(seed, count):
     pictures = [*(featureless(n, f"IMG_{n}.jpg") for n in range(60)), *edited_set()][:count]
     embeddings = embedded([n // 4 for n in range(96)])[:count]
     order = np.random.default_rng(seed).permutation(count)
-    assert linked([pictures[n] for n in order], embeddings[order]) == links(pictures, embeddings)
+    assert linked([pictures[n] for n in order], embeddings[order]) == linked(pictures, embeddings)
 
 
 def test_the_demo_leaves_stay_apart():

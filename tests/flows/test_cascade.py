@@ -27,6 +27,7 @@ from vendimia.report import gallery
 from vendimia.report.explaining import Explainer
 from vendimia.report.heat import HeatMaps
 from vendimia.sorting import deciding
+from vendimia.sorting.kept import KeptFeatures
 from vendimia.stage_table import TRAIN
 from vendimia.stages import remote, run_stage
 from vendimia.storage import walk
@@ -116,13 +117,17 @@ def test_the_export_and_spark_give_the_same_answers(model, source, tmp_path, mon
 
 def test_sort_gives_the_same_answers_from_any_part_of_the_cached_features(model, source, tmp_path):
     files = sorted(walk(str(source)), key=lambda each: each.name)[::3]
-    cold = deciding.decide(model, str(source), files)
+    kept = KeptFeatures(Workspace.at(tmp_path), "sorted")
+    cold = deciding.decide(model, str(source), files, kept=kept)
     assert len(cold.features) == 3
     for key, features in cold.features.items():
-        deciding.Decided([], {key: features}).keep_features(tmp_path, set())
-        warm = deciding.decide(model, str(source), files, cache=tmp_path)
-        assert warm.decisions == cold.decisions
-        assert key not in warm.features
+        kept.add({key: features})
+        warm = deciding.decide(model, str(source), files, kept=kept)
+        assert (warm.decisions, warm.features[key]) == (cold.decisions, {})
+    for path in kept.workspace.cache.glob("features/*"):
+        path.write_bytes(b"damaged" * 100)
+    kept.add(cold.features)
+    assert deciding.decide(model, str(source), files, kept=kept).decisions == cold.decisions
 
 
 def test_a_heat_map_is_of_the_network_that_answered_and_is_kept_for_a_while(cascade, model, monkeypatch, tmp_path):

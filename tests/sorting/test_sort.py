@@ -20,6 +20,7 @@ from vendimia.files import file_hash
 from vendimia.layout import Workspace
 from vendimia.listing import is_system_file
 from vendimia.models.classifier import Classifier
+from vendimia.sorting import deciding
 from vendimia.sorting.corrections import learn
 from vendimia.sorting.folders import folder_of, label_of
 from vendimia.sorting.job import open_job
@@ -170,6 +171,19 @@ def test_a_picture_that_the_source_labels_is_filed_under_that_label(trained, lea
     assert all(row["destination"] == file and row["reason"] == "labelled in the source" for file, row in rows.items())
 
 
+def test_a_forgotten_picture_has_no_label_any_more(workspace, heap, tmp_path):
+    job(workspace, heap).run()
+    (tmp_path / "sorted/_unsure/=red.png").rename(tmp_path / "sorted/rot/=red.png")
+    learn(workspace, "leaves", str(tmp_path / "sorted"))
+
+    def reason():
+        return next(each.reason for each in job(workspace, heap, tmp_path / "new").preview() if each.file == "=red.png")
+
+    assert reason() == "labelled by a person"
+    forgotten.add(workspace, [file_hash(heap / "=red.png")])
+    assert reason() == "unlike the training pictures of any class"
+
+
 def test_sorting_into_the_source_or_an_output_is_refused(trained, heap, leaves):
     for destination in (leaves, leaves / "rot/new"):
         with pytest.raises(UserError, match="would pass for people's labels"):
@@ -219,8 +233,9 @@ def test_another_model_with_the_same_network_decodes_no_picture_again(
     two_versions, heap, tmp_path, monkeypatch, master
 ):
     workspace = Workspace.at(shutil.copytree(two_versions.root, tmp_path / "ws"))
-    shutil.rmtree(workspace.cache)
-    expected = {each.file: each.confidence for each in with_version(workspace, 2, heap, tmp_path / "out").preview()}
+    shutil.rmtree(workspace.state)
+    (heap / "notes.txt").unlink()
+    expected = {each.hash: each.confidence for each in with_version(workspace, 2, heap, tmp_path / "out").preview()}
     assert not workspace.cache.exists()
     settings = workspace.params.read_text()
     workspace.params.write_text(settings + (f"\ncompute: {{spark_master: '{master}'}}\n" if master else ""))
@@ -230,12 +245,13 @@ def test_another_model_with_the_same_network_decodes_no_picture_again(
     monkeypatch.setattr(Classifier, "look", lambda *args: pytest.fail("a picture was decoded"))
     with_version(workspace, 2, heap, tmp_path / "out").run()
     rows = table(tmp_path / "out")
-    assert {file: float(row["confidence"]) for file, row in rows.items()} == pytest.approx(expected, abs=1e-4)
+    assert {row["hash"]: float(row["confidence"]) for row in rows.values()} == expected
     assert sum(row["model"] == "leaves@v2.0.0" for row in rows.values()) == 15
 
 
-def test_a_forgotten_picture_is_sorted_but_its_features_are_not_kept(workspace, heap):
-    forgotten.add(workspace, [gone := file_hash(heap / "0/IMG_0001.jpg")])
+def test_the_features_of_a_picture_that_is_forgotten_during_a_sort_are_not_kept(workspace, heap, monkeypatch):
+    gone, decide = file_hash(heap / "0/IMG_0001.jpg"), deciding.decide
+    monkeypatch.setattr(deciding, "decide", lambda *a, **k: forgotten.add(workspace, [gone]) or decide(*a, **k))
     job(workspace, heap).run()
     kept = {key for path in workspace.cache.glob("features/*") for key in ArrayCache(path).stored()}
     assert kept & set(pictures(heap.with_name("sorted"))) == set(pictures(heap)) - {gone}

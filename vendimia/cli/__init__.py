@@ -52,6 +52,8 @@ def _restart_in_utf8() -> None:
 def main() -> None:
     _restart_in_utf8()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    # Pictures are worked on side by side. On such small ones, OpenCV's own threads double the processor time.
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="vendimia")

@@ -11,6 +11,7 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from vendimia import progress
+from vendimia.caching import remove_temporary_folder
 
 LOG_EVERY = 20  # seconds between progress lines when there is no terminal to draw bars on
 
@@ -55,6 +56,7 @@ def until_interrupted() -> Iterator[None]:
     with suppress(KeyboardInterrupt):
         yield
     sys.stdout.flush()
+    remove_temporary_folder()
     os._exit(0)
 
 

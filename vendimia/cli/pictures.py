@@ -58,6 +58,7 @@ def sort(
     from vendimia import storage
     from vendimia.data.names import DECISIONS
     from vendimia.flows import launch
+    from vendimia.models.classifier import UNREADABLE
     from vendimia.sorting.job import open_job
     from vendimia.sorting.journal import write_table
 
@@ -67,7 +68,7 @@ def sort(
             write_table(sys.stdout, job.preview())
             return
         counts = launch.sort(job, move=move)
-    for outcome, count in counts.items():
+    for outcome, count in sorted(counts.items(), key=lambda item: item[0] == UNREADABLE):
         print(f"{count:>9,}  {outcome}")
     print(f"Every decision is in {storage.join(job.destination, DECISIONS)}")
 

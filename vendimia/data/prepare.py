@@ -24,7 +24,9 @@ def prepare(originals: Path, shards: Path, site: Site) -> None:
     if session and site.staging:
         _through_staging(jobs, session, site.staging)
     elif jobs:
-        run_tasks(session, _write_shard, [(str(pack), str(shard)) for pack, shard in jobs], "Preparing pictures")
+        run_tasks(
+            session, _write_shard, [(str(pack), str(shard)) for pack, shard in jobs], "Preparing packs of pictures"
+        )
     for path in set(shards.iterdir()) - set(wanted):
         remove(path)
 
@@ -48,7 +50,7 @@ def _through_staging(missing: list[tuple[Path, Path]], spark: Any, staging: str)
     jobs = [(storage.join(staging, pack.name), storage.join(staging, shard.name)) for pack, shard in missing]
     for (pack, _), (staged_pack, _) in zip(missing, jobs, strict=True):
         storage.copy_once(str(pack), staged_pack)
-    run_tasks(spark, _write_shard, jobs, "Preparing pictures")
+    run_tasks(spark, _write_shard, jobs, "Preparing packs of pictures")
     for (_, shard), (staged_pack, staged_shard) in zip(missing, jobs, strict=True):
         storage.copy(staged_shard, str(shard))
         storage.delete(staged_pack)

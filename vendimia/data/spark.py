@@ -135,6 +135,7 @@ def _start(compute: Compute, state: Path) -> Any:
         "spark.ui.enabled": False,
         "spark.ui.showConsoleProgress": False,
         "spark.sql.shuffle.partitions": cores(),
+        "spark.executorEnv.OPENCV_FOR_THREADS_NUM": 1,  # each task has one core
     }
     host = (compute.spark_master or "").removeprefix("spark://").rpartition(":")[0]
     if is_local(compute) or host in ("127.0.0.1", "localhost"):

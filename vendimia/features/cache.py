@@ -7,7 +7,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,12 +45,11 @@ class ArrayCache:
 
     def found(self, keys: Iterable[str]) -> dict[str, NDArray]:
         """The arrays of those keys that are stored. It writes nothing, so the cache need not exist."""
-        with suppress(sqlite3.OperationalError):
-            if self.path.exists():
-                with self._open() as database:
-                    query = "SELECT key, value FROM arrays WHERE key IN (SELECT value FROM json_each(?))"
-                    return {key: _unpacked(blob) for key, blob in database.execute(query, [json.dumps(list(keys))])}
-        return {}
+        if not self.path.exists():
+            return {}
+        with self._open() as database:
+            query = "SELECT key, value FROM arrays WHERE key IN (SELECT value FROM json_each(?))"
+            return {key: _unpacked(blob) for key, blob in database.execute(query, [json.dumps(list(keys))])}
 
     def packed(self, keys: Iterable[str], suffixes: Sequence[str] = ("",)) -> Iterator[bytes]:
         """Each key's array in NumPy's format, under the first of the suffixes that it is stored with."""

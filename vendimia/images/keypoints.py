@@ -12,9 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-# Callers work on several pictures at once. On such small ones, OpenCV's own threads double the processor time.
-cv2.setNumThreads(0)
-
 SIDE = 128  # coordinates are those of the picture scaled to this side's square in area
 GREY_SCALE = 0.5  # of the grey copy, against those coordinates
 _MAX_ASPECT = 4

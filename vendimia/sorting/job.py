@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from vendimia import machine, progress, storage
 from vendimia.config.params import load_params
-from vendimia.data import forgotten, spark
+from vendimia.data import spark
 from vendimia.data.feedback import Batch as Labels
 from vendimia.data.names import DECISIONS, UNSURE_FOLDER
 from vendimia.data.records import MODEL, NONE, PERSON, SOURCE
@@ -25,6 +26,7 @@ from vendimia.sorting.deciding import Decided
 from vendimia.sorting.filing import content_hash
 from vendimia.sorting.folders import folder_of
 from vendimia.sorting.journal import Batch, Decision, Journal, locked
+from vendimia.sorting.kept import KeptFeatures
 from vendimia.sorting.receipts import read_receipts
 from vendimia.storage import Listed
 from vendimia.watching import status
@@ -157,13 +159,12 @@ class Sorting:
             progress.say("Nothing is new, and no earlier decision is outdated.")
             return
         names, started = filing.taken_names(journal, present), journal.length
-        decider, size = self._decider([each.hash for _, each in outdated], len(waiting), len(present))
-        gone = forgotten.hashes(self.workspace)
+        decider, size = self._decider(total, len(present), kept := KeptFeatures(self.workspace, self.destination))
 
         def decide(folder: str, files: list[Listed]) -> Iterator[Decision]:
             for part in decider(folder, files):
                 if keep_features:
-                    part.keep_features(self.workspace.cache, gone)
+                    kept.add(part.features)
                 yield from part.decisions
 
         def placed(decision: Decision) -> Decision:
@@ -195,8 +196,8 @@ class Sorting:
         finally:
             spark.stop()
 
-    def _decider(self, outdated: Sequence[str], waiting: int, filed: int) -> tuple[Decider, int]:
-        """A function that classifies files below a folder, and how many to give it at a time. `outdated` are hashes."""
+    def _decider(self, count: int, filed: int, kept: KeptFeatures) -> tuple[Decider, int]:
+        """A function that classifies files below a folder, and how many to give it at a time."""
         compute = load_params(self.workspace.params).compute
         # The destination's bucket first: it is the one that may be written to.
         site = spark.Site(
@@ -204,17 +205,14 @@ class Sorting:
         )
         gpu = self.gpu and (not compute.spark_master or machine.has_gpu())  # a cluster's driver need not have one
         model = store.open_model(self.workspace, self.model, gpu=gpu, lazy=True)
-        cache, count = self.workspace.cache, len(outdated) + waiting
-        cached = deciding.cached_hashes(model.screen or model, cache)
-        if model.bundle.is_few_shot:  # the files are probably the heap that it was trained on
-            new = count - len(cached)
-        else:  # a cluster also reads the files much faster, which their hashes need
-            new = count - (0 if compute.spark_master else sum(key in cached for key in outdated))
+        # A few-shot model is probably sorting the heap that it was trained on.
+        new = count - (kept.trained_count(model) if model.bundle.is_few_shot else 0)
         if not site.repays(new, count + filed) or (gpu and not compute.spark_master):
-            return lambda folder, files: [deciding.decide(model, folder, files, cache=cache)], deciding.FILES_PER_TASK
+            return lambda folder, files: [deciding.decide(model, folder, files, kept=kept)], deciding.FILES_PER_TASK
         shipped, session = site.ship(model.bundle.files, f"models/{model.bundle.identity}"), site.session()
         size = max(BATCH, 4 * deciding.FILES_PER_TASK * spark.slots(session))
-        return lambda folder, files: deciding.decide_on_spark(session, shipped, folder, files, gpu=self.gpu), size
+        near = kept if spark.is_local(compute) else None  # other machines need not see the cache
+        return partial(deciding.decide_on_spark, session, shipped, gpu=self.gpu, kept=near), size
 
 
 def open_job(workspace: Workspace, reference: str, source: str, destination: str, *, gpu: bool = False) -> Sorting:

@@ -37,14 +37,16 @@ def group(context: Context) -> None:
         if context.dataset.is_few_shot:  # or a label would take its picture away from its unlabelled group mates
             pictures = [replace(picture, label="") for picture in pictures]
         embed = partial(_features, filled, cache) if filled else None
-        links = find_links(pictures, embed, partial(_verify, cache), cache)
+        links = find_links(pictures, embed, partial(_verify, cache, filled), cache)
         if filled:  # also where no hint needed them, or the worker would outlast the stage
             filled.result()
     write_rows(paths.links, links)
 
 
-def _verify(cache: Path, pairs: list[tuple[Picture, Picture]]) -> list[Match | None]:
+def _verify(cache: Path, filled: Future[Any] | None, pairs: list[tuple[Picture, Picture]]) -> list[Match | None]:
     """Each pair is matched once for all runs. A match is cached as its fields, and no match as an empty array."""
+    if filled and filled.done():
+        filled.result()  # a failure need not wait for all the matching
     matches = ArrayCache(cache / "matches" / f"{key_of('links')}.sqlite")
     mark_portable(matches.path)
     absent = matches.missing(keys := [f"{first.hash}-{second.hash}" for first, second in pairs])

@@ -34,7 +34,8 @@ def main(root: str, parent: Connection) -> None:
     """Answer each stage's arguments with progress events, and then a result or a failure."""
     watchdog = processes.die_with_parent()
     processes.collect_seldom()
-    waiting = [partial(augment.library), *(partial(importlib.import_module, name) for name in reversed(PRELOADED))]
+    waiting: list[Callable[[], object]] = [augment.library]
+    waiting += (partial(importlib.import_module, name) for name in reversed(PRELOADED))
 
     def in_driver(function: Callable[[], None]) -> None:
         parent.send(function)

@@ -51,7 +51,7 @@ def _load_pretrained(backbone: nn.Module, spec: BackboneSpec, file: Path | None)
         if file:
             architectures.fill(backbone, architecture.adapt(architectures.read_weights(file), backbone))
         elif architecture.download:
-            progress.say(f"Fetching the weights of {spec.architecture}.")
+            progress.say(f"Loading the weights of {spec.architecture}, which are downloaded on first use.")
             with _socket_timeout():
                 architectures.fill(backbone, architecture.download(spec.size))
     except Exception as error:

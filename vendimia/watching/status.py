@@ -51,7 +51,8 @@ class Status:
             "Schedule": ", ".join(self.schedules) + ", overdue" * bool(self.overdue_since) or "none",
             "Drift": f"{'yes' if self.drift else 'none'}; recent answers: {self.answers:,}"
             + (f", of which {self.unfamiliar:.0%} unfamiliar" if self.answers else ""),
-            "Waiting": f"{self.labels_waiting:,} labels for a run, {self.pictures_waiting:,} pictures for a label",
+            "Waiting": f"{self.labels_waiting:,} labels for a run, "
+            f"{self.pictures_waiting:,} collected pictures for a label",
             **{f"Server {each.address}": each.version for each in self.servers},
         }
         return [f"  {key}: {value}" for key, value in facts.items()] + [f"  PROBLEM: {each}" for each in self.problems]

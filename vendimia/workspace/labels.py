@@ -132,7 +132,10 @@ def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:
 
 def known(workspace: Workspace, name: str, stored: Sequence[Batch], classes: Collection[str]) -> dict[str, Known]:
     dataset = load_params(workspace.params).datasets.get(name)
-    return merged(source_labels(workspace, name), stored, classes, dataset.rename if dataset else {})
+    labels = merged(source_labels(workspace, name), stored, classes, dataset.rename if dataset else {})
+    for content in forgotten.hashes(workspace):
+        labels.pop(content, None)
+    return labels
 
 
 def merged(

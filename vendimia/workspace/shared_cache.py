@@ -52,11 +52,14 @@ class SharedCache:
             if dataset == name and note.endswith(".json") and set(step[1:-2]) <= set(candidates):
                 listed = json.loads(self._read(f"uses/{note}")).items()
                 files |= {key: value for key, value in listed if any_cpu or cpu == _cpu() or "features/" not in key}
+        rows = 0
         for file in filter(_FILE.fullmatch, files):
             if file.endswith(".sqlite"):
-                self._pull_rows(file)
+                rows += self._pull_rows(file)
             elif not (self._workspace.cache / file).exists() and re.fullmatch("[0-9a-f]{64}", files[file]):
                 self._pull_file(file, files[file])
+        if rows:
+            progress.say(f"{name}: took {rows:,} features and matches from the shared cache.")
 
     def push(self, name: str, pictures: Set[str]) -> None:
         """Upload what a data set's steps used. Of features, only its own pictures': the cache may hold others'."""
@@ -117,17 +120,20 @@ class SharedCache:
                 self._filesystem.remove(self._path(f"files/{sha256}"))  # so that the next push replaces it
                 raise FileNotFoundError
 
-    def _pull_rows(self, file: str) -> ArrayCache:
-        cache, gone = ArrayCache(self._workspace.cache / file), forgotten.hashes(self._workspace)
+    def _pull_rows(self, file: str) -> int:
+        """Returns how many."""
+        cache, gone, count = ArrayCache(self._workspace.cache / file), forgotten.hashes(self._workspace), 0
         present = self._segments(file)
         new = sorted(present.keys() - cache.segments(self._place, present))
         for name, rows in zip(new, ordered_map(lambda name: self._rows(file, name), new, THREADS), strict=True):
             kept = [row for row in rows if not (gone and _is_about(row[0], gone))]
             cache.take_in(self._place, name, (key for key, _ in rows), kept)
-        return cache
+            count += len(kept)
+        return count
 
     def _push_rows(self, file: str, pictures: Set[str]) -> None:
-        cache = self._pull_rows(file)
+        self._pull_rows(file)
+        cache = ArrayCache(self._workspace.cache / file)
         ours = [key for key in cache.unshared(self._place) if pictures >= set(pictures_in(key))]
         for keys in chunks(ours, SEGMENT_ROWS):
             cache.take_in(self._place, self._add(file, list(zip(keys, cache.packed(keys), strict=True))), keys)

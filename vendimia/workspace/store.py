@@ -76,7 +76,10 @@ def _fetching(workspace: Workspace, name: str, version: Version) -> Iterator[Non
     try:
         yield
     except (UserError, TransientError) as error:
-        hint = " `vendimia forget` may have erased it." if workspace.forgotten.exists() else ""
+        erased = (
+            f" `vendimia forget` may have erased it: name another version, as in `vendimia promote {name} VERSION`."
+        )
+        hint = erased if workspace.forgotten.exists() else ""
         raise type(error)(f"{name}@{version.version} cannot be fetched: {error}{hint}") from None
 
 
