@@ -52,6 +52,7 @@ class Link:
 
 
 def verify_here(pairs: list[tuple[Picture, Picture]]) -> list[Match | None]:
+    """On one thread: a match is many small steps under the interpreter lock, so more only take the network's cores."""
     return [match(bytes(a.keypoints), bytes(b.keypoints)) for a, b in pairs]
 
 

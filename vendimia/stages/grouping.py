@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import astuple, fields, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from vendimia.data.records import SourceFile
 from vendimia.data.shards import read_fingerprints
 from vendimia.features.cache import ArrayCache
 from vendimia.images.matching import Match
-from vendimia.parallel import chunks, ordered_map
+from vendimia.parallel import chunks
 from vendimia.spilling import DiskArray, Rows
 from vendimia.stage_table import FEATURES
 from vendimia.stages import Context
@@ -29,7 +28,6 @@ def group(context: Context) -> None:
     paths, links = context.paths, []
     if context.dataset.split.searches:
         cache = context.workspace.cache
-        # Matching holds the interpreter lock, so the network has the other cores meanwhile.
         filled = context.start(FEATURES) if context.params.grouping_fit(context.name) else None
         prints = read_fingerprints(paths.shards.glob("*.parquet"), whole=True, scratch=cache)
         pictures = pictures_of(read_rows(paths.files, SourceFile), prints)
@@ -51,7 +49,7 @@ def _verify(cache: Path, filled: Future[Any] | None, pairs: list[tuple[Picture, 
     mark_portable(matches.path)
     absent = matches.missing(keys := [f"{first.hash}-{second.hash}" for first, second in pairs])
     missing = {key: pair for key, pair in zip(keys, pairs, strict=True) if key in absent}
-    found = chain.from_iterable(ordered_map(verify_here, chunks(missing.values(), 32)))
+    found = verify_here(list(missing.values()))
     matches.add(zip(missing, (np.array(astuple(each) if each else (), float) for each in found), strict=True))
     return [
         Match(**{field.name: field.type(value) for field, value in zip(fields(Match), row, strict=True)})  # type: ignore[operator]
