@@ -78,7 +78,7 @@ def test_the_bundle_answers_as_its_fit_did_and_sort_reads_the_cache(named, tmp_p
     decisions = list(open_job(named, "colours", str(heap_of(named)), str(tmp_path / "sorted")).preview())
     for each in (each for each in decisions if each.by == "model"):
         assert each.label == predicted[each.file].label == outcomes[each.hash].predicted
-        assert each.confidence == pytest.approx(predicted[each.file].confidence, abs=1e-5)
+        assert each.confidence == round(predicted[each.file].confidence, 4)
         assert each.confidence == pytest.approx(outcomes[each.hash].confidence, abs=1e-3)
     by_people = {(each.label, each.folder) for each in decisions if each.by == "person"}
     assert by_people == {("Red", "Red"), ("Green", "Green"), ("Blue", "Blue"), (NONE, "_unsure")}
