@@ -1,5 +1,6 @@
 """What `make bench` measures. Each contest starts from an empty folder, and returns its figures by name."""
 
+import contextlib
 import csv
 import io
 import json
@@ -113,15 +114,25 @@ def study(table: Path, folder: Path, *options: str) -> Figures:
     return figures | {key: {split: line[split]["accuracy"] for split in ("val", "test")} for key, line in lines}
 
 
+def _printed(folder: Path, *words: object) -> Figures:
+    with contextlib.chdir(HERE.parent):
+        measure([sys.executable, *words], folder / "trial.out")
+    return {"printed": {"lines": (folder / "trial.out").read_text().splitlines()}}
+
+
 def script(name: str, *args: object) -> Callable[[Path], Figures]:
     """One of the trials that print their own lines. SCRATCH stands for the contest's folder."""
+    return lambda folder: _printed(folder, HERE / f"{name}.py", *(folder if arg == "SCRATCH" else arg for arg in args))
 
-    def run(folder: Path) -> Figures:
-        words = [str(each).replace("SCRATCH", str(folder)) for each in args]
-        measure([sys.executable, HERE / f"{name}.py", *words], folder / "trial.out")
-        return {"printed": {"lines": (folder / "trial.out").read_text().splitlines()}}
 
-    return run
+def tests(*args: str) -> Callable[[Path], Figures]:
+    """Tests that print a figure."""
+    return lambda folder: _printed(folder, "-m", "pytest", "-q", "-s", "--basetemp", folder / "tests", *args)
+
+
+def loop(trained: Path, field: Path, folder: Path) -> Figures:
+    workspace = shutil.copytree(trained, folder / "ws", symlinks=True)
+    return _printed(folder, "-m", "tests.drills.test_loop", workspace, "set", field)
 
 
 def with_splits(pictures: Path, scratch: Path) -> Path:
@@ -191,6 +202,10 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
             for trial in ("speed", "switches", "soak")
         },
         "server-drift": script("serving", "drift", trained, "set", data / "grape", field),
+        "loop": partial(loop, trained, field),
+        "gate": tests("tests/evaluation/test_gate.py", "-k", "share_of_challengers or a_year"),
+        "sorting-memory": tests("tests/drills/test_faults.py", "-m", "drill", "-k", "sorting_ten_times"),
+        "kills": tests("tests/drills/test_kills.py", "-m", "drill"),
         **{f"heap-{trial}-{source}": script("heaps", trial, "SCRATCH", data / source) for trial, source in HEAP_TRIALS},
         "review-page": script("review_page", "SCRATCH", data / "grape"),
         **{

@@ -28,10 +28,20 @@ def summary(workspace, name, rows):
     return f"{right:.1%} right; {len(filed)} of {len(rows)} ok, and {sum(filed)} of those right"
 
 
+def scores(workspace, name):
+    test = (found := metrics(workspace, name))["test"]
+    return (
+        f"{found['winner']}: {test['accuracy']:.1%} of {test['pictures']} right; {1 - test['unsure']:.1%} ok, and "
+        f"{test.get('error_when_ok') or 0:.1%} of those wrong; the screen answers {test['screened']:.0%}; "
+        f"calibration error {test['calibration_error']:.3f}"
+    )
+
+
 def rates(scratch, table):
     files = [row["file"] for row in read_labels(Path(table)) if row["split"] == "test"]
     for preset in ("quick", "default"):
         vendimia(scratch / "ws", "run", table, "--name", preset, "--preset", preset)
+        print(scores(scratch / "ws", preset), flush=True)
     quick, default = (load(preset, scratch / "ws") for preset in ("quick", "default"))
     spec = default.engine.spec
 
@@ -64,22 +74,13 @@ def field(scratch, table, folder):
 
 
 def seeds(scratch, folder, preset):
-    scores = []
+    accuracies = []
     for seed in range(5):
-        vendimia(
-            workspace := scratch / f"{preset}{seed}",
-            "run",
-            folder,
-            "--name",
-            "set",
-            "--preset",
-            preset,
-            "--set",
-            f"seed={seed}",
-        )
-        scores.append((found := metrics(workspace, "set"))["test"]["accuracy"])
-        print(seed, found["winner"], f"{scores[-1]:.1%}", flush=True)
-    print(f"mean: {fmean(scores):.1%}")
+        workspace = scratch / f"{preset}{seed}"
+        vendimia(workspace, "run", folder, "--name", "set", "--preset", preset, "--set", f"seed={seed}")
+        accuracies.append([metrics(workspace, "set")[split]["accuracy"] for split in ("val", "test")])
+        print(f"seed {seed}, {scores(workspace, 'set')}", flush=True)
+    print("mean on validation and on test:", *(f"{fmean(each):.1%}" for each in zip(*accuracies, strict=True)))
 
 
 if __name__ == "__main__":
