@@ -182,9 +182,7 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
     }
     others = {
         "choices": partial(choices.compare, data),
-        "screenshots": lambda folder: screenshots.take(
-            trained / "reports/set/index.html", data / "grape", folder, scratch
-        ),
+        "screenshots": lambda folder: screenshots.take(grape, data / "grape", folder, scratch),
         "study-photo": on(grape, study, "--only", "grape-cnn,resnet50", "--set", "split.by=photo"),
         "study-leaf": on(grape, study, "--only", "grape-cnn,resnet50"),
         "study-logos": on(logos, study, "--preset", "logo-study", "--only", "logo-cnn,inception-v3"),

@@ -5,13 +5,15 @@ import signal
 import subprocess
 from pathlib import Path
 
+from common import vendimia
 from heaps import Heap
 from measuring import program
 from playwright.sync_api import sync_playwright
 
 
-def take(report: Path, pictures: Path, folder: Path, target: Path) -> dict[str, dict[str, object]]:
+def take(table: Path, pictures: Path, folder: Path, target: Path) -> dict[str, dict[str, object]]:
     """The review page shows a heap of every fourth of the `pictures`, after 40 labels."""
+    vendimia(folder / "trained", "run", table, "--name", "grape")
     for file in sorted(pictures.glob("*/*"))[::4]:
         (kind := folder / "leaves" / file.parent.name.partition("___")[2].partition("_(")[0].replace("_", " ")).mkdir(
             parents=True, exist_ok=True
@@ -29,7 +31,7 @@ def take(report: Path, pictures: Path, folder: Path, target: Path) -> dict[str, 
             page.wait_for_timeout(1000)
             page.screenshot(path=target / "review.jpg", quality=80)
             page.set_viewport_size({"width": 1100, "height": 860})
-            page.goto(report.as_uri())
+            page.goto((folder / "trained/reports/grape/index.html").as_uri())
             page.screenshot(path=target / "report.png")
         finally:
             server.send_signal(signal.SIGINT)
