@@ -215,9 +215,10 @@ def test_sorting_ten_times_more_takes_little_more_memory_and_survives_a_kill(tra
         assert run.returncode == 0, run.stdout.read()
         return peak
 
-    workspace, small, large = Workspace(shutil.copytree(trained.root, tmp_path / "ws")), heap(2000), heap(20_000)
+    # Both are large enough to start Spark, whose Java outweighs all the rest.
+    workspace, small, large = Workspace(shutil.copytree(trained.root, tmp_path / "ws")), heap(5000), heap(50_000)
     peaks = [peak_memory(start(workspace, "sort", "leaves", each, f"{each}-sorted")) for each in (small, large)]
-    print(f"peak memory: {peaks[0] / 1e6:.0f} MB for 2,000 files, {peaks[1] / 1e6:.0f} MB for 20,000")
+    print(f"peak memory: {peaks[0] / 1e6:.0f} MB for 5,000 files, {peaks[1] / 1e6:.0f} MB for 50,000")
     assert peaks[1] <= 1.5 * peaks[0]
 
     out = tmp_path / "killed"
@@ -228,4 +229,4 @@ def test_sorting_ten_times_more_takes_little_more_memory_and_survives_a_kill(tra
     vendimia(workspace, "sort", "leaves", large, out)
     filed = [file.read_bytes() for file in out.glob("*/*") if file.parent.name != ".vendimia"]
     assert sorted(filed) == sorted(file.read_bytes() for file in large.glob("*/*"))
-    assert (out / "decisions.csv").read_text() == (tmp_path / "heap20000-sorted/decisions.csv").read_text()
+    assert (out / "decisions.csv").read_text() == (tmp_path / "heap50000-sorted/decisions.csv").read_text()
