@@ -75,6 +75,19 @@ def test_every_reader_works_in_a_read_only_workspace(workspace, leaves, tmp_path
     assert done.stdout.startswith(f"Wrote {tmp_path}/model.onnx")
 
 
+@pytest.mark.usefixtures("read_only")
+def test_sort_does_without_a_cache_that_it_may_not_enter(workspace, leaves, tmp_path):
+    asked = ("vendimia", "-C", workspace.root, "sort", "leaves", leaves)
+    expected = command(*asked, tmp_path / "out", "--dry-run").stdout
+    (closed := workspace.cache / "features").mkdir(parents=True, exist_ok=True)
+    closed.chmod(0)
+    try:
+        command("unshare", "--user", *asked, tmp_path / "out")  # there, permissions bind root too
+    finally:
+        closed.chmod(0o755)
+    assert (tmp_path / "out/decisions.csv").read_text() == expected
+
+
 @pytest.mark.parametrize("origin", ["remote", "cache elsewhere"])
 def test_a_read_only_clone_keeps_its_model_in_vendimia_cache(workspace, leaves, tmp_path, read_only, origin):
     git(workspace, "clone", ".", tmp_path / "clone")

@@ -26,7 +26,7 @@ def is_worth_keeping(network: Classifier) -> bool:
 class KeptFeatures:
     """Each sorted folder has its own files in the cache, which are pruned once it is no longer sorted into.
 
-    The cache may be read-only or damaged. That only costs time.
+    The cache may be read-only, damaged or another user's. That only costs time.
     """
 
     workspace: Workspace
@@ -36,7 +36,7 @@ class KeptFeatures:
         """Also those that training cached."""
         found: ByHash = {}
         for cache in (self._trained(network), self._own(network.engine.key)) if is_worth_keeping(network) else ():
-            with suppress(sqlite3.DatabaseError):
+            with suppress(OSError, sqlite3.DatabaseError):
                 found |= cache.found(hashes)
         return found
 
