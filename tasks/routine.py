@@ -69,7 +69,7 @@ def check(runner: Runner, name: str, stale: Collection[str]) -> None:
 
 def start_early(runner: Runner, name: str) -> None:
     """Let the idle worker export the grouping network. If that fails, it fails again when it is needed."""
-    if runner.params.datasets[name].split.searches and runner.params.grouping_fit(name):
+    if runner.params.groups_with_network(name):
         runner.start(GRAPH, name)
 
 

@@ -384,6 +384,9 @@ class Params(Settings):
         sharing = (each.fit for key, each in entrants.items() if GROUPING.frozen() in self.members(key).values())
         return next((fit for fit in sharing if fit != "crop"), GROUPING.fit)
 
+    def groups_with_network(self, name: str) -> bool:
+        return self.datasets[name].split.searches and self.grouping_fit(name) is not None
+
     def budget(self, name: str) -> str | None:
         """The data set's own budget, or else its preset's."""
         dataset = self.datasets[name]

@@ -109,9 +109,7 @@ class Classifier:
 
     def answer(self, looked: Sequence[Looked], threads: int | None = None) -> list[Prediction]:
         """The second half."""
-        seen = [each for each in looked if not isinstance(each, Unreadable)]
-        readable = iter(self.decide(seen, partial(self.features, threads=threads)))
-        return [unreadable(each) if isinstance(each, Unreadable) else next(readable) for each in looked]
+        return self.decide(looked, partial(self.features, threads=threads))
 
     def features(self, network: "Classifier", seen: Sequence[Seen], threads: int | None = None) -> Iterable[Any]:
         """Those of one of this model's networks, for what `look` gave."""
@@ -142,7 +140,11 @@ class Classifier:
         logits, support, similarity = map(np.concatenate, zip(*parts, strict=True))
         return logits, support, similarity
 
-    def decide(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> list[Prediction]:
+    def decide(self, pictures: Sequence[Item | Unreadable], features: FeatureSource[Item]) -> list[Prediction]:
+        readable = iter(self._predictions([each for each in pictures if not isinstance(each, Unreadable)], features))
+        return [_unreadable(each) if isinstance(each, Unreadable) else next(readable) for each in pictures]
+
+    def _predictions(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> list[Prediction]:
         if not pictures:
             return []
         card, predictions = self.bundle.card, []
@@ -163,7 +165,7 @@ class Classifier:
         return predictions
 
 
-def unreadable(reason: Unreadable) -> Prediction:
+def _unreadable(reason: Unreadable) -> Prediction:
     return Prediction(label="", confidence=0, status=UNREADABLE, reason=str(reason), probabilities={})
 
 

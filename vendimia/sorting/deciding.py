@@ -14,7 +14,7 @@ from vendimia.data.spark import Shipped, executor_has_gpu, run_tasks
 from vendimia.errors import TransientError
 from vendimia.images.decode import Unreadable
 from vendimia.models.bundle import Bundle
-from vendimia.models.classifier import Classifier, Looked, Seen, content_of, unreadable
+from vendimia.models.classifier import Classifier, Looked, Seen, content_of
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting.journal import Decision
 from vendimia.sorting.kept import ByHash, KeptFeatures, is_worth_keeping
@@ -62,11 +62,8 @@ def decide(
             decided.features[network.engine.key] = new
         return [known[hashes[row]] for row in rows]
 
-    readable = iter(
-        model.decide([row for row, each in enumerate(looked) if not isinstance(each, Unreadable)], features)
-    )
-    for file, key, each in zip(files, hashes, looked, strict=True):
-        prediction = unreadable(each) if isinstance(each, Unreadable) else next(readable)
+    items = [each if isinstance(each, Unreadable) else row for row, each in enumerate(looked)]
+    for file, key, prediction in zip(files, hashes, model.decide(items, features), strict=True):
         answer = {name: getattr(prediction, name) for name in ("label", "status", "reason")}
         confidence = round(prediction.confidence, 4)
         decided.decisions.append(Decision(file=file.name, stamp=file.stamp, hash=key, confidence=confidence, **answer))

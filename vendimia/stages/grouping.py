@@ -28,7 +28,7 @@ def group(context: Context) -> None:
     paths, links = context.paths, []
     if context.dataset.split.searches:
         cache = context.workspace.cache
-        filled = context.start(FEATURES) if context.params.grouping_fit(context.name) else None
+        filled = context.start(FEATURES) if context.params.groups_with_network(context.name) else None
         prints = read_fingerprints(paths.shards.glob("*.parquet"), whole=True, scratch=cache)
         pictures = pictures_of(read_rows(paths.files, SourceFile), prints)
         del prints
