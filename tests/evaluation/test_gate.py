@@ -102,6 +102,17 @@ def test_a_new_class_needs_its_recall_and_may_not_swallow_an_old_one():
     assert "recall on 'a' fell" in gate(old, old, "c" * 10 + "b" * 10, restricted=answers(old, old)).reason
 
 
+def test_a_new_class_may_not_take_a_few_pictures_from_every_old_one():
+    old = "a" * 10 + "b" * 10 + "c" * 10
+
+    def verdict(taken):
+        new = "".join("n" * taken + label * (10 - taken) for label in "abc")
+        return gate(old, old, new, restricted=answers(old, old))
+
+    assert verdict(1).promote
+    assert verdict(2).reason == "beside its new classes, its accuracy on the old ones fell from 100.0% to 80.0%"
+
+
 def test_a_slice_excuses_a_small_drop_and_a_saved_set_can_refuse():
     few, most = answers("a" * 20, "a" * 8 + "b" * 12), answers("a" * 20, "a" * 16 + "b" * 4)
 
