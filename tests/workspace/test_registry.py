@@ -8,7 +8,7 @@ from tests import bench
 from tests.bench import HOPELESS, command, git, run_here, stages_of, vendimia
 from vendimia.data.synthetic import draw_set
 from vendimia.errors import UserError
-from vendimia.workspace import guard, pruning
+from vendimia.workspace import guard, promotion, pruning
 from vendimia.workspace.registry import Registry
 
 
@@ -103,6 +103,35 @@ def test_a_threshold_that_is_set_back_takes_effect(workspace):
     assert (registry.champion.version, registry.champion.identity) == ("v3.0.0", registry.versions[0].identity)
     vendimia(workspace, "rollback", "leaves")
     assert (run_here(workspace), Registry(workspace, "leaves").champion.version) == ([], "v2.0.0")
+
+
+def test_an_earlier_model_that_an_undo_leads_back_to_is_gated_again(workspace, tmp_path):
+    draw_set(tmp_path / "new", {"healthy": 1}, first=100)
+    (tmp_path / "labels.csv").write_text(f"file,label\n{next(tmp_path.glob('new/*/*'))},healthy\n")
+    vendimia(workspace, "feedback", "leaves", tmp_path / "labels.csv")
+    run_here(workspace)
+    assert stages_of(workspace) == [("v1.0.0", None), ("v2.0.0", "prod")]
+    vendimia(workspace, "feedback", "leaves", "--undo")
+    run_here(workspace)
+    first, _, third = (registry := Registry(workspace, "leaves")).versions
+    assert (registry.champion, third.identity) == (third, first.identity)
+    assert (run_here(workspace), len(stages_of(workspace))) == ([], 3)
+
+
+def test_a_persons_choice_outlasts_a_way_back_to_an_earlier_model(workspace):
+    run_here(workspace, *HOPELESS, only="hopeless")
+    run_here(workspace, only="tiny")
+    vendimia(workspace, "promote", "leaves", "v2")
+    run_here(workspace)
+    assert stages_of(workspace) == [("v1.0.0", None), ("v2.0.0", "prod")]
+
+
+@pytest.mark.parametrize("setting", ["seed=1", "unsure.min_confidence=0.999"])
+def test_a_checkout_of_an_earlier_version_registers_nothing(workspace, setting):
+    run_here(workspace, setting)
+    git(workspace, "switch", "--detach", "leaves@v1.0.0")
+    command("dvc", "checkout", cwd=workspace.root)
+    assert promotion.registered(workspace, "leaves").version == "v1.0.0"
 
 
 def test_a_person_promotes_a_finalist_and_the_choice_lasts_until_it_is_retrained(workspace):

@@ -273,3 +273,39 @@ def test_promote_gets_past_a_champion_that_was_published_without_its_data(first,
         sync.push(second)
     assert "v1.0.0 is the champion" in vendimia(second, "promote", "leaves", "v1").stdout
     assert len(published(tmp_path)) == 3
+
+
+def push_just_before(other, monkeypatch):
+    """The next run pushes right after this clone has."""
+    push = sync.push
+    monkeypatch.setattr(sync, "push", lambda workspace: (push(other), push(workspace))[1])
+
+
+def test_a_version_that_arrives_during_the_push_is_no_undo(first, tmp_path, monkeypatch):
+    run_here(second := clone(tmp_path, "second"))
+    run_here(first, "seed=1")
+    commit_a_note(second, "note.txt")
+    push_just_before(first, monkeypatch)
+    for _ in range(2):
+        run_here(second, push=True)
+        assert published(tmp_path) == ["leaves@v1.0.0", "leaves@v2.0.0"]
+
+
+def test_an_undo_survives_a_race_to_push(first, tmp_path, monkeypatch):
+    run_here(first, "seed=1", push=True)
+    second = clone(tmp_path, "second")
+    run_here(first, *bench.HOPELESS, only="hopeless")
+    push_just_before(first, monkeypatch)
+    run_here(second, "seed=0", push=True)
+    models, champion = registry_of(second)
+    assert (models[3], champion) == (models[0], 4)
+
+
+def test_an_undo_takes_effect_in_a_shallow_clone(first, tmp_path):
+    run_here(first, "seed=1")
+    commit_a_note(first, "note.txt")
+    sync.push(first)
+    command("git", "clone", "--depth", "1", (tmp_path / "origin").as_uri(), tmp_path / "shallow")
+    run_here(shallow := Workspace(tmp_path / "shallow"), "seed=0")
+    models, champion = registry_of(shallow)
+    assert (models[2], champion) == (models[0], 3)

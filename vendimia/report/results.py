@@ -6,9 +6,9 @@ from pathlib import Path
 from vendimia.data.records import DRAWN, TEST, VAL
 from vendimia.files import read_json
 from vendimia.layout import Workspace
+from vendimia.models.bundle import Bundle
 from vendimia.report.headline import headline
 from vendimia.report.leaderboard import outcome
-from vendimia.workspace import promotion
 from vendimia.workspace.registry import Registry
 
 
@@ -49,7 +49,8 @@ class RunResult:
 
 
 def result_of(workspace: Workspace, name: str, *, changed: bool) -> RunResult:
-    registry, selected = Registry(workspace, name), promotion.registered(workspace, name)
+    registry = Registry(workspace, name)
+    selected = registry.holding(Bundle.at(workspace.dataset(name).model).identity)
     assert selected
     # A run may select a registered model again, on other test pictures.
     metrics = read_json(workspace.dataset(name).metrics)

@@ -17,21 +17,33 @@ from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.tables import read_rows
 from vendimia.workspace import erasing, setup, store
+from vendimia.workspace.git import Git
 from vendimia.workspace.registry import AFTER_FORGETTING, Registry, Version
 
 
 def registered(workspace: Workspace, name: str) -> Version | None:
-    """The version that holds the selected model. A bundle is gated once, so a rollback stays.
-
-    But one whose thresholds were changed and then set back is registered anew, or that setting would have no effect.
-    """
+    """The version that holds the selected model, unless that is to be registered, for the first time or anew."""
     registry = Registry(workspace, name)
     found = registry.holding(Bundle.at(workspace.dataset(name).model).identity)
     if found and erasing.in_data(workspace, name, found, forgotten.hashes(workspace)):
         return None  # its data is about to be erased
-    if found and found not in (latest := registry.versions[-1], registry.champion) and latest == registry.champion:
-        return None if found.record.get("weights") == latest.record.get("weights", "") else found
-    return found
+    return None if found and _is_back(registry, found) else found
+
+
+def _is_back(registry: Registry, version: Version) -> bool:
+    """Whether an undo of labels, pictures or settings led back to this earlier model, which is then gated again.
+
+    Otherwise the champion would keep what was undone. A person's choice of champion stands.
+    """
+    latest, git = registry.versions[-1], Git(registry.workspace.root)
+    if version in (latest, registry.champion):
+        return False
+    head = git.commit_of("HEAD")
+    if head == version.commit or (head != latest.commit and git.is_ancestor("HEAD", latest.commit)):
+        return False  # an old commit is checked out
+    if latest == registry.champion and version.record.get("weights") == latest.record.get("weights", ""):
+        return True  # only the thresholds were set back
+    return not registry.manual_promotion and not registry.was_rolled_back(version)
 
 
 def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
@@ -39,7 +51,7 @@ def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     model, metrics = Bundle.at(paths.model), read_json(paths.metrics)
     twins = [each for each in registry.versions if each.record.get("weights") == digest(model.card.sha256)]
-    undone = (each for each in twins if registry.was_champion(each) and each not in registry.history)
+    undone = (each for each in twins if registry.was_rolled_back(each))
     if registry.champion not in twins and (twin := next(undone, None)):
         return Verdict(False, f"only its thresholds differ from {twin.version}, which was rolled back")
     judge = _judge(workspace, name, params.datasets[name], paths.manifest, paths.shards.glob("*.parquet"))

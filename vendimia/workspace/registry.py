@@ -22,6 +22,7 @@ TAGS = "refs/tags"
 SERVED_TAGS = "refs/vendimia/served-tags"  # the remote's, apart from the tags, which only a run may change
 TAG = re.compile(r"(?P<name>[\w-]+)(?:@(?P<version>v\d+\.\d+\.\d+)|#prod#(?P<counter>\d+))")
 _ROLLBACK, AFTER_FORGETTING = "Roll back", "After forgetting, move"
+ROLLED_BACK = "it was rolled back"  # the verdict on a version that lost its promotions when it was renumbered
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,22 @@ class Registry:
 
     def was_champion(self, version: Version) -> bool:
         return any(assignment.commit == version.commit for assignment in self.assignments)
+
+    def was_rolled_back(self, version: Version) -> bool:
+        if version in self.history:
+            return False
+        return self.was_champion(version) or version.record.get("gate", {}).get("reason") == ROLLED_BACK
+
+    @property
+    def manual_promotion(self) -> Assignment | None:
+        """The last change of champion, unless the gate made it."""
+        if not self.assignments:
+            return None
+        *earlier, last = self.assignments
+        passed = any(
+            each.commit == last.commit and each.record.get("gate", {}).get("promote") for each in self.versions
+        )
+        return None if passed and all(each.commit != last.commit for each in earlier) else last
 
     def holding(self, identity: str) -> Version | None:
         return next((each for each in reversed(self.versions) if each.identity == identity), None)

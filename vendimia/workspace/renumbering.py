@@ -11,10 +11,10 @@ from vendimia import progress
 from vendimia.evaluation.gate import Verdict
 from vendimia.layout import Workspace
 from vendimia.workspace import promotion
-from vendimia.workspace.registry import Assignment, Registry, Version
+from vendimia.workspace.registry import ROLLED_BACK, Assignment, Registry, Version
 
 _WAITING = Verdict(False, "another clone published first, and it has yet to go through the gate again")
-_ROLLED_BACK = Verdict(False, "it was rolled back")
+_ROLLED_BACK = Verdict(False, ROLLED_BACK)
 _OVERRULED = Verdict(False, "a person chose the champion")
 
 
@@ -31,8 +31,10 @@ def reconcile(ours: Registry, theirs: Registry, unpublished: Collection[str]) ->
     fixed = [*theirs.versions, *(each for each in ours.versions if each not in own)]
     highest = max((each.number for each in fixed), default=0)
     drafts, now = [], {each.commit: each for each in theirs.versions}
+    # An undo registers an earlier model anew, so a version that this clone already knew is no duplicate.
+    unseen = {each.identity: each for each in theirs.versions if each.identity and each not in ours.versions}
     for version in (entry for entry in own if isinstance(entry, Version)):
-        if duplicate := now.get(version.commit) or (version.identity and theirs.holding(version.identity)):
+        if duplicate := now.get(version.commit) or unseen.get(version.identity):
             progress.say(f"Another clone published the model of {ours.tag_of(version)} as {duplicate.version}.")
             now[version.commit] = duplicate
             continue
@@ -53,19 +55,13 @@ def reconcile(ours: Registry, theirs: Registry, unpublished: Collection[str]) ->
 
 def _last_manual_promotion(ours: Registry, own: Collection[Version | Assignment]) -> Assignment | None:
     """The last promotion, if it is unpublished and was made by a person, not by the gate."""
-    if not ours.assignments or ours.assignments[-1] not in own:
-        return None
-    *earlier, last = ours.assignments
-    passed = any(each.commit == last.commit and each.record.get("gate", {}).get("promote") for each in ours.versions)
-    return None if passed and all(each.commit != last.commit for each in earlier) else last
+    return last if (last := ours.manual_promotion) in own else None
 
 
 def _record(ours: Registry, version: Version, *, is_overruled: bool) -> dict[str, Any]:
     if not version.record:  # registered by hand, so there is nothing to gate
         return {}
-    was_rolled_back = ours.was_champion(version) and version not in ours.history
-    was_rolled_back |= version.record.get("gate") == vars(_ROLLED_BACK)
-    verdict = _ROLLED_BACK if was_rolled_back else _OVERRULED if is_overruled else _WAITING
+    verdict = _ROLLED_BACK if ours.was_rolled_back(version) else _OVERRULED if is_overruled else _WAITING
     return version.record | {"gate": vars(verdict)}
 
 
