@@ -190,7 +190,7 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
         "rates-grape": script("presets", "rates", "SCRATCH", grape),
         "rates-logos": script("presets", "rates", "SCRATCH", logos),
         "field": script("presets", "field", "SCRATCH", grape, field),
-        **{f"seeds-{p}": script("presets", "seeds", "SCRATCH", data / "tomato", p) for p in ("default", "best")},
+        "seeds-default": script("presets", "seeds", "SCRATCH", data / "tomato", "default"),
         "served": script("served", trained, "set", grape, data / "logos/Test"),
         "unknown-brands": script("unknown_brands", logos, "SCRATCH"),
         "flipped-labels": script("flipped_labels", grape, "SCRATCH", "--preset", "quick"),

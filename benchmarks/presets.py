@@ -4,7 +4,7 @@ Usage: python benchmarks/presets.py TRIAL SCRATCH INPUT...
 
     rates labels.csv          `predict` on the test files: `default`, its broad network alone, and `quick`
     field labels.csv FOLDER   on photos from elsewhere, before and after 20 of them join the source; three draws
-    seeds FOLDER PRESET       test accuracy with five seeds
+    seeds FOLDER PRESET       the scores with five seeds
 """
 
 import os
