@@ -169,7 +169,9 @@ def test_a_conflict_that_needs_a_person_changes_no_tag_and_its_advice_works(firs
     git(second, "pull", "--no-rebase", "-X", "theirs", "origin", "main")
     run_here(second)
     sync.push(second)
-    assert registry_of(clone(tmp_path, "fresh"))[0] == registry_of(first)[0] + before[0][1:]
+    # The merge gave up this clone's setting, so the other's model follows this one's as the champion.
+    theirs = registry_of(first)[0]
+    assert registry_of(clone(tmp_path, "fresh")) == ([*theirs, before[0][1], theirs[1]], 4)
 
 
 def test_both_clones_keep_their_stages_and_their_ledgers_entries(first, leaves, tmp_path):
