@@ -62,7 +62,7 @@ def decide(evidence: Evidence, settings: Gate) -> Verdict:
     if gap < 0 and deficit > max(MAX_SLIDE, 1.5 * error):
         slide = f"small losses since an earlier champion would add up to {100 * deficit:.1f} points"
         return Verdict(False, f"{slide}: {comparison}")
-    if fault := _part_fault(evidence, settings) or _new_class_fault(evidence, settings):
+    if fault := _new_class_fault(evidence, settings) or _part_fault(evidence, settings):
         return Verdict(False, fault)
     how = "is better than" if gap > CLEAR * error else "cannot be told apart from"
     return Verdict(True, f"on validation it {how} {evidence.champion}: {comparison}", round(deficit, 6))
@@ -86,9 +86,6 @@ def _new_class_fault(evidence: Evidence, settings: Gate) -> str | None:
         chance = _at_most(round(recall * groups), groups, floor)
         if recall < floor and chance <= NEW_CLASS_LEVEL / len(evidence.new_classes):
             return f"its recall on the new class '{label}' is {recall:.1%}, under {floor:.0%}"
-    # A few pictures taken from each old class show in no one class's recall.
-    if evidence.restricted and (fall := _fall(*evidence.validation, LEVEL, settings.recall_tolerance)):
-        return f"beside its new classes, its accuracy on the old ones {fall}"
     return None
 
 
@@ -97,18 +94,17 @@ def _part_fault(evidence: Evidence, settings: Gate) -> str | None:
     # On the challenger's real answers, so that a new class cannot swallow an old one unnoticed.
     old, new = map(by_label, evidence.validation)
     classes = {f"its recall on '{label}'": (old[label], new[label]) for label in sorted(old)}
+    # A few pictures that it takes from each old class show in no one class's recall.
+    pooled = (
+        {"beside its new classes, its accuracy on the old ones": evidence.validation} if evidence.restricted else {}
+    )
     slices = {f"its accuracy on {name}": pair for name, pair in evidence.slices.items()}
-    for parts, tolerance in ((classes, settings.recall_tolerance), (slices, 0)):
+    for parts, tolerance in ((classes, settings.recall_tolerance), (pooled, settings.recall_tolerance), (slices, 0)):
         for name, (before, after) in parts.items():
-            if fall := _fall(before, after, LEVEL / len(parts), tolerance):
-                return f"{name} {fall}"
-    return None
-
-
-def _fall(before: Outcomes, after: Outcomes, level: float, tolerance: float) -> str | None:
-    wins, losses = wins_and_losses(after, before)
-    if _at_most(wins, wins + losses, 0.5) <= level and accuracy(before) - accuracy(after) > tolerance:
-        return f"fell from {accuracy(before):.1%} to {accuracy(after):.1%}"
+            wins, losses = wins_and_losses(after, before)
+            is_significant = _at_most(wins, wins + losses, 0.5) <= LEVEL / len(parts)
+            if is_significant and accuracy(before) - accuracy(after) > tolerance:
+                return f"{name} fell from {accuracy(before):.1%} to {accuracy(after):.1%}"
     return None
 
 
