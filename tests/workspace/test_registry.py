@@ -9,7 +9,7 @@ from tests.bench import HOPELESS, command, git, run_here, stages_of, vendimia
 from vendimia.data.synthetic import draw_set
 from vendimia.errors import UserError
 from vendimia.workspace import guard, promotion, pruning
-from vendimia.workspace.registry import Registry
+from vendimia.workspace.registry import ROLLED_BACK, Registry
 
 
 def add_versions(workspace, count):
@@ -29,6 +29,16 @@ def test_rollback_walks_back_and_gto_agrees_even_within_one_second(workspace):
     assert Registry(workspace, "leaves").rollback().version == "v9.0.0"
     with pytest.raises(UserError, match="no version '13'"):
         registry.find("13")
+
+
+def test_a_rollback_is_remembered_after_renumbering_took_the_promotions(workspace):
+    registry, held = Registry(workspace, "leaves"), []
+    for reason in (ROLLED_BACK, "it is worse"):
+        git(workspace, "commit", "--allow-empty", "-m", "More")
+        held.append(registry.register({"gate": {"promote": False, "reason": reason}}))
+    assert [registry.was_rolled_back(version) for version in held] == [True, False]
+    registry.promote(held[0])
+    assert not registry.was_rolled_back(held[0])
 
 
 def test_the_first_champion_cannot_be_rolled_back(trained):

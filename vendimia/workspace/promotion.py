@@ -107,7 +107,7 @@ def _judge(
 
     comparison = Comparison(
         champion=model,
-        deficit=champion.record.get("gate", {}).get("deficit", 0),
+        deficit=champion.gate.get("deficit", 0),
         examples=examples,
         manifest=rows,
         scorer=Scorer(pictures, workspace.cache, f"{name} gate"),
@@ -146,7 +146,7 @@ def apply_verdict(workspace: Workspace, name: str) -> None:
     """Carry out the latest verdict. Apart from `register`, since a kill can fall between the two tags."""
     registry = Registry(workspace, name)
     latest = registry.versions[-1]
-    if latest.record.get("gate", {}).get("promote") and not registry.was_champion(latest):
+    if latest.gate.get("promote") and not registry.was_champion(latest):
         registry.promote(latest)
 
 

@@ -39,6 +39,11 @@ class Version:
         return str(self.record.get("identity", ""))
 
     @property
+    def gate(self) -> dict[str, Any]:
+        """The verdict's fields; empty for a version that was registered by hand."""
+        return dict(self.record.get("gate", {}))
+
+    @property
     def number(self) -> int:
         return int(self.version[1:].partition(".")[0])
 
@@ -103,7 +108,7 @@ class Registry:
     def was_rolled_back(self, version: Version) -> bool:
         if version in self.history:
             return False
-        return self.was_champion(version) or version.record.get("gate", {}).get("reason") == ROLLED_BACK
+        return self.was_champion(version) or version.gate.get("reason") == ROLLED_BACK
 
     @property
     def manual_promotion(self) -> Assignment | None:
@@ -111,9 +116,7 @@ class Registry:
         if not self.assignments:
             return None
         *earlier, last = self.assignments
-        passed = any(
-            each.commit == last.commit and each.record.get("gate", {}).get("promote") for each in self.versions
-        )
+        passed = any(each.commit == last.commit and each.gate.get("promote") for each in self.versions)
         return None if passed and all(each.commit != last.commit for each in earlier) else last
 
     def holding(self, identity: str) -> Version | None:
