@@ -10,7 +10,7 @@ from vendimia.flows.alerts import announce_drift
 from vendimia.flows.notifications import Notifier
 from vendimia.layout import Workspace
 from vendimia.report.results import RunResult, result_of
-from vendimia.tasks import routine, steps
+from vendimia.tasks import forgotten, routine, steps
 from vendimia.tasks.runner import Runner
 from vendimia.watching import runs, status
 from vendimia.workspace import pruning, shared_cache, state
@@ -85,7 +85,7 @@ def finish(runner: Runner, work: Work) -> None:
     if registered:
         steps.call("push", routine.publish, runner, work.succeeded(registered))
         steps.call("push-features", shared_cache.push, runner.workspace, work.succeeded(registered))
-        steps.call("erase", routine.erase_forgotten, runner.workspace)
+        steps.call("erase", forgotten.after_run, runner.workspace)
         work.outcomes.update(dict.fromkeys(work.succeeded(registered)))
     if len(work.failures) > 1:
         raise UserError(" ".join(f"{name}: {describe(error)}" for name, error in work.failures.items()))

@@ -6,7 +6,7 @@ from contextlib import closing
 from vendimia import progress
 from vendimia.config.params import TEMPLATE, Changes, known_dataset, load_params
 from vendimia.config.schema import Params
-from vendimia.data import forgotten, spark
+from vendimia.data import spark
 from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.gate import Verdict
 from vendimia.evaluation.race import read_standings
@@ -15,11 +15,10 @@ from vendimia.layout import Workspace
 from vendimia.report import freshness
 from vendimia.stage_table import CHECK, GRAPH, INGEST, RACE, REPORT, SELECT, TRAIN
 from vendimia.tables import row_count
+from vendimia.tasks import forgotten
 from vendimia.tasks.runner import Runner
 from vendimia.watching import status
-from vendimia.watching.answers import AnswerLog
-from vendimia.watching.collected import Collected
-from vendimia.workspace import erasing, labels, pipeline, promotion, setup, state, sync
+from vendimia.workspace import labels, pipeline, promotion, setup, state, sync
 from vendimia.workspace.git import Git
 
 
@@ -28,7 +27,7 @@ def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = Fal
     sync.pull(workspace)
     labels.restore(workspace)
     labels.seal(workspace)
-    labels.erase_forgotten(workspace)
+    forgotten.before_run(workspace)
     names = setup.configure(workspace, setup.with_source(workspace, changes), accept_shrink=accept_shrink)
     for name in names:
         labels.track(workspace, name)
@@ -111,7 +110,7 @@ def conclude(runner: Runner, name: str) -> None:
     """Commit, apply the gate's verdict and write the report. Idempotent, so it also completes a killed run."""
     setup.commit(runner.workspace, f"Update {name}")
     promotion.apply_verdict(runner.workspace, name)
-    promotion.replace_if_forgotten(runner.workspace, name)
+    forgotten.after_gate(runner.workspace, name)
     update_report(runner, name)
 
 
@@ -125,15 +124,6 @@ def publish(runner: Runner, names: Iterable[str]) -> None:
             # Another clone's data is not here yet. A report that names the wrong champion is worse than none.
             remove(runner.workspace.dataset(name).report)
             progress.say("The next `vendimia run` writes the report again.")
-
-
-def erase_forgotten(workspace: Workspace) -> None:
-    """After the push, so that no clone is left without a champion. Every clone does it once for each new picture."""
-    if not erasing.last_erasure(workspace).covers(gone := forgotten.hashes(workspace)):
-        for name in load_params(workspace.params).datasets:
-            Collected(workspace, name).sweep(gone)
-            AnswerLog(workspace, name).drop(gone)
-        erasing.erase(workspace, gone)
 
 
 def update_report(runner: Runner, name: str) -> None:

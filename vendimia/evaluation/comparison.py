@@ -19,7 +19,7 @@ from vendimia.evaluation.gate import (
     decide_few_shot,
 )
 from vendimia.evaluation.metrics import Outcome
-from vendimia.evaluation.scoring import Scorer, current_names
+from vendimia.evaluation.scoring import Scorer
 from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
 from vendimia.models.head import NAMES
@@ -47,6 +47,7 @@ class Comparison:
     scorer: Scorer
     cache: Path
     dataset: Dataset
+    name_today: Callable[[str], str]  # of one of the champion's labels
     refit: Callable[[], Outcomes]  # the outcomes of the champion's recipe, trained on `examples`
     stored: Callable[[], Outcomes]  # the champion's own outcomes
 
@@ -118,7 +119,7 @@ class Comparison:
 
     @cached_property
     def _names(self) -> list[str]:
-        return current_names(self.champion.classes, {each.label for each in self.examples}, self.dataset.rename)
+        return list(map(self.name_today, self.champion.classes))
 
     @cached_property
     def _fair(self) -> list[Example]:

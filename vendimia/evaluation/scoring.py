@@ -1,25 +1,17 @@
 """Run a registered model on labelled pictures."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vendimia.data.names import label_key, tidy
 from vendimia.data.records import Example
 from vendimia.data.shards import Pictures
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features
 from vendimia.models.classifier import Classifier
-
-
-def current_names(classes: Sequence[str], today: Collection[str], rename: Mapping[str, str]) -> list[str]:
-    """What each of an earlier model's classes is called today. Several may have become one."""
-    names = {label_key(label): label for label in today}
-    renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in rename.items()}
-    return [(renamed | names).get(label_key(label), label) for label in classes]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from vendimia.config.schema import PARTNER
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch
+from vendimia.data.names import current_names
 from vendimia.data.records import DRAWN, NONE, PERSON
 from vendimia.evaluation.metrics import Outcome
-from vendimia.evaluation.scoring import current_names
 from vendimia.features.extraction import Features
 from vendimia.labelling.guesses import Guesses, Labelled
 from vendimia.labelling.pool import FILED, IN_SOURCE, Entry, Pool

@@ -7,9 +7,10 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from vendimia.data.balance import examples_of
+from vendimia.data.names import current_names
 from vendimia.data.records import HEAP, OK, SAVED, TRAIN, SourceFile
 from vendimia.data.shards import Pictures
-from vendimia.evaluation.scoring import Scorer, current_names
+from vendimia.evaluation.scoring import Scorer
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
 from vendimia.workspace import store

@@ -18,14 +18,14 @@ from vendimia.data.feedback import Label
 from vendimia.data.groups import Components
 from vendimia.data.hints import pictures_of
 from vendimia.data.links import find_links
-from vendimia.data.names import label_key, listed
+from vendimia.data.names import current_names, label_key, listed
 from vendimia.data.records import OK, PERSON, TEST, Example, Fingerprint, SourceFile
 from vendimia.data.scan import group_by_pattern
 from vendimia.data.shards import Pictures, read_fingerprints, serialised, shard_row
 from vendimia.data.sources import Found, is_remote, list_source
 from vendimia.errors import UserError
 from vendimia.evaluation.metrics import scores
-from vendimia.evaluation.scoring import Scorer, current_names
+from vendimia.evaluation.scoring import Scorer
 from vendimia.images.decode import Unreadable
 from vendimia.images.keypoints import keypoints
 from vendimia.layout import Workspace

@@ -19,7 +19,7 @@ from vendimia.watching import runs, servers
 from vendimia.watching.answers import AnswerLog, usual_for
 from vendimia.watching.collected import CAPS, Collected
 from vendimia.watching.runs import FAILED, RUNNING, LastRun
-from vendimia.workspace.erasing import last_erasure
+from vendimia.workspace import erasing
 from vendimia.workspace.git import GitError
 from vendimia.workspace.registry import Registry, newest_registry
 
@@ -83,7 +83,7 @@ def status_of(workspace: Workspace, name: str) -> Status:
     problems += [
         f"The server at {each.address} is on {each.version}. {each.problem}" for each in running if each.problem
     ]
-    problems += [f"Forgotten pictures are not all erased. {each}" for each in last_erasure(workspace).pending]
+    problems += erasing.problems(workspace)
     waiting, labelled = _labels(workspace, name, registry, run)
     collected = Collected(workspace, name)
     return Status(

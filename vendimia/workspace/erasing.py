@@ -46,6 +46,11 @@ def last_erasure(workspace: Workspace) -> Erasure:
     return Erasure(**read_json(file)) if (file := _file(workspace)).exists() else Erasure()
 
 
+def problems(workspace: Workspace) -> list[str]:
+    """Sentences for `status`, about what is not erased yet."""
+    return [f"Forgotten pictures are not all erased. {each}" for each in last_erasure(workspace).pending]
+
+
 def start_anew(workspace: Workspace) -> None:
     write_json(_file(workspace), vars(Erasure(pending=["No run has succeeded since `vendimia forget`."])))
 

@@ -113,18 +113,6 @@ def _without_forgotten(workspace: Workspace, batch: Batch) -> Batch:
     return replace(batch, labels={key: each for key, each in batch.labels.items() if key not in gone})
 
 
-def erase_forgotten(workspace: Workspace) -> None:
-    """Delete their copies from the batches, and tell DVC. The indexes keep their names and labels."""
-    gone = forgotten.hashes(workspace)
-    copies = [path for path in workspace.root.glob("feedback/*/[0-9]*/*") if path.name in gone] if gone else []
-    for folder in {copy.parent for copy in copies}:
-        remove(folder.with_suffix(".dvc"))  # first, so that after a kill `track` adds it again
-    for copy in copies:
-        copy.unlink()
-    for name in {copy.parent.parent.name.removesuffix(".sets") for copy in copies}:
-        track(workspace, name)
-
-
 def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:
     *_, (_, changes) = feedback.history([*earlier, batch])
     return changes

@@ -16,9 +16,9 @@ from vendimia.files import digest, read_json
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.tables import read_rows
-from vendimia.workspace import erasing, setup, store
+from vendimia.workspace import erasing, renames, setup, store
 from vendimia.workspace.git import Git
-from vendimia.workspace.registry import AFTER_FORGETTING, Registry, Version
+from vendimia.workspace.registry import Registry, Version
 
 
 def registered(workspace: Workspace, name: str) -> Version | None:
@@ -113,6 +113,7 @@ def _judge(
         scorer=Scorer(pictures, workspace.cache, f"{name} gate"),
         cache=workspace.cache,
         dataset=dataset,
+        name_today=renames.since(workspace, name, champion, {each.label for each in examples}),
         refit=refitted,
         stored=functools.cache(
             lambda: read_rows(outcomes_of(workspace, name, champion), Outcome) if champion.record else []
@@ -148,13 +149,3 @@ def apply_verdict(workspace: Workspace, name: str) -> None:
     latest = registry.versions[-1]
     if latest.gate.get("promote") and not registry.was_champion(latest):
         registry.promote(latest)
-
-
-def replace_if_forgotten(workspace: Workspace, name: str) -> None:
-    """A champion that holds a forgotten picture's features is about to be erased, so the selected model follows it."""
-    registry, gone = Registry(workspace, name), forgotten.hashes(workspace)
-    if not registry.champion or erasing.last_erasure(workspace).covers(gone):
-        return
-    selected = registered(workspace, name)
-    if selected and selected != registry.champion and erasing.in_model(workspace, name, registry.champion, gone):
-        registry.promote(selected, AFTER_FORGETTING)
