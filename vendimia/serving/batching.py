@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import accumulate, groupby, pairwise
 
 from vendimia.errors import describe
 from vendimia.images.decode import Unreadable
@@ -23,6 +23,7 @@ Picture = bytes | Unreadable
 class Answered:
     loaded: Loaded
     predictions: list[Prediction]
+    looked: list[Looked]  # what the networks were shown of each picture
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,11 @@ def _answer(requests: Sequence[_Request]) -> None:
     # Whatever a strange file makes a decoder raise, it fails alone.
     looked = [Unreadable(describe(error)) if (error := look.exception()) else look.result() for look in looks]
     try:
-        predictions = iter(requests[0].loaded.model.answer(looked))
+        predictions = requests[0].loaded.model.answer(looked)
     except Exception as failure:
         for request in requests:
             request.answer.set_exception(failure)
     else:
-        for request in requests:
-            request.answer.set_result(Answered(request.loaded, list(islice(predictions, len(request.looks)))))
+        bounds = pairwise(accumulate((len(request.looks) for request in requests), initial=0))
+        for request, (start, stop) in zip(requests, bounds, strict=True):
+            request.answer.set_result(Answered(request.loaded, predictions[start:stop], looked[start:stop]))

@@ -14,8 +14,10 @@ from vendimia.data import feedback, forgotten
 from vendimia.errors import UserError, describe
 from vendimia.evaluation.drift import Answer
 from vendimia.files import remove, write_json
+from vendimia.images.decode import Unreadable
+from vendimia.images.sketch import sketch_of
 from vendimia.layout import Workspace
-from vendimia.models.classifier import UNFAMILIAR, UNREADABLE, UNSURE
+from vendimia.models.classifier import UNFAMILIAR, UNSURE
 from vendimia.serving.batching import Answered, Picture
 from vendimia.serving.following import Follower
 from vendimia.watching import servers, status
@@ -47,7 +49,7 @@ class Watcher:
             alert,
         )
         self._log, self._collected = AnswerLog(workspace, name), Collected(workspace, name) if collect else None
-        self._answers: deque[tuple[Version, str, Answer]] = deque(maxlen=KEPT)
+        self._answers: deque[tuple[Version, str, Answer, bytes]] = deque(maxlen=KEPT)
         self._pictures: deque[tuple[str, str, bytes]] = deque()
         self._file = servers.folder_of(workspace, name) / f"{secrets.token_hex(4)}.json"
         self._labelled: set[str] = set()
@@ -59,13 +61,13 @@ class Watcher:
         return servers.Server(self._address, self._follower.current.version.version, self._follower.problem)
 
     def note(self, pictures: Sequence[Picture], answered: Answered) -> None:
-        for data, each in zip(pictures, answered.predictions, strict=True):
-            if isinstance(data, bytes) and each.status != UNREADABLE:
+        for data, each, seen in zip(pictures, answered.predictions, answered.looked, strict=True):
+            if isinstance(data, bytes) and not isinstance(seen, Unreadable):
                 content, answer = (
                     hashlib.sha256(data).hexdigest(),
                     Answer(each.label, each.confidence, each.reason in UNFAMILIAR),
                 )
-                self._answers.append((answered.loaded.version, content, answer))
+                self._answers.append((answered.loaded.version, content, answer, sketch_of(seen[0])))
                 kind = self._collected and self._collected.kind_of(content, is_unsure=each.status == UNSURE)
                 if kind and sum(len(waiting[2]) for waiting in list(self._pictures)) < MAX_PENDING_BYTES:
                     self._pictures.append((kind, content, data))
@@ -88,13 +90,14 @@ class Watcher:
     def _tick(self) -> None:
         write_json(self._file, vars(state := self.state))
         mark_used(self._file)
-        by_commit, versions = defaultdict(list), {}
+        by_commit, versions, sketches = defaultdict(list), {}, {}
         for _ in range(len(self._answers)):
-            version, content, answer = self._answers.popleft()
+            version, content, answer, sketch = self._answers.popleft()
+            sketches[content] = sketch
             by_commit[version.commit].append((content, answer))
             versions[version.commit] = version
         for commit, answers in by_commit.items():
-            self._log.add(versions[commit], answers)
+            self._log.add(versions[commit], answers, sketches)
         if self._collected:
             self._collect(self._collected)
         if by_commit or self._shown != (state, bool(self.drift)):
