@@ -18,12 +18,30 @@ def serve(
     ] = False,
     poll: Annotated[float, Option(min=1, help="Seconds between looks at the Git remote.")] = 15,
     gpu: Gpu = False,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="URL", help="Another site whose pages may ask, or a proxy's. Repeatable.")
+    ] = None,
+    prefix: Annotated[str, Option(metavar="PATH", help="The path that a proxy leaves in front of each request.")] = "",
+    keep_alive: Annotated[
+        int, Option(min=1, help="Seconds that a connection may idle. Keep it above a load balancer's.")
+    ] = 65,
+    drain: Annotated[
+        int | None, Option(min=0, help="Seconds to go on accepting after SIGTERM: 5, or 0 on loopback.")
+    ] = None,
 ) -> None:
     """Answer over HTTP with the champion, and follow its promotions and rollbacks, until interrupted."""
-    from vendimia.web.serve import serve as run_server
+    from vendimia.web import serve as server
 
+    network = server.Network(
+        host=host,
+        port=port,
+        origins=allow_origin or (),
+        prefix=prefix,
+        keep_alive_seconds=keep_alive,
+        drain_seconds=drain,
+    )
     with until_interrupted(), showing_progress():
-        run_server(context.obj, name, host, port, collect=collect, fetch_seconds=poll, gpu=gpu)
+        server.serve(context.obj, name, network, collect=collect, fetch_seconds=poll, gpu=gpu)
 
 
 def status(context: Context, as_json: Annotated[bool, Option("--json", help="For a monitor.")] = False) -> None:

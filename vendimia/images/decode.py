@@ -29,6 +29,7 @@ MAX_BYTES = 512 * 2**20
 BOUND = 448 * 448
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
 TOO_LARGE = f"larger than {MAX_BYTES // 2**20} MiB"
+UNKNOWN_FORMAT = "not a picture in a known format"
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError)
 
 pillow_heif.register_heif_opener()
@@ -42,6 +43,11 @@ _memory = Quota(100)  # in per cent of those limits, for all of the process's th
 
 class Unreadable(Exception):
     """The message is the reason, fit to follow 'unreadable: '."""
+
+
+def is_too_many_pixels(reason: str) -> bool:
+    """Whether this reason of an `Unreadable` is a picture's size, and not its content."""
+    return reason.startswith("more than ")
 
 
 def decode(data: bytes, bound: int = BOUND, rendering: Rendering = LATEST) -> Image.Image:
@@ -59,7 +65,7 @@ def read(data: bytes, bound: int = BOUND, version: int = LATEST.version) -> Raw:
     try:
         return _opened(data, bound, version)
     except UnidentifiedImageError:
-        raise Unreadable("not a picture in a known format") from None
+        raise Unreadable(UNKNOWN_FORMAT) from None
     except Image.DecompressionBombError:
         raise Unreadable(f"more than {MAX_PIXELS // 10**6} megapixels") from None
     except _DAMAGE as error:
@@ -67,16 +73,6 @@ def read(data: bytes, bound: int = BOUND, version: int = LATEST.version) -> Raw:
     if data.startswith(jpeg.START) and "file is truncated" in reason and (whole := _unterminated(data, bound, version)):
         return whole
     raise Unreadable(reason)
-
-
-def pixels_in(data: bytes) -> float:
-    """From the header alone; 0 if that cannot be read."""
-    try:
-        return _gif_canvas(data) or math.prod(Image.open(io.BytesIO(data), formats=FORMATS).size)
-    except Image.DecompressionBombError:
-        return math.inf
-    except _DAMAGE:
-        return 0
 
 
 def _gif_canvas(data: bytes) -> int:

@@ -1,8 +1,12 @@
 """Keep the champion loaded, as this workspace's registry or its Git remote's names it."""
 
+import math
+import os
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from PIL import Image
 
@@ -15,6 +19,8 @@ from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.registry import SERVED_TAGS, TAGS, Version, newest_registry
 
 LOOK_SECONDS, RETRY_SECONDS = 0.5, 15
+# How long the start waits for the Git remote if a champion is at hand, and a later fetch runs before it is a problem.
+START_SECONDS, STALLED_SECONDS = 3, 60
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,10 @@ class Loaded:
 
 class Follower:
     def __init__(self, workspace: Workspace, name: str, *, gpu: bool = False) -> None:
-        """If the champion cannot be loaded, it starts with the one before."""
+        """If the champion cannot be loaded, it starts with the one before.
+
+        It waits a little for the Git remote, so as not to start with a champion that was rolled back there.
+        """
         self._workspace, self._name, self._git = workspace, name, Git(workspace.root)
         self._gpu = gpu
         if gpu:
@@ -34,15 +43,28 @@ class Follower:
         self._unreachable: str | None = None
         self._remote = dvc.has_remote(workspace) and self._git.usual_remote()
         store.open_registry(workspace, name)
-        self.fetch()
-        (registry := newest_registry(self._workspace, self._name)).find()
-        if not (loaded := next(filter(None, map(self._load, reversed(registry.history[-3:]))), None)):
-            raise UserError(str(self.problem))
-        self.current = loaded
+        self._git_folder = workspace.root / (self._git.ask("rev-parse", "--git-common-dir") or ".git")
+        self._stamp: object = None
+        self._stalls_at = math.inf  # when the fetch that is running becomes a problem
+        self._first_fetch = threading.Thread(target=self.fetch, args=(START_SECONDS,), daemon=True)
+        self._first_fetch.start()
+        for patience in (START_SECONDS, None):
+            self._first_fetch.join(patience)
+            is_fetched, registry = not self._first_fetch.is_alive(), newest_registry(workspace, name)
+            if loaded := next(filter(None, map(self._load, reversed(registry.history[-3:]))), None):
+                self.current = loaded
+                return
+            if is_fetched:
+                break
+        registry.find()
+        raise UserError(str(self.problem))
 
     @property
     def problem(self) -> str | None:
-        return self._failed[2] if self._failed else self._unreachable
+        if self._failed:
+            return self._failed[2]
+        cause = "it does not answer" if time.monotonic() > self._stalls_at else self._unreachable
+        return cause and f"It cannot follow the Git remote '{self._remote}' ({cause})."
 
     def start(self, stop: threading.Event, fetch_seconds: float) -> None:
         """On two threads, so that a stalled remote does not hold up a promotion here."""
@@ -52,25 +74,30 @@ class Follower:
                 self.look()
 
         def fetch() -> None:
+            self._first_fetch.join()
             while not stop.wait(fetch_seconds):
-                self.fetch()
+                self.fetch(STALLED_SECONDS)
 
         for loop in (follow, fetch):
             threading.Thread(target=loop, daemon=True).start()
 
-    def fetch(self) -> None:
+    def fetch(self, patience: float) -> None:
+        """Get the remote's tags. If that takes more seconds than `patience`, `problem` says so meanwhile."""
         if self._remote:
+            self._stalls_at = time.monotonic() + patience
             options = "--no-tags", "--prune", "--no-write-fetch-head", "--no-auto-gc"
             try:
                 self._git.run("fetch", *options, self._remote, f"+{TAGS}/*:{SERVED_TAGS}/*")
                 self._unreachable = None
             except GitError as error:
-                self._unreachable = f"It cannot follow the Git remote '{self._remote}' ({error})."
+                self._unreachable = str(error)
+            finally:
+                self._stalls_at = math.inf
 
     def look(self) -> None:
         """The new model is whole, and has answered once, before it takes the old one's place."""
         try:
-            champion = newest_registry(self._workspace, self._name).find()
+            champion = self._champion()
         except Exception as error:
             self._failed = self.current.version, 0, f"The registry cannot be read. {describe(error)}"
             return
@@ -81,6 +108,12 @@ class Follower:
             if loaded := self._load(champion):
                 self.current, self._failed = loaded, None
                 progress.say(f"Now serving {self._name}@{champion.version}.")
+
+    def _champion(self) -> Version:
+        """The registry is read only after its tags have changed, as it holds each version's whole record."""
+        if (stamp := _stamp_of_tags(self._git_folder)) != self._stamp:
+            self._named, self._stamp = newest_registry(self._workspace, self._name).find(), stamp
+        return self._named
 
     def _load(self, version: Version) -> Loaded | None:
         try:
@@ -99,3 +132,17 @@ class Follower:
                 self._failed = version, time.monotonic() + RETRY_SECONDS, cause
             return None
         return Loaded(version, model)
+
+
+def _stamp_of_tags(git_folder: Path) -> object:
+    """A value that changes whenever a tag does, without starting Git.
+
+    Git keeps tags as loose files, in one packed file or in a reftable, and writes each by renaming a new file. The
+    names show a new tag even where a disk's clock is too coarse to.
+    """
+    stamp = []
+    for path in (git_folder / place for place in (TAGS, SERVED_TAGS, "packed-refs", "reftable")):
+        with suppress(FileNotFoundError):
+            found, names = path.stat(), os.listdir(path) if path.is_dir() else None  # noqa: PTH208
+            stamp.append((found.st_ino, found.st_mtime_ns, found.st_size, names))
+    return stamp

@@ -1,10 +1,12 @@
 """The server's figures for Prometheus."""
 
+import time
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vendimia.serving.watcher import Watcher
 from vendimia.web.admission import Admission
@@ -19,6 +21,29 @@ class Metrics(Collector):
         self.seconds = Histogram("vendimia_request_seconds", "Time to answer an inference request", registry=registry)
         ProcessCollector(registry=registry)
         registry.register(self)
+
+    def counting(self, app: ASGIApp) -> ASGIApp:
+        """Middleware that counts each inference request by its answer's code, whichever layer within gave that."""
+
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["method"] != "POST" or not scope["path"].endswith(("/predict", "/infer")):
+                return await app(scope, receive, send)
+            started = time.perf_counter()
+
+            async def noting(message: Message) -> None:
+                if code := message.get("status"):
+                    self.requests.labels(code).inc()
+                if code == 200:
+                    self.seconds.observe(time.perf_counter() - started)
+                await send(message)
+
+            try:
+                return await app(scope, receive, noting)
+            except Exception:
+                self.requests.labels(500).inc()
+                raise
+
+        return counted
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         state = self._watcher.state

@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -68,13 +69,15 @@ def read_request(body: bytes, header_length: str | None) -> tuple[Inference, int
     return (
         request,
         math.prod(tensor.shape),
-        _from_binary(body, split) if tensor.data is None else map(_from_text, texts),
+        _from_binary(body, split) if tensor.data is None else map(from_text, texts),
     )
 
 
-def _from_text(text: str) -> Picture:
+def from_text(text: str) -> Picture:
+    """A file in base64, as any client writes that: bare or as a data URL, in either alphabet, padded or not."""
+    digits = "".join(re.sub(r"(?i)^\s*data:[^,]{0,200};base64,", "", text, count=1).split())
     try:
-        return base64.b64decode("".join(text.split()), validate=True)
+        return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars="-_", validate=True)
     except ValueError:
         return Unreadable("not a file in base64; paths and URLs are never opened")
 

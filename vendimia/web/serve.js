@@ -3,8 +3,9 @@
 async function ask(file) {
   const body = new FormData(), token = document.querySelector("#token")?.value.trim();
   body.append("file", file);
-  const response = await fetch("/predict", { method: "POST", body, headers: token ? { Authorization: `Bearer ${token}` } : {} });
-  const answer = await response.json();
+  const response = await fetch("predict", { method: "POST", body, headers: token ? { Authorization: `Bearer ${token}` } : {} });
+  // A proxy's own refusal is a page, not JSON.
+  const answer = await response.json().catch(() => ({ error: `A proxy in front of the server answered ${response.status}.` }));
   if (!response.ok) throw new Error(response.status === 401 ? "The token is missing or wrong." : answer.error);
   return answer;
 }

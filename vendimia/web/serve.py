@@ -4,30 +4,45 @@ import asyncio
 import itertools
 import os
 import threading
-import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.exceptions import HTTPException as Refusal
+from starlette.datastructures import Headers
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 import vendimia
 from vendimia.errors import UserError
 from vendimia.flows.alerts import BackgroundAlert
+from vendimia.images.decode import UNKNOWN_FORMAT, is_too_many_pixels
 from vendimia.layout import Workspace
 from vendimia.serving.batching import Batcher, Picture
 from vendimia.serving.following import Follower
 from vendimia.serving.watcher import Watcher
-from vendimia.web import admission, hosting, protocol
+from vendimia.web import admission, guard, hosting, protocol
 from vendimia.web.admission import Admission
 from vendimia.web.metrics import Metrics
 
 TOKEN, MIN_TOKEN = "VENDIMIA_TOKEN", 16
-_HOW = "Send each picture's bytes as a multipart file called 'file': curl -F file=@leaf.jpg."
-HEALTH = ("/v2/health/live", "/v2/health/ready")
+_HOW = "Send a picture's bytes as the body, or each one's as a multipart file called 'file': curl -F file=@leaf.jpg."
+LIVE, READY = "/v2/health/live", "/v2/health/ready"
+DRAIN_SECONDS = 5  # beyond loopback, where a load balancer may still send requests for a while after SIGTERM
+GRACE_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """How clients reach the server: see the options of `vendimia serve`."""
+
+    host: str
+    port: int
+    origins: Sequence[str]
+    prefix: str
+    keep_alive_seconds: int
+    drain_seconds: int | None
 
 
 class Service:
@@ -39,22 +54,23 @@ class Service:
         self.metrics = Metrics(name, watcher, self._admission)
 
     async def predict(self, request: Request) -> Response:
-        async with self._admitted(request):
-            if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        async with self._admission.body(request) as body:
+            kind = request.headers.get("content-type", "").lower()
+            is_form = kind.startswith("multipart/form-data")
+            files = await _files_in_form(request.headers, body) if is_form else [body]
+            if not body or not files:
                 raise HTTPException(400, _HOW)
-            async with admission.uploading(), request.form(max_files=1000, max_fields=16) as form:
-                admission.check_count(len(parts := form.getlist("file")))
-                pictures = [await part.read() for part in parts if not isinstance(part, str)]
-            if not pictures or len(pictures) < len(parts):
-                raise HTTPException(400, _HOW)
-            version, rows = await self._answer(pictures)
-            return JSONResponse({"version": version, "predictions": rows})
+            version, rows = await self._answer(
+                [protocol.from_text(each.decode("latin-1")) if each.startswith(b"data:") else each for each in files]
+            )
+        # curl calls any body a form, so only what is neither a picture nor said to be one is a mistaken request.
+        if not is_form and not kind.startswith("image/") and rows[0]["reason"] == UNKNOWN_FORMAT:
+            raise HTTPException(400, _HOW)
+        return JSONResponse({"version": version, "predictions": rows})
 
     async def infer(self, request: Request) -> Response:
-        async with self._admitted(request):
-            self.check_model(request)
-            async with admission.uploading():
-                body = await request.body()
+        self.check_model(request)
+        async with self._admission.body(request) as body:
             try:
                 inference, count, found = protocol.read_request(body, request.headers.get(protocol.HEADER_LENGTH))
                 admission.check_count(count)
@@ -63,13 +79,11 @@ class Service:
             except protocol.BadRequest as error:
                 raise HTTPException(400, str(error)) from None
             version, rows = await self._answer(pictures)
-            self.check_model(request, version)
-            content, length = protocol.write_response(inference, self.name, version, rows)
-            if length is None:
-                return Response(content, media_type="application/json")
-            return Response(
-                content, headers={protocol.HEADER_LENGTH: str(length)}, media_type="application/octet-stream"
-            )
+        self.check_model(request, version)
+        content, length = protocol.write_response(inference, self.name, version, rows)
+        if length is None:
+            return Response(content, media_type="application/json")
+        return Response(content, headers={protocol.HEADER_LENGTH: str(length)}, media_type="application/octet-stream")
 
     def check_model(self, request: Request, serving: str | None = None) -> None:
         serving = serving or self.follower.current.version.version
@@ -77,24 +91,12 @@ class Service:
         if request.path_params["model"] != self.name or not f"{serving[1:]}.".startswith(f"{wanted}."):
             raise HTTPException(404, f"This server has only {self.name}, version {serving}.")
 
-    @asynccontextmanager
-    async def _admitted(self, request: Request) -> AsyncIterator[None]:
-        started, code = time.perf_counter(), 500
-        try:
-            async with self._admission.request(request):
-                yield
-            code = 200
-            self.metrics.seconds.observe(time.perf_counter() - started)
-        except Refusal as refusal:
-            code = refusal.status_code
-            raise
-        finally:
-            self.metrics.requests.labels(code).inc()
-
     async def _answer(self, pictures: Sequence[Picture]) -> tuple[str, list[dict[str, Any]]]:
-        async with self._admission.pictures(len(pictures)):
-            pictures = admission.within_limits(pictures)
+        """A picture with too many pixels is unreadable among others, and alone it is a request that is too large."""
+        with self._admission.pictures(len(pictures)):
             answered = await asyncio.wrap_future(self._batcher.submit(pictures))
+        if all(is_too_many_pixels(each.reason) for each in answered.predictions):
+            raise HTTPException(413, f"The picture is too large: {answered.predictions[0].reason}.")
         self.watcher.note(pictures, answered)
         for each in answered.predictions:
             self.metrics.predictions.labels(each.label, each.status).inc()
@@ -105,13 +107,48 @@ class Service:
         return answered.loaded.version.version, rows
 
 
-def application(service: Service, token: str | None) -> FastAPI:
+async def _files_in_form(headers: Headers, body: bytes) -> list[bytes]:
+    """The content of a multipart form's parts called `file`, each of which is a file or a data URL."""
+
+    async def pieces() -> AsyncGenerator[bytes, None]:
+        for start in range(0, len(body), 2**16):
+            if start:  # a large form must not hold up other requests
+                await asyncio.sleep(0)
+            yield body[start : start + 2**16]
+
+    parser = MultiPartParser(headers, pieces(), max_fields=2 * admission.MAX_PICTURES, max_part_size=len(body))
+    parser.spool_max_size = len(body)  # so that no picture is written to disk
+    try:
+        parts = (await parser.parse()).getlist("file")
+    except MultiPartException as error:
+        raise HTTPException(400, f"{error.message} {_HOW}") from None
+    admission.check_count(len(parts))
+    if any(isinstance(part, str) and not part.startswith("data:") for part in parts):
+        raise HTTPException(400, _HOW)
+    return [part.encode() if isinstance(part, str) else part.file.read() for part in parts]
+
+
+def application(service: Service, token: str | None, origins: Sequence[str], prefix: str) -> FastAPI:
     page = {"name": service.name, "needs_token": bool(token)}
-    app = hosting.application("serve.html", page, admission.MAX_BODY, token, HEALTH)
+    app = hosting.application(
+        "serve.html", page, admission.MAX_BODY, token, (LIVE, READY), origins=origins, prefix=prefix
+    )
+    app.add_middleware(service.metrics.counting)
     app.add_route("/predict", service.predict, ["POST"])
 
-    async def health() -> dict[str, bool]:
-        return {"live": True, "ready": True}  # it does not listen for long before it has a model
+    def check_ready() -> None:
+        """It answers nothing before it has a model, so it is ready until it is told to stop."""
+        if app.state.server.should_exit:
+            raise HTTPException(503, "The server is stopping.")
+
+    @app.get(LIVE)
+    async def live() -> dict[str, bool]:
+        return {"live": True, "ready": not app.state.server.should_exit}
+
+    @app.get(READY)
+    async def ready() -> dict[str, bool]:
+        check_ready()
+        return await live()
 
     async def model_metadata(request: Request) -> dict[str, Any]:
         service.check_model(request)
@@ -120,10 +157,9 @@ def application(service: Service, token: str | None) -> FastAPI:
 
     async def model_ready(request: Request) -> dict[str, Any]:
         service.check_model(request)
+        check_ready()
         return {"name": service.name, "ready": True}
 
-    for path in HEALTH:
-        app.get(path)(health)
     for path in ("/v2/models/{model}", "/v2/models/{model}/versions/{version}"):
         app.add_route(f"{path}/infer", service.infer, ["POST"])
         app.get(path)(model_metadata)
@@ -150,24 +186,27 @@ def application(service: Service, token: str | None) -> FastAPI:
     return app
 
 
-def serve(
-    workspace: Workspace, name: str, host: str, port: int, *, collect: bool, fetch_seconds: float, gpu: bool
-) -> None:
-    token = os.environ.get(TOKEN, "").strip() or None
-    if len(token or "") < MIN_TOKEN and (token or not hosting.is_loopback(host)):
+def serve(workspace: Workspace, name: str, network: Network, *, collect: bool, fetch_seconds: float, gpu: bool) -> None:
+    token, is_local = os.environ.get(TOKEN, "").strip() or None, guard.is_loopback(network.host)
+    if len(token or "") < MIN_TOKEN and (token or not is_local):
         why = "The token is too short" if token else "Beyond loopback the server needs a token"
         raise UserError(f"{why}: set {TOKEN} to at least {MIN_TOKEN} characters, as `openssl rand -hex 32` gives.")
     if "@" in name:
         raise UserError("The server follows the champion, so it takes no version: `vendimia promote` chooses one.")
-    with hosting.listen(host, port) as listener:
+    origins, prefix = list(map(guard.origin_of, network.origins)), f"/{network.prefix.strip('/')}".rstrip("/")
+    usual_drain = 0 if is_local else DRAIN_SECONDS
+    drain = usual_drain if network.drain_seconds is None else network.drain_seconds
+    with hosting.listen(network.host, network.port) as listener:
         follower, address, stop = Follower(workspace, name, gpu=gpu), hosting.address_of(listener), threading.Event()
         watcher = Watcher(workspace, name, follower, address, BackgroundAlert(workspace, name), collect=collect)
-        app = application(Service(name, follower, watcher), token)
+        app = application(Service(name, follower, watcher), token, origins, prefix)
         follower.start(stop, fetch_seconds)
         (watching := threading.Thread(target=watcher.run, args=(stop,))).start()
         try:
             print(f"Serving {name}@{follower.current.version.version} at {address} (Ctrl-C stops it).", flush=True)
-            hosting.run(app, listener, grace_seconds=30)
+            hosting.run(
+                app, listener, GRACE_SECONDS, drain_seconds=drain, keep_alive_seconds=network.keep_alive_seconds
+            )
         finally:
             stop.set()
             watching.join()
