@@ -139,3 +139,38 @@ def test_the_manual_names_every_setting():
     sections = (schema.Params, schema.Dataset, schema.Candidate, schema.Filter, schema.Split, schema.Balance)
     for section in (*sections, schema.Unsure, schema.Gate, schema.Compute, schema.Batch):
         assert [key for key in section.model_fields if not re.search(rf"[`.]{key}[`.]", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (["rename.a=b"], ["rename.b=c"], {"a": "c", "b": "c"}),
+        ([], ["rename.a=b", "rename.b=c"], {"a": "b", "b": "c"}),
+        (["rename={a: b, b: c}"], ["rename.d=e"], {"a": "b", "b": "c", "d": "e"}),
+        (["rename.a=b"], ["rename={a: b, b: c}"], {"a": "b", "b": "c"}),
+    ],
+)
+def test_renaming_a_renamed_class_reaches_its_folder(first, second, expected):
+    params.apply(document := changed(*first), Changes(assignments=second))
+    assert params.validate(document).datasets["g"].rename == expected
+
+
+LONG = {f"Grape leaf blight number {n} (Isariopsis leaf spot)": f"leaf blight {n}" for n in range(6)}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        Changes(assignments=[f"rename={{{', '.join(f'{old}: {new}' for old, new in LONG.items())}}}"]),
+        Changes(assignments=[f"rename.{old}={new}" for old, new in LONG.items()]),
+        Changes(values={"rename": LONG, "classes": LONG}),
+    ],
+)
+def test_names_with_spaces_survive_dvcs_rewriting_of_the_file(tmp_path, changes):
+    from dvc.utils.serialize import modify_yaml
+
+    params.apply(document := changed(), changes)
+    (path := tmp_path / "params.yaml").write_text(params.dump(document))
+    with modify_yaml(path) as settings:  # as `dvc exp run -S seed=1` does
+        settings["seed"] = 1
+    assert params.load_params(path).datasets["g"].rename == LONG

@@ -1,5 +1,6 @@
 """Read params.yaml, and edit it with the user's comments kept."""
 
+import copy
 import functools
 import io
 import json
@@ -10,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from vendimia import progress
 from vendimia.config.schema import HEAP_CANDIDATE, Candidate, Dataset, Params, parse_classes, suggestion
@@ -142,6 +143,7 @@ def apply(document: Any, changes: Changes) -> None:
         if changes.budget:
             dataset.update(budget=None if changes.budget.lower() == "none" else changes.budget)
     complete(document)
+    saved = {name: copy.copy(datasets[name]["rename"]) for name in names}
     for assignment in changes.assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or not key:
@@ -151,9 +153,32 @@ def apply(document: Any, changes: Changes) -> None:
     for key, value in changes.values.items():
         for section, last, _ in _resolve(document, names, key):
             section[last] = inline(json.loads(json.dumps(value, default=str)))  # as plain data, with paths as text
+    if any("rename." in key.partition("=")[0] for key in (*changes.assignments, *changes.values)):
+        for name in names:
+            _rename_again(_section(datasets[name], "rename"), saved[name] or {})
     candidates = _section(document, "candidates")
     if HEAP_CANDIDATE not in candidates and any(each.get("classes") for each in datasets.values()):
         candidates[HEAP_CANDIDATE] = inline(dict(read_document(TEMPLATE)["candidates"][HEAP_CANDIDATE]))
+    _unfold(document)
+
+
+def _rename_again(rename: dict[str, str], saved: Mapping[str, str]) -> None:
+    """Make a new entry for a class that was renamed before reach the source, to which the setting is applied once."""
+    added = {old: new for old, new in rename.items() if old not in saved}
+    rename.update({old: added[new] for old, new in saved.items() if rename.get(old) == new and str(new) in added})
+
+
+def _unfold(value: Any) -> bool:
+    """Put every map that has a key with a space in block style, with all that holds it. Returns whether there is one.
+
+    `dvc exp run -S` writes the file again, and breaks a long flow map's lines inside such keys, which is not YAML.
+    """
+    if not isinstance(value, CommentedMap | CommentedSeq):
+        return False
+    keys, parts = (value, value.values()) if isinstance(value, dict) else ((), value)
+    if is_needed := any([*map(_unfold, parts), *(" " in str(key) for key in keys)]):
+        value.fa.set_block_style()
+    return is_needed
 
 
 def _classes(given: str | Sequence[str] | Mapping[str, str]) -> CommentedMap:
