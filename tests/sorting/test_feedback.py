@@ -6,6 +6,7 @@ from PIL import Image
 
 from tests import bench
 from vendimia.data import feedback
+from vendimia.data.naming import Naming
 from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.files import file_hash
@@ -327,5 +328,6 @@ def test_a_stored_picture_is_erased_as_the_manual_says(workspace, sort):
     bench.command("sh", "-c", erase, cwd=workspace.root)
     history = bench.rows(bench.vendimia(workspace, "feedback", "leaves", "--history").stdout)
     assert {row["hash"] == erased: bool(row["copy"]) for row in history} == {True: False, False: True}
-    assert [Path(each.row.file).name for each in feedback.listing(workspace.dataset("leaves").feedback)] == ["=red.png"]
+    found = feedback.listing(workspace.dataset("leaves").feedback, Naming())
+    assert [Path(each.row.file).name for each in found] == ["=red.png"]
     assert erased not in {file_hash(path) for path in workspace.root.rglob("*") if path.is_file()}

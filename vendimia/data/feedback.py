@@ -17,15 +17,17 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from vendimia import storage
+from vendimia.data.naming import Naming, Renames
 from vendimia.data.records import DRAWN, MODEL, PERSON, SUSPECTED, TRAIN, SourceFile
 from vendimia.data.sources import Found
 from vendimia.errors import TransientError, UserError
 from vendimia.files import PARTIAL, atomic, digest, read_json, write_json
 
-FORMAT = 2
+FORMAT = 3
 INDEX = "labels.json"
 INBOX = "0-inbox"  # the digit makes Git ignore it, as it does the batches
 Contents = Callable[[str], bytes]  # a picture's file, by its hash
+_DETAILS = ("origin", "undoes", "renames")  # the fields of a batch that its index stores as they are
 _TIME = "%Y%m%dT%H%M%S%f"
 
 
@@ -46,6 +48,7 @@ class Batch:
     labels: Mapping[str, Label] = field(default_factory=dict)  # by content hash
     origin: str = ""  # where the labels were read; format 1 does not say
     undoes: str = ""
+    renames: Renames = ()  # the labels are in the names of this time. Formats 1 and 2 have the source's names
 
     @property
     def time(self) -> datetime:
@@ -103,7 +106,21 @@ def _read(index: Path, changed: int) -> Batch:
     labels = {
         key: Label(**fields, location=f"{folder}/{key}", batch=name) for key, fields in stored["pictures"].items()
     }
-    return Batch(name=name, labels=labels, origin=stored.get("origin", ""), undoes=stored.get("undoes", ""))
+    return Batch(name=name, labels=labels, **{key: stored[key] for key in _DETAILS if key in stored})
+
+
+def renamed(batches: Sequence[Batch], naming: Naming) -> list[Batch]:
+    """The batches with their labels in today's names."""
+    translators: dict[str, Callable[[str], str]] = {}
+
+    def translated(batch: Batch) -> Batch:
+        if (time := digest(batch.renames)) not in translators:
+            translators[time] = naming.since(batch.renames)
+        today = translators[time]
+        labels = {key: replace(each, label=today(each.label)) for key, each in batch.labels.items()}
+        return replace(batch, labels=labels, renames=naming.renames)
+
+    return [translated(batch) if batch.renames or naming.renames else batch for batch in batches]
 
 
 def in_force(batches: Sequence[Batch]) -> list[Batch]:
@@ -179,7 +196,7 @@ def _write(index: Path, batch: Batch, contents: Contents | None) -> None:
                 draft.write_bytes(content)
     fields = ("label", "by", "name", "group", "picked")
     pictures = {key: {f: getattr(each, f) for f in fields} for key, each in sorted(batch.labels.items())}
-    write_json(index, {"format": FORMAT, "origin": batch.origin, "undoes": batch.undoes, "pictures": pictures})
+    write_json(index, {"format": FORMAT, **{key: getattr(batch, key) for key in _DETAILS}, "pictures": pictures})
 
 
 def seal(folder: Path) -> None:
@@ -190,9 +207,9 @@ def seal(folder: Path) -> None:
         inbox.rename(folder / first.stem)
 
 
-def listing(folder: Path) -> list[Found]:
+def listing(folder: Path, naming: Naming) -> list[Found]:
     found = []
-    for key, each in latest(read_batches(folder)).items():
+    for key, each in latest(renamed(read_batches(folder), naming)).items():
         if each.label and Path(each.location).exists():  # or the user has erased it, and told DVC so
             row = SourceFile(
                 file=f"feedback/{each.by}-labelled/{key[:12]}/{each.name}",

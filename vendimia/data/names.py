@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from vendimia.config.schema import Dataset
@@ -102,10 +102,3 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     for label in labels:
         spellings[label_key(label)][tidy(label)] += 1
     return {key: max(sorted(counts), key=counts.__getitem__) for key, counts in spellings.items()}
-
-
-def current_names(classes: Sequence[str], today: Collection[str], rename: Mapping[str, str]) -> list[str]:
-    """What each of an earlier model's classes is called today. Several may have become one."""
-    names = {label_key(label): label for label in today}
-    renamed = {label_key(before): names.get(label_key(after), tidy(after)) for before, after in rename.items()}
-    return [(renamed | names).get(label_key(label), label) for label in classes]

@@ -6,14 +6,16 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from vendimia import progress, storage
 from vendimia.config.schema import Dataset
 from vendimia.data import feedback, forgotten, saved_sets
 from vendimia.data.forgotten import FORGOTTEN
 from vendimia.data.names import label_key, named_classes, tidy, usual_spellings
+from vendimia.data.naming import Naming
 from vendimia.data.overview import Overview
 from vendimia.data.records import (
     MIN_PER_CLASS,
@@ -43,9 +45,10 @@ class Scan:
     found: list[Found]
     is_heap: bool
     forgotten: Collection[str] = ()
+    naming: Naming = field(default_factory=Naming)
 
     @property
-    def summary(self) -> dict[str, str | int]:
+    def summary(self) -> dict[str, Any]:
         """The entry of inputs.json. It is the same on every machine that sees the same pictures."""
         rows = [entry.row for entry in self.found]
         pictures = {row.hash or row.etag for row in rows if row.status == OK and row.labelled_by == SOURCE}
@@ -55,7 +58,8 @@ class Scan:
         hashable &= not any(row.file.endswith(".dvcignore") or "\\" in row.file for row in rows)
         # An object store's picture shows its hash only as it is ingested.
         unseen = sorted(self.forgotten) if any(row.etag for row in rows) else []
-        return {"digest": digest(digest_of_rows(rows), *unseen), "pictures": len(pictures), "hashable": hashable}
+        content = digest(digest_of_rows(rows), *unseen)
+        return {"digest": content, "pictures": len(pictures), "hashable": hashable, **self.naming.record}
 
 
 def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) -> Source:
@@ -66,7 +70,10 @@ def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) ->
         entry.row.status = OK if entry.row.status == NO_LABEL else entry.row.status  # so that it is ingested
     _check_found(found, dataset)
     paths = workspace.dataset(name)
-    found += feedback.listing(paths.feedback) + saved_sets.listing(paths.saved_sets)
+    in_source = {*usual_spellings(entry.row.label for entry in found).values(), *dataset.classes} - {""}
+    naming = replace(Naming.of(workspace, name, dataset), in_source=in_source)
+    naming.check_last_change()
+    found += feedback.listing(paths.feedback, naming) + saved_sets.listing(paths.saved_sets, naming)
     _name_groups(found, dataset.group_pattern)
     found.sort(key=lambda entry: (entry.row.file, entry.row.label))
     for entry in found:
@@ -78,7 +85,7 @@ def inspect(workspace: Workspace, name: str, dataset: Dataset, scratch: Path) ->
         check_classes(rows)
         if dataset.split.by == "group":
             _check_trainable(rows)
-    return source
+    return replace(source, naming=naming)
 
 
 def scan(
@@ -99,7 +106,7 @@ def scan(
                 forgotten.bury(Path(entry.location), entry.row.hash)
     if not dataset.is_few_shot:
         check_classes([entry.row for entry in source.found])
-    return Scan(source.found, bool(dataset.classes), gone)
+    return Scan(source.found, bool(dataset.classes), gone, source.naming)
 
 
 def check_not_shrunk(name: str, before: int, now: int) -> None:
@@ -184,7 +191,8 @@ def group_by_pattern(pattern: str, row: SourceFile) -> str:
 def _name_classes(rows: list[SourceFile], dataset: Dataset) -> None:
     new_names = {label_key(old): tidy(new) for old, new in dataset.rename.items()}
     for row in rows:
-        row.label = new_names.get(label_key(row.label), row.label)
+        if row.labelled_by == SOURCE:  # stored labels are in today's names already
+            row.label = new_names.get(label_key(row.label), row.label)
     spellings = usual_spellings(row.label for row in rows)
     spellings |= usual_spellings(row.label for row in rows if row.labelled_by == SOURCE)
     spellings |= usual_spellings([NONE, *named_classes(dataset)]) if dataset.classes else {}

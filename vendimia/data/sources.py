@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from vendimia import storage
 from vendimia.config.schema import Dataset
 from vendimia.data import archives, label_tables
 from vendimia.data.lookup import Files
+from vendimia.data.naming import Naming
 from vendimia.data.reading import read_listing, read_table
 from vendimia.data.records import SourceFile
 from vendimia.errors import UserError
@@ -35,6 +36,7 @@ class Source:
     found: list[Found]
     layout: str  # how it was read
     unpack: Callable[[], None] = lambda: None  # puts the files at their locations, which can wait for the checks
+    naming: Naming = field(default_factory=Naming)  # once `scan.inspect` has named the classes
 
 
 def is_remote(source: str) -> bool:

@@ -47,7 +47,8 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
         raise UserError(f"There is no file {location}.")
     data, notes = storage.read(location, label_tables.MAX_BYTES + 1), read_notes(workspace, name)
     with nullcontext() if dry_run else exclusive(workspace):
-        pool, stored = Pool(workspace, name), labels.batches(workspace, name)
+        pool = Pool(workspace, name)
+        stored = feedback.renamed(labels.batches(workspace, name), pool.naming)
         known = pool.labels(stored)
         table, files, answers = _read(data, posixpath.basename(location))
         if not checked:
@@ -73,7 +74,8 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
                 )
         confirmed = feedback.confirmed(stored)
         new = {key: each for key, each in new.items() if _is_news(each, earlier.get(key), key in confirmed)}
-        batch = Batch(name=feedback.next_name(stored, sorted(new)), labels=new, origin=storage.printable(location))
+        title, origin = feedback.next_name(stored, sorted(new)), storage.printable(location)
+        batch = Batch(name=title, labels=new, origin=origin, renames=pool.naming.renames)
         if not dry_run:
             if new:
                 labels.add(

@@ -4,6 +4,7 @@ The prior is the classes' names if the champion is few-shot, and otherwise the c
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 from vendimia.config.schema import PARTNER
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch
-from vendimia.data.names import current_names
 from vendimia.data.records import DRAWN, NONE, PERSON
 from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features
@@ -24,7 +24,7 @@ from vendimia.models.classifier import Classifier
 from vendimia.models.engine import Engine
 from vendimia.tables import read_rows
 from vendimia.training.few_shot import Embedded, Regression, in_turns
-from vendimia.workspace import promotion, store
+from vendimia.workspace import promotion, renames, store
 from vendimia.workspace.labels import Known
 
 # So that a refit takes about a second however large the heap: how many unlabelled pictures are in view, after how
@@ -42,6 +42,7 @@ class Learner:
         partner = self.bundle.member(PARTNER) if self.bundle.is_few_shot else None
         self._bundles = [self.bundle, partner] if partner else [self.bundle]
         self._engines = [Engine(each.card.backbone, each.read) for each in self._bundles]
+        self._today = renames.since(workspace, pool.name, self.version, pool.classes)
         self._embedded: dict[str, tuple[NDArray, ...]] = {}  # each network's vector, then the prior
 
     def guesses(self, stored: Sequence[Batch], skipped: Set[str]) -> Guesses:
@@ -83,14 +84,17 @@ class Learner:
     @cached_property
     def _names(self) -> list[str]:
         """The champion's classes, as they are called today."""
-        return current_names(self.bundle.card.classes, self.pool.classes, self.pool.dataset.rename)
+        return list(map(self._today, self.bundle.card.classes))
 
     @cached_property
     def _outcomes(self) -> dict[str, Outcome]:
         if not self.version.record:
             return {}
         path = promotion.outcomes_of(self.pool.workspace, self.pool.name, self.version)
-        return {each.hash: each for each in read_rows(path, Outcome)}
+        return {
+            each.hash: replace(each, label=self._today(each.label), predicted=self._today(each.predicted))
+            for each in read_rows(path, Outcome)
+        }
 
     def _to_fit(self, labelled: Sequence[Labelled], columns: Mapping[str, int]) -> list[Labelled]:
         """The random sample first, then what the queue chose, then each class in turn."""

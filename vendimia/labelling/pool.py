@@ -32,7 +32,7 @@ from vendimia.sorting.journal import Journal
 from vendimia.storage import Listed
 from vendimia.tables import read_rows
 from vendimia.watching import collected
-from vendimia.workspace import labels, store
+from vendimia.workspace import labels, renames, store
 from vendimia.workspace.git import Git
 from vendimia.workspace.labels import Known, ManifestLabel
 from vendimia.workspace.notes import read_notes
@@ -83,8 +83,11 @@ class Pool:
         self._version = replace(self.registry.find("latest"), commit=self.stamp[0])  # a run need not make a new version
         self._paths = workspace.dataset(name)
         self._rows = read_rows(store.versioned(workspace, name, self._version, self._paths.manifest), _Row)
-        self._in_source = labels.labels_in(self._rows)
-        self.classes = sorted({*named_classes(self.dataset), *self._version.record.get("classes", [])})
+        self.naming, named = renames.naming_now(workspace, name), named_classes(self.dataset)
+        lock = Git(workspace.root).run("show", f"{self._version.commit}:dvc.lock")
+        self._in_source = labels.labels_in(self._rows, renames.since_run(self.naming, name, lock, named))
+        today = renames.since(workspace, name, self.registry.find("latest"), named)
+        self.classes = sorted({*named, *map(today, self._version.record.get("classes", []))})
         self.entries: dict[str, Entry] = {}
         self.unsure: set[str] = set()  # those that a sort left unsure
         self.forgotten = forgotten.hashes(workspace)
@@ -104,10 +107,7 @@ class Pool:
 
     def labels(self, stored: Sequence[Batch]) -> dict[str, Known]:
         """Of the pool's pictures, which a labelled one joins unless it has been erased."""
-        known, given = (
-            labels.merged(self._in_source, stored, self.classes, self.dataset.rename),
-            feedback.latest(stored),
-        )
+        known, given = labels.merged(self._in_source, stored, self.classes, self.naming), feedback.latest(stored)
         for content in (known.keys() & given.keys()) - self.entries.keys() - self.forgotten:
             if Path(location := given[content].location).exists():
                 self.entries[content] = Entry(

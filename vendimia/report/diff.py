@@ -7,13 +7,12 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from vendimia.data.balance import examples_of
-from vendimia.data.names import current_names
 from vendimia.data.records import HEAP, OK, SAVED, TRAIN, SourceFile
 from vendimia.data.shards import Pictures
 from vendimia.evaluation.scoring import Scorer
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
-from vendimia.workspace import store
+from vendimia.workspace import renames, store
 from vendimia.workspace.git import Git
 from vendimia.workspace.registry import Version
 
@@ -61,11 +60,10 @@ def diff(workspace: Workspace, name: str, first: str, second: str) -> Diff:
         settings |= {f"levels.{kind}": list(ends) for kind, ends in model.engine.spec.rendering.levels.items()}
     files = {row.hash: row.file for row in manifests[1] if row.status == OK or row.split == HEAP}
     shards = store.versioned_folder(workspace, name, versions[1], paths.shards).values()
-    scorer, rename = (
-        Scorer(Pictures(shards), workspace.cache, "Comparing"),
-        _settings(workspace, name, versions[1]).get("rename"),
-    )
-    answers = [scorer.outcomes(m, examples, current_names(m.classes, models[1].classes, rename or {})) for m in models]
+    scorer = Scorer(Pictures(shards), workspace.cache, "Comparing")
+    earlier, later = (renames.naming_at(workspace, name, each) for each in versions)
+    names = list(map(later.since(earlier.renames, models[1].classes), models[0].classes)), models[1].classes
+    answers = [scorer.outcomes(model, examples, classes) for model, classes in zip(models, names, strict=True)]
     return Diff(
         before=versions[0].version,
         after=versions[1].version,

@@ -18,7 +18,7 @@ from vendimia.data.feedback import Label
 from vendimia.data.groups import Components
 from vendimia.data.hints import pictures_of
 from vendimia.data.links import find_links
-from vendimia.data.names import current_names, label_key, listed
+from vendimia.data.names import label_key, listed
 from vendimia.data.records import OK, PERSON, TEST, Example, Fingerprint, SourceFile
 from vendimia.data.scan import group_by_pattern
 from vendimia.data.shards import Pictures, read_fingerprints, serialised, shard_row
@@ -34,7 +34,7 @@ from vendimia.parallel import chunks, ordered_map
 from vendimia.report.headline import accuracy_sentence, never_right
 from vendimia.report.results import Scores
 from vendimia.tables import read_rows
-from vendimia.workspace import labels, store
+from vendimia.workspace import labels, renames, store
 from vendimia.workspace.guard import exclusive
 from vendimia.workspace.registry import Version
 
@@ -74,10 +74,11 @@ def evaluate(
         if not found:
             raise UserError(f"{source} has no labelled pictures: give each class a folder, or add a table.")
         pictures, rows = _read(found, Path(scratch)), [each.row for each in found]
-        names = current_names(model.classes, dataset.rename.values(), dataset.rename)
+        names = list(map(renames.since(workspace, name, version, ()), model.classes))
         given = [row.label for row in rows]
-        for row, label in zip(rows, current_names(current_names(given, (), dataset.rename), names, {}), strict=True):
-            row.label = label
+        today = renames.naming_now(workspace, name).since((), names)  # its labels are read as the source's are
+        for row in rows:
+            row.label = today(row.label)
         _leave_out_repeats(rows)
         examples = _without_copies(workspace, name, version, model, rows, pictures, names, dataset.group_pattern)
         left_out = dict(Counter(row.status for row in rows if row.status != OK).most_common())

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from vendimia import progress, storage
@@ -20,6 +20,7 @@ from vendimia.sorting.journal import Decision, Journal, locked
 from vendimia.sorting.moves import FoundFile, Move, folder_key
 from vendimia.sorting.receipts import Receipt, read_receipts, write_receipts
 from vendimia.sorting.survey import survey, without_whole_folders
+from vendimia.sorting.wording import Wording
 from vendimia.workspace import labels, store
 from vendimia.workspace.guard import exclusive
 from vendimia.workspace.notes import note_sorted_folder
@@ -38,10 +39,13 @@ def learn(
     datasets = load_params(workspace.params).datasets
     dataset = datasets[known_dataset(datasets, name)]
     with nullcontext() if dry_run else _locked(workspace, folder):
-        journal, stored = _journal(name, folder), labels.batches(workspace, name)
+        wording = Wording(workspace, name, journal := _journal(name, folder))
+        stored = feedback.renamed(labels.batches(workspace, name), wording.naming)
         decisions, earlier, receipts = journal.filed(), feedback.latest(stored), read_receipts(folder, stored)
         versions = store.open_registry(workspace, name).versions
         by_model = {f"{name}@{version.version}": version.record.get("classes", []) for version in versions}
+        new_names = [new for rename in wording.naming.renames for new in rename.values()]
+        by_model = {model: [*known, *new_names] if known else [] for model, known in by_model.items()}
         classes = [*dataset.rename, *(label for known in by_model.values() for label in known)]
         by_folder = _labels_by_folder(earlier, decisions, classes)
 
@@ -51,14 +55,22 @@ def learn(
         moved = _unambiguous(moves.find_moves(found, decisions, receipts))
         unmoved = _unmoved(found, decisions, {*moved, *receipts})
 
-        label = partial(_label, folder, by_folder, earlier)
+        # A sort leaves a moved picture alone, so its own last decision dates the move, unless it had moved before.
+        last = max((each for each in decisions if each.dataset == name), key=lambda each: each.round)
+        dated = {each.hash: each for each in decisions if each.hash not in receipts}
+
+        def label(file: FoundFile, by: str) -> Label:
+            given = _label(folder, by_folder, earlier, file, by)
+            return replace(given, label=wording.today(given.label, dated.get(file.hash, last)))
+
         given = {key: label(move.targets[0], PERSON) for key, move in moved.items() if move.targets}
         taken = _taken_in_format_1({k: each for k, each in given.items() if k not in receipts}, decisions, stored)
         offered = {key: each for key, each in given.items() if key not in taken}
         if guesses:
             offered |= {key: label(file, MODEL) for key, file in unmoved.items()}
         new = {key: each for key, each in offered.items() if _is_worth_storing(each, earlier.get(key))}
-        batch = Batch(name=feedback.next_name(stored, sorted(new)), labels=new, origin=storage.printable(folder))
+        title, origin = feedback.next_name(stored, sorted(new)), storage.printable(folder)
+        batch = Batch(name=title, labels=new, origin=origin, renames=wording.naming.renames)
 
         if not dry_run:
             holders = {key: each.batch for key, each in receipts.items() if key not in given}

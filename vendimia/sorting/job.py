@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from vendimia import machine, progress, storage
@@ -13,6 +13,7 @@ from vendimia.config.params import load_params
 from vendimia.data import spark
 from vendimia.data.feedback import Batch as Labels
 from vendimia.data.names import DECISIONS, UNSURE_FOLDER
+from vendimia.data.naming import Naming
 from vendimia.data.records import MODEL, NONE, PERSON, SOURCE
 from vendimia.data.sources import locate
 from vendimia.errors import TransientError, UserError
@@ -28,10 +29,11 @@ from vendimia.sorting.folders import folder_of
 from vendimia.sorting.journal import Batch, Decision, Journal, locked
 from vendimia.sorting.kept import KeptFeatures
 from vendimia.sorting.receipts import read_receipts
+from vendimia.sorting.wording import Wording
 from vendimia.storage import Listed
 from vendimia.watching import status
 from vendimia.watching.answers import AnswerLog
-from vendimia.workspace import labels, store
+from vendimia.workspace import labels, renames, store
 from vendimia.workspace.labels import Known
 from vendimia.workspace.notes import note_sorted_folder
 from vendimia.workspace.registry import Version
@@ -53,6 +55,10 @@ class Sorting:
     @property
     def model(self) -> str:
         return f"{self.name}@{self.version.version}"
+
+    @cached_property
+    def _naming(self) -> Naming:
+        return renames.naming_now(self.workspace, self.name)
 
     def preview(self) -> Iterator[Decision]:
         """The decisions that `run` would make."""
@@ -76,7 +82,7 @@ class Sorting:
                 filing.delete_original(self.source, self.destination, decision)
             moved, started, present = 0, journal.length, storage.listing(self.destination)
             for decisions in filter(None, self._decided(journal, waiting, present, keep_features=True)):
-                filing.carry_out(journal, Batch(journal.length + 1, self.source, move, decisions))
+                filing.carry_out(journal, Batch(journal.length + 1, self.source, move, decisions, self._naming.renames))
                 moved += sum(each.previous not in ("", each.destination) for each in decisions)
             if moved:
                 progress.say(f"{moved:,} of the files sorted earlier went to another folder.")
@@ -93,7 +99,7 @@ class Sorting:
     def _log(self, decisions: Sequence[Decision]) -> None:
         """In the order of their hashes, as a heap's own order may go class by class."""
         guessed = sorted((e for e in decisions if e.by == MODEL and e.status != UNREADABLE), key=lambda e: e.hash)
-        answers = [(e.hash, Answer(e.label, e.confidence, e.reason in UNFAMILIAR)) for e in guessed[: max(WINDOWS)]]
+        answers = [(e.hash, Answer(e.guess, e.confidence, e.reason in UNFAMILIAR)) for e in guessed[: max(WINDOWS)]]
         with suppress(OSError, sqlite3.OperationalError):  # a read-only workspace can sort too
             (log := AnswerLog(self.workspace, self.name)).add(self.version, answers)
             if evidence := log.drift(self.version):
@@ -129,16 +135,19 @@ class Sorting:
         filed = {each.destination: each for each in journal.decisions()}
         present = [entry for entry in present if not is_system_file(entry.name)]
         pairs = [(entry, filed[entry.name]) for entry in present if entry.name in filed]
-        outdated = [(entry, each) for entry, each in pairs if self._is_outdated(each, known.get(each.hash))]
+        wording = Wording(self.workspace, self.name, journal)
+        outdated = [(entry, each) for entry, each in pairs if self._is_outdated(each, known.get(each.hash), wording)]
         if not outdated:
             return []
         strays = [storage.join(self.destination, entry.name) for entry in present if entry.name not in filed]
         handled = {*read_receipts(self.destination, stored), *ordered_map(content_hash, strays)}
         return [(entry, each) for entry, each in outdated if each.hash not in handled]
 
-    def _is_outdated(self, decision: Decision, known: Known | None) -> bool:
+    def _is_outdated(self, decision: Decision, known: Known | None, wording: Wording) -> bool:
         if decision.dataset != self.name:
             return False
+        if wording.today(decision.label, decision) != decision.label:
+            return True
         if known or decision.by != MODEL:
             return known != Known(decision.label, decision.by)
         return decision.model != self.model or decision.identity not in ("", self.version.identity)
@@ -147,9 +156,11 @@ class Sorting:
         self, journal: Journal, waiting: Sequence[Listed], present: Sequence[Listed], *, keep_features: bool
     ) -> Iterator[list[Decision]]:
         """Batches of decisions: first on the outdated files in the destination, then on the source's new ones."""
+        today = renames.since(self.workspace, self.name, self.version, ())
+        classes = list(map(today, self.version.record.get("classes", [])))
         try:
             stored = labels.batches(self.workspace, self.name)
-            known = labels.known(self.workspace, self.name, stored, self.version.record.get("classes", []))
+            known = labels.known(self.workspace, self.name, stored, classes)
         except (UserError, TransientError) as error:
             progress.say(f"People's labels cannot be read, so the model alone files what is new. {error}")
             known, outdated = {}, []
@@ -171,8 +182,9 @@ class Sorting:
             decision.model, decision.identity, decision.round = self.model, self.version.identity, started
             if decision.status == UNREADABLE:
                 return decision
+            decision.guess, decision.label = decision.label, today(decision.label)
             if given := known.get(decision.hash):
-                filed = UNSURE if given.label == NONE and NONE not in self.version.record.get("classes", []) else OK
+                filed = UNSURE if given.label == NONE and NONE not in classes else OK
                 decision = replace(
                     decision, label=given.label, by=given.by, confidence=1.0, status=filed, reason=REASONS[given.by]
                 )

@@ -17,13 +17,14 @@ from filelock import FileLock, Timeout
 
 from vendimia import storage
 from vendimia.data.names import DECISIONS
+from vendimia.data.naming import Renames
 from vendimia.data.records import MODEL
 from vendimia.errors import UserError
 from vendimia.files import digest
 from vendimia.layout import Workspace
 from vendimia.tables import write_csv
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(kw_only=True)
@@ -36,6 +37,7 @@ class Decision:
     status: str
     reason: str
     by: str = MODEL  # who gave the label
+    guess: str = ""  # the model's answer under its own name for the class, which may have been renamed since
     model: str = ""
     identity: str = ""  # the model's, because a version's number can be used again
     destination: str = ""  # below the sorted folder; empty for an unreadable file, which stays where it is
@@ -57,6 +59,7 @@ class Batch:
     source: str
     move: bool
     decisions: list[Decision]
+    renames: Renames | None = None  # labels and folders are in the names of this time; before format 3, the model's
 
 
 # By file and content, as two sources may hold the same name. A file that was not filed has only its last decision.
@@ -71,6 +74,7 @@ class Journal:
         self.length = sum(name.endswith(".json") for name in names)
         self.unfinished: Batch | None = None
         self._finished: _Latest = {}
+        self.renames: dict[int, Renames] = {}  # of each round that recorded them
         self.vacated: set[tuple[str, str]] = set()  # the place and hash of each file that a later sort moved
         for number in range(1, self.length + 1):
             self.unfinished = self._read(number)
@@ -89,7 +93,8 @@ class Journal:
 
     def begin(self, batch: Batch) -> None:
         rows = [vars(decision) for decision in batch.decisions]
-        stored = {"format": FORMAT, "source": batch.source, "move": batch.move, "decisions": rows}
+        details = {"source": batch.source, "move": batch.move, "renames": batch.renames}
+        stored = {"format": FORMAT, **details, "decisions": rows}
         storage.write(f"{self._folder}/{batch.number:06}.json", json.dumps(stored).encode())
         self.length, self.unfinished = batch.number, batch
 
@@ -108,7 +113,10 @@ class Journal:
         stored = json.loads(storage.read(f"{self._folder}/{number:06}.json"))
         if stored["format"] > FORMAT:
             raise UserError(f"{self.destination} was sorted in format {stored['format']}: upgrade Vendimia.")
-        return Batch(number, stored["source"], stored["move"], [Decision(**row) for row in stored["decisions"]])
+        decisions, renames = [Decision(**row) for row in stored["decisions"]], stored.get("renames")
+        if renames is not None:
+            self.renames |= {each.round: renames for each in decisions}
+        return Batch(number, stored["source"], stored["move"], decisions, renames)
 
     def _record_finished(self) -> None:
         _updated(self._finished, self.unfinished)

@@ -4,22 +4,22 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from filelock import FileLock
 
 from vendimia import progress, storage
-from vendimia.config.params import load_params
 from vendimia.data import feedback, forgotten
 from vendimia.data.feedback import Batch, Change
 from vendimia.data.names import label_key, tidy
+from vendimia.data.naming import Naming
 from vendimia.data.records import NONE, PERSON, SOURCE
 from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
-from vendimia.workspace import dvc, setup, store
+from vendimia.workspace import dvc, renames, setup, store
 from vendimia.workspace.git import Git
 from vendimia.workspace.guard import exclusive, writing
 from vendimia.workspace.registry import Registry
@@ -119,18 +119,17 @@ def changes_by(batch: Batch, earlier: Sequence[Batch]) -> list[Change]:
 
 
 def known(workspace: Workspace, name: str, stored: Sequence[Batch], classes: Collection[str]) -> dict[str, Known]:
-    dataset = load_params(workspace.params).datasets.get(name)
-    labels = merged(source_labels(workspace, name), stored, classes, dataset.rename if dataset else {})
+    """The labels that people gave, in today's names, but for those of forgotten pictures."""
+    labels = merged(source_labels(workspace, name), stored, classes, renames.naming_now(workspace, name))
     for content in forgotten.hashes(workspace):
         labels.pop(content, None)
     return labels
 
 
 def merged(
-    in_source: Mapping[str, str], stored: Sequence[Batch], classes: Collection[str], rename: Mapping[str, str]
+    in_source: Mapping[str, str], stored: Sequence[Batch], classes: Collection[str], naming: Naming
 ) -> dict[str, Known]:
     """The labels that people gave, by content hash, spelled as in `classes`. Feedback outranks the source."""
-    renamed = {label_key(old): new for old, new in rename.items()}
     spellings = {label_key(label): label for label in (NONE, *classes)}
 
     @functools.cache
@@ -138,23 +137,27 @@ def merged(
         return Known(spellings.setdefault(label_key(label), tidy(label)), by)
 
     labels = {key: spelled(label, SOURCE) for key, label in in_source.items()}
-    for key, each in feedback.latest(stored).items():
+    for key, each in feedback.latest(feedback.renamed(stored, naming)).items():
         if each.label and each.by == PERSON:
-            labels[key] = spelled(renamed.get(label_key(each.label), each.label), PERSON)
+            labels[key] = spelled(each.label, PERSON)
     return labels
 
 
 def source_labels(workspace: Workspace, name: str) -> dict[str, str]:
-    """As the last run found them. A picture that the source labels in two ways has none."""
-    manifest = workspace.dataset(name).manifest
-    if not manifest.exists():
-        manifest = store.versioned(workspace, name, Registry(workspace, name).find("latest"), manifest)
-    return labels_in(read_rows(manifest, ManifestLabel))
+    """As the last run found them, in today's names."""
+    if (manifest := workspace.dataset(name).manifest).exists():
+        lock = path.read_text(encoding="utf-8") if (path := workspace.root / "dvc.lock").exists() else ""
+        today = renames.since_run(renames.naming_now(workspace, name), name, lock, ())
+    else:
+        latest = Registry(workspace, name).find("latest")
+        manifest, today = store.versioned(workspace, name, latest, manifest), renames.since(workspace, name, latest, ())
+    return labels_in(read_rows(manifest, ManifestLabel), today)
 
 
-def labels_in(manifest: Iterable[ManifestLabel]) -> dict[str, str]:
+def labels_in(manifest: Iterable[ManifestLabel], today: Callable[[str], str]) -> dict[str, str]:
+    """The source's labels, in the names that `today` gives them. A picture that it labels in two ways has none."""
     labels = defaultdict(set)
     for row in manifest:
         if row.labelled_by == SOURCE and row.hash and row.label:
-            labels[row.hash].add(row.label)
+            labels[row.hash].add(today(row.label))
     return {key: label for key, (label, *others) in labels.items() if not others}

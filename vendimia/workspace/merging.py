@@ -57,7 +57,7 @@ def _merged_file(workspace: Workspace, scratch: Path, name: str, base: bytes, ou
     if any(workspace.root / name == paths.ledger for paths in datasets):
         return ledger.merge(base.decode(), ours.decode(), theirs.decode()).encode()
     if name == "inputs.json":
-        inputs = _merged_keys(json.loads(base or "{}"), json.loads(ours), json.loads(theirs), _ours)
+        inputs = _merged_keys(json.loads(base or "{}"), json.loads(ours), json.loads(theirs), _ours, depth=3)
         return (json.dumps(inputs, indent=2, ensure_ascii=False) + "\n").encode()
     if name in ("dvc.lock", "dvc.yaml"):
         choose = _ours if name == "dvc.lock" else _ours_if_generated
