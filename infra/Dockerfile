@@ -2,7 +2,7 @@
 #   docker build -f infra/Dockerfile -t vendimia .
 # PyTorch's wheels bring the CUDA libraries, so the host needs only NVIDIA's driver and container toolkit.
 # The stack's instances are x86-64, whatever machine builds the image.
-FROM --platform=linux/amd64 python:3.11-slim-bookworm
+FROM --platform=linux/amd64 python:3.14-slim-bookworm
 
 # Spark's launch scripts need ps, and torch.compile needs C and C++ compilers.
 RUN apt-get update \

@@ -1,6 +1,6 @@
 # A server for one workspace's champion, without PyTorch, Spark, Java or Prefect. Build it from the project's root:
 #   docker build -f infra/serving.Dockerfile -t vendimia-serve .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends git openssh-client tini \

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ def say(text: str) -> None:
     emit(Event(text))
 
 
-def track(items: Iterable[Item], text: str, total: int) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], text: str, total: int) -> Iterator[Item]:
     if total:
         emit(Event(text, 0, total))
     for done, item in enumerate(items, 1):

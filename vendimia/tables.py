@@ -7,11 +7,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 
 from vendimia.files import atomic
 
-Row = TypeVar("Row")
 _FORMULA = re.compile(r"'*(?![+-]?\d+(\.\d+)?$)[=+\-@\t\r]")
 
 
@@ -25,7 +24,7 @@ def write_rows(path: Path, rows: Sequence[Any]) -> None:
         pq.write_table(table, stream, compression="zstd")
 
 
-def read_rows(path: Path, kind: type[Row]) -> list[Row]:
+def read_rows[Row](path: Path, kind: type[Row]) -> list[Row]:
     """Equal texts are one object, in all tables: a million rows repeat their labels, and each table their hashes."""
     import pyarrow as pa
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,6 @@ from vendimia.data.records import LABELLERS, OK, SAVED, SOURCE, Fingerprint, Sou
 from vendimia.images.capture import Capture
 from vendimia.spilling import Blob
 
-Item = TypeVar("Item")
 NAME, FRAMES, TIME = "export name", "frame numbers", "capture times"
 _REACH = 3  # a picture is paired with this many after it, so that one odd shot does not cut a series
 _CLOSE = {FRAMES: 3, TIME: 10}  # frames, seconds
@@ -172,6 +171,6 @@ def _nearby(series: _Series, close: float) -> Iterator[tuple[tuple[Any, int], tu
                 yield a, b, adjacent, "close" if b[0] - a[0] <= close else "paced"
 
 
-def _following(items: Sequence[Item]) -> Iterator[tuple[Item, Item, bool]]:
+def _following[Item](items: Sequence[Item]) -> Iterator[tuple[Item, Item, bool]]:
     for step in range(1, _REACH + 1):
         yield from ((a, b, step == 1) for a, b in zip(items, items[step:], strict=False))

@@ -1,14 +1,12 @@
 """Which pictures to ask about, and in what order. Pure functions."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vendimia.training.few_shot import RIDGE, Embedded, Regression
 
-Item = TypeVar("Item")
 CANDIDATES = 1024  # the most doubtful pictures, among which the varied ones are sought
 SOFTNESS = 0.4  # a margin of this share of the median one divides a picture's weight by e
 WARM_UP = 20  # labels, before which the prior's doubts count for less than covering the heap
@@ -40,7 +38,7 @@ def by_worth(pictures: Embedded, scores: NDArray, fit: Regression) -> Iterator[i
     yield from rest.tolist()
 
 
-def mixed(chosen: Iterator[Item], drawn: Iterator[Item], suspected: Iterator[Item], start: int) -> Iterator[Item]:
+def mixed[Item](chosen: Iterator[Item], drawn: Iterator[Item], suspected: Iterator[Item], start: int) -> Iterator[Item]:
     """Any part of the queue has its share of each kind. `start` counts the labels so far, so short queues do too."""
     place = start
     while True:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +24,8 @@ from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
-Item = TypeVar("Item")
 # Gives a model's features, or a member's, for each of these pictures.
-FeatureSource = Callable[["Classifier", Sequence[Item]], Iterable[NDArray[Any]]]
+type FeatureSource[Item] = Callable[[Classifier, Sequence[Item]], Iterable[NDArray[Any]]]
 Seen = tuple[Pixels, NDArray | None]  # the square that all networks take and, on the CPU, the first one's features
 Looked = Seen | Unreadable
 CHUNK = 64
@@ -117,7 +116,7 @@ class Classifier:
             return [found for _, found in seen]
         return network.engine.run_all([pixels for pixels, _ in seen], threads)
 
-    def scores(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> tuple[NDArray, NDArray, NDArray]:
+    def scores[Item](self, pictures: Sequence[Item], features: FeatureSource[Item]) -> tuple[NDArray, NDArray, NDArray]:
         """Probabilities (N, K), support (N,) and similarity (N,). Both are infinite where the screen answered."""
         if not self.screen:
             return self._unscreened(pictures, features)
@@ -128,7 +127,7 @@ class Classifier:
             probabilities[passed], support[passed], similarity[passed] = self._unscreened(rest, features)
         return probabilities, support, similarity
 
-    def _unscreened(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> Answers:
+    def _unscreened[Item](self, pictures: Sequence[Item], features: FeatureSource[Item]) -> Answers:
         answers = joined([each._answers(features(each, pictures)) for each in self.networks], self.bundle.tensors)
         return softmax(answers[0] / self.bundle.card.temperature), *answers[1:]
 
@@ -140,11 +139,11 @@ class Classifier:
         logits, support, similarity = map(np.concatenate, zip(*parts, strict=True))
         return logits, support, similarity
 
-    def decide(self, pictures: Sequence[Item | Unreadable], features: FeatureSource[Item]) -> list[Prediction]:
+    def decide[Item](self, pictures: Sequence[Item | Unreadable], features: FeatureSource[Item]) -> list[Prediction]:
         readable = iter(self._predictions([each for each in pictures if not isinstance(each, Unreadable)], features))
         return [_unreadable(each) if isinstance(each, Unreadable) else next(readable) for each in pictures]
 
-    def _predictions(self, pictures: Sequence[Item], features: FeatureSource[Item]) -> list[Prediction]:
+    def _predictions[Item](self, pictures: Sequence[Item], features: FeatureSource[Item]) -> list[Prediction]:
         if not pictures:
             return []
         card, predictions = self.bundle.card, []

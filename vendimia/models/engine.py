@@ -8,7 +8,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -19,7 +19,6 @@ from vendimia.images.preprocess import Pixels
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import ordered_map
 
-Item = TypeVar("Item")
 # The trunk's graph reads its tensors from the weights file. The tail's holds its own.
 WEIGHTS, TRUNK, TAIL = "backbone.safetensors", "trunk.onnx", "tail.onnx"
 GPU_SUFFIX = "-gpu"
@@ -52,7 +51,7 @@ class Engine:
         graph = hashlib.sha256(self.read(TRUNK)).hexdigest()
         return digest(self.spec.model_dump(), graph, key_of("features"), machine.processor())
 
-    def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
+    def activations[Item](self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
         """The trunk's output for each item, in order."""
         return ordered_map(lambda item: self.run_trunk(load(item)), items)
 
