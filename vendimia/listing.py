@@ -16,6 +16,15 @@ def is_system_file(path: str) -> bool:
     return bool(_SYSTEM.search(f"/{path.lower()}/"))
 
 
+def visible(folder: Path, pattern: str = "*") -> list[Path]:
+    """The sorted matches below a folder, without system files. List every folder of Vendimia's own with this.
+
+    `Path.glob` also matches hidden files, such as the `._NAME` that macOS writes beside each file on a shared drive.
+    """
+    start = len(folder.parts)
+    return sorted(path for path in folder.glob(pattern) if not is_system_file("/".join(path.parts[start:])))
+
+
 def files_in(folder: str) -> Iterator[Listed]:
     return (entry for entry in storage.walk(folder) if not is_system_file(entry.name))
 

@@ -8,6 +8,7 @@ import functools
 import os
 import re
 import shutil
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -34,7 +35,34 @@ def is_url(location: str) -> bool:
 
 
 def absolute(location: str) -> str:
-    return location.rstrip("/") if is_url(location) else str(Path(location).expanduser().resolve())
+    """One text for one place, however it was typed: links are followed, and names are spelled as the disk has them."""
+    if is_url(location):
+        return location.rstrip("/")
+    root, *names = Path(location).expanduser().resolve().parts
+    return str(functools.reduce(_as_on_disk, names, Path(root)))
+
+
+def _as_on_disk(folder: Path, name: str) -> Path:
+    with suppress(OSError):  # a folder may be closed to listing
+        if (folder / name).exists() and name not in (names := os.listdir(folder)):  # noqa: PTH208
+            name = next((each for each in names if folded(each) == folded(name)), name)
+    return folder / name
+
+
+def folded(name: str) -> str:
+    """Equal for names that are one on a disk that ignores letter case and how accents are encoded, as macOS's does."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def is_same_file(first: str, second: str) -> bool:
+    """Whether two absolute locations are one file. A network or FUSE disk may number each spelling differently."""
+    if is_url(first) or is_url(second):
+        return first == second
+    one, other = Path(first).resolve(), Path(second).resolve()
+    with suppress(OSError):
+        if one.samefile(other):
+            return True
+    return folded(str(one)) == folded(str(other)) and absolute(first) == absolute(second)
 
 
 def join(folder: str, name: str) -> str:
@@ -42,7 +70,7 @@ def join(folder: str, name: str) -> str:
 
 
 def is_within(location: str, folder: str) -> bool:
-    """Whether an absolute location is this folder, or lies below it."""
+    """Whether a location is this folder, or lies below it. Both must be as `absolute` gives them."""
     return f"{location}/".startswith(join(folder, ""))
 
 

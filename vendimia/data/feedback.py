@@ -22,6 +22,7 @@ from vendimia.data.records import DRAWN, MODEL, PERSON, SUSPECTED, TRAIN, Source
 from vendimia.data.sources import Found
 from vendimia.errors import TransientError, UserError
 from vendimia.files import PARTIAL, atomic, digest, read_json, write_json
+from vendimia.listing import is_system_file, visible
 
 FORMAT = 3
 INDEX = "labels.json"
@@ -75,19 +76,23 @@ def batch_folders(folder: Path) -> list[Path]:
 
 
 def _indexes(folder: Path) -> list[Path]:
-    return list(folder.glob("[0-9]*/*.json"))
+    return visible(folder, "[0-9]*/*.json")
 
 
 def surplus(pointer: Path) -> int:
-    """How many more files a batch's folder holds than its DVC pointer records. Negative if some are missing."""
+    """How many more files a batch's folder holds than its DVC pointer records. Negative if some are missing.
+
+    System files do not count, except that an earlier release's pointer may have counted them.
+    """
     recorded, folder = re.search(rb"nfiles: (\d+)", pointer.read_bytes()), pointer.with_suffix("")
-    present = len(os.listdir(folder)) if folder.is_dir() else 0  # noqa: PTH208 (thousands of Paths are slow)
-    return present - int(recorded[1]) if recorded else 0
+    names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (thousands of Paths are slow)
+    count, own = int(recorded[1]) if recorded else 0, sum(not is_system_file(name) for name in names)
+    return own - count if recorded and not 0 < own <= count <= len(names) else 0
 
 
 def read_batches(folder: Path, *, inbox: bool = False) -> list[Batch]:
     """Oldest first."""
-    for pointer in folder.glob("*.dvc"):
+    for pointer in visible(folder, "*.dvc"):
         if surplus(pointer) < 0:
             raise UserError(
                 f"The feedback in {pointer.with_suffix('')} is missing: get it with `dvc pull`, after a `dvc push` in "
@@ -203,7 +208,7 @@ def seal(folder: Path) -> None:
     """Make the inbox a batch folder, named after its first batch."""
     for draft in (inbox := folder / INBOX).glob(f".*{PARTIAL}"):
         draft.unlink()
-    if first := min(inbox.glob("*.json"), default=None):
+    if first := min(visible(inbox, "*.json"), default=None):
         inbox.rename(folder / first.stem)
 
 

@@ -18,6 +18,7 @@ from vendimia.data.records import SourceFile
 from vendimia.errors import UserError
 from vendimia.files import digest, remove
 from vendimia.layout import OWN_FOLDERS
+from vendimia.listing import visible
 from vendimia.storage import Listed
 
 KAGGLE = "kaggle:"
@@ -61,9 +62,12 @@ def list_source(settings: Dataset, root: Path, scratch: Path) -> Source:
         raise UserError(f"{source} is not a source: give a folder, archive, CSV, s3:// prefix or kaggle:owner/name.")
     if not is_remote(source) and not Path(location).exists():
         raise UserError(f"The source {location} does not exist; if it is on a drive, check that it is mounted.")
-    if not is_remote(source) and root.is_relative_to(Path(location).resolve()):
+    home, place = storage.absolute(str(root)), storage.absolute(location)
+    if not is_remote(source) and storage.is_within(home, place):
         raise UserError(f"The workspace lies inside its source {location}: choose another folder with -C.")
-    if not is_remote(source) and any(Path(location).resolve().is_relative_to(root / own) for own in OWN_FOLDERS):
+    if not is_remote(source) and any(
+        storage.is_within(place, storage.absolute(f"{home}/{own}")) for own in OWN_FOLDERS
+    ):
         raise UserError(f"The source {location} lies in a folder that the pipeline writes to: move it elsewhere.")
     reader = next(read for matches, read in _SOURCES if matches(location))
     try:
@@ -88,7 +92,7 @@ def _from_listing(folder: str, listing: Sequence[Listed], read: Callable[[str], 
 
 def _folder(folder: str, settings: Dataset, scratch: Path) -> Source:
     listing = list(storage.walk(folder))
-    if not listing and not storage.is_url(folder) and any(Path(folder).iterdir()):
+    if not listing and not storage.is_url(folder) and visible(Path(folder)):
         raise UserError(f"The source {folder} has folders, but no files in them.")
     return _from_listing(folder, listing, lambda name: _read_table(storage.join(folder, name)), settings)
 

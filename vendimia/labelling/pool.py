@@ -28,6 +28,7 @@ from vendimia.images.rendering import Rendering
 from vendimia.layout import Workspace
 from vendimia.models.classifier import content_of
 from vendimia.parallel import ordered_map
+from vendimia.sorting.folders import place_key
 from vendimia.sorting.journal import Journal
 from vendimia.storage import Listed
 from vendimia.tables import read_rows
@@ -201,12 +202,17 @@ class Pool:
                 yield path.stem, Listed(str(path), 0, ""), status
         for folder in read_notes(self.workspace, self.name).sorted_folders:
             try:
-                decisions, present = Journal(folder).filed(), {each.name: each for each in storage.listing(folder)}
+                decisions = Journal(folder).filed()
+                present = {place_key(each.name): each for each in storage.listing(folder)}
             except (UserError, TransientError, OSError) as error:
                 progress.say(f"The sorted folder {folder} is left out. {describe(error)}")
                 continue
             for each in decisions:
-                if each.dataset == self.name and each.by == MODEL and (file := present.get(each.destination)):
+                if (
+                    each.dataset == self.name
+                    and each.by == MODEL
+                    and (file := present.get(place_key(each.destination)))
+                ):
                     yield each.hash, Listed(storage.join(folder, file.name), file.size, file.stamp), each.status
 
 

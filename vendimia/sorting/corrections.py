@@ -15,9 +15,9 @@ from vendimia.data.records import MIN_PER_CLASS, MODEL, NONE, PERSON
 from vendimia.errors import UserError, describe, is_disk_full
 from vendimia.layout import Workspace
 from vendimia.sorting import moves
-from vendimia.sorting.folders import folder_of, label_of
+from vendimia.sorting.folders import folder_key, folder_of, label_of
 from vendimia.sorting.journal import Decision, Journal, locked
-from vendimia.sorting.moves import FoundFile, Move, folder_key
+from vendimia.sorting.moves import FoundFile, Move
 from vendimia.sorting.receipts import Receipt, read_receipts, write_receipts
 from vendimia.sorting.survey import survey, without_whole_folders
 from vendimia.sorting.wording import Wording

@@ -12,7 +12,7 @@ from vendimia.errors import TransientError
 from vendimia.files import draft_owner
 from vendimia.models.classifier import UNREADABLE
 from vendimia.parallel import ordered_map
-from vendimia.sorting.folders import Names
+from vendimia.sorting.folders import Names, place_key
 from vendimia.sorting.journal import Batch, Decision, Journal
 from vendimia.storage import Listed
 
@@ -85,34 +85,37 @@ def _refile(destination: str, decision: Decision) -> bool:
 def delete_original(source: str, destination: str, decision: Decision) -> None:
     """Delete a source file, but only if its sorted copy is another file with the same bytes."""
     original, copy = storage.join(source, decision.file), storage.join(destination, decision.destination)
-    is_distinct = decision.destination and storage.absolute(original) != storage.absolute(copy)
+    is_distinct = decision.destination and not storage.is_same_file(original, copy)
     if is_distinct and content_hash(copy) == content_hash(original) != "":
         storage.delete(original)
 
 
 def taken_names(journal: Journal, present: Iterable[Listed]) -> Names:
-    return Names([*(each.destination for each in journal.decisions()), *(entry.name for entry in present)])
+    """Whether the disk ignores letter case shows in the journal's folder, which a sort has made before it files."""
+    taken = [*(entry.name for entry in present), *(each.destination for each in journal.decisions())]
+    ignores_case = Path(journal.destination, storage.STAGING.upper()).exists()
+    return Names(taken, ignores_case=ignores_case)
 
 
 def resume(journal: Journal, batch: Batch) -> None:
     """Finish a batch that was cut short. A person may have used the folder since."""
     copies = {position: each for position, each in enumerate(batch.decisions) if not each.previous}
-    wanted = {Path(each.destination).name for each in copies.values()}
-    settled = {each.destination for each in journal.finished()}
+    wanted = {storage.folded(Path(each.destination).name) for each in copies.values()}
+    settled = {place_key(each.destination) for each in journal.finished()}
     places, present = {}, storage.listing(journal.destination)
     for entry in present:
         location = storage.join(journal.destination, entry.name)
         if draft_owner(Path(entry.name).name):
             storage.delete(location)
-        elif Path(entry.name).name in wanted and entry.name not in settled:
-            places[entry.name] = content_hash(location)
-    copied = {position for position, each in copies.items() if places.get(each.destination) == each.hash}
+        elif storage.folded(Path(entry.name).name) in wanted and place_key(entry.name) not in settled:
+            places[place_key(entry.name)] = content_hash(location)
+    copied = {position for position, each in copies.items() if places.get(place_key(each.destination)) == each.hash}
     spare = Counter(places.values()) - Counter(copies[position].hash for position in copied)
     names = taken_names(journal, present)
     for position, each in copies.items():
         if position not in copied and spare[each.hash] > 0:  # copied, then moved by hand
             spare[each.hash] -= 1
             copied.add(position)
-        elif position not in copied and each.destination in places:
+        elif position not in copied and place_key(each.destination) in places:
             each.destination = names.free(each.folder, each.file)
     carry_out(journal, batch, copied)

@@ -25,7 +25,7 @@ from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding, filing
 from vendimia.sorting.deciding import Decided
 from vendimia.sorting.filing import content_hash
-from vendimia.sorting.folders import folder_of
+from vendimia.sorting.folders import place_key
 from vendimia.sorting.journal import Batch, Decision, Journal, locked
 from vendimia.sorting.kept import KeptFeatures
 from vendimia.sorting.receipts import read_receipts
@@ -132,14 +132,14 @@ class Sorting:
         self, journal: Journal, present: Sequence[Listed], known: Mapping[str, Known], stored: Sequence[Labels]
     ) -> list[tuple[Listed, Decision]]:
         """The sorted pictures whose model or label has changed since, except those that a person has moved."""
-        filed = {each.destination: each for each in journal.decisions()}
+        filed = {place_key(each.destination): each for each in journal.decisions()}
         present = [entry for entry in present if not is_system_file(entry.name)]
-        pairs = [(entry, filed[entry.name]) for entry in present if entry.name in filed]
+        pairs = [(entry, filed[key]) for entry in present if (key := place_key(entry.name)) in filed]
         wording = Wording(self.workspace, self.name, journal)
         outdated = [(entry, each) for entry, each in pairs if self._is_outdated(each, known.get(each.hash), wording)]
         if not outdated:
             return []
-        strays = [storage.join(self.destination, entry.name) for entry in present if entry.name not in filed]
+        strays = [storage.join(self.destination, each.name) for each in present if place_key(each.name) not in filed]
         handled = {*read_receipts(self.destination, stored), *ordered_map(content_hash, strays)}
         return [(entry, each) for entry, each in outdated if each.hash not in handled]
 
@@ -188,7 +188,7 @@ class Sorting:
                 decision = replace(
                     decision, label=given.label, by=given.by, confidence=1.0, status=filed, reason=REASONS[given.by]
                 )
-            folder = folder_of(decision.label) if decision.status == OK else UNSURE_FOLDER
+            folder = names.folder(decision.label) if decision.status == OK else UNSURE_FOLDER
             stays = decision.previous.partition("/")[0] == folder
             return replace(decision, destination=decision.previous if stays else names.free(folder, decision.file))
 
@@ -249,7 +249,9 @@ def _check_destination(workspace: Workspace, destination: str) -> None:
                 f"{destination} is in the source of '{name}', where the model's guesses would pass for people's "
                 "labels: sort into another folder, and add them with `vendimia feedback --include-guesses`."
             )
-        if any(storage.is_within(destination, str(output)) for output in workspace.dataset(name).outputs):
+        if any(
+            storage.is_within(destination, storage.absolute(str(output))) for output in workspace.dataset(name).outputs
+        ):
             raise UserError(f"{destination} is in a folder that the next run rewrites: choose another destination.")
 
 

@@ -22,6 +22,7 @@ from vendimia.data.records import MODEL
 from vendimia.errors import UserError
 from vendimia.files import digest
 from vendimia.layout import Workspace
+from vendimia.listing import is_system_file
 from vendimia.tables import write_csv
 
 FORMAT = 3
@@ -70,7 +71,7 @@ class Journal:
     def __init__(self, destination: str) -> None:
         self.destination = destination
         self._folder = storage.join(destination, f"{storage.STAGING}/journal")
-        names = [entry.name for entry in storage.listing(self._folder)]
+        names = [entry.name for entry in storage.listing(self._folder) if not is_system_file(entry.name)]
         self.length = sum(name.endswith(".json") for name in names)
         self.unfinished: Batch | None = None
         self._finished: _Latest = {}

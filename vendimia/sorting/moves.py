@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from vendimia import storage
-from vendimia.data.names import UNSURE_FOLDER, label_key
+from vendimia.data.names import UNSURE_FOLDER
+from vendimia.sorting.folders import folder_key, place_key
 from vendimia.sorting.journal import Decision
 from vendimia.sorting.receipts import Receipt
 
@@ -29,10 +30,6 @@ class Move:
 
     targets: list[FoundFile]  # a copy in each folder that a person chose: none if copies were only deleted
     net: dict[str, int]  # for its receipt
-
-
-def folder_key(folder: str) -> str:
-    return label_key(storage.printable(folder))
 
 
 def class_folder(path: str, known: Collection[str]) -> str:
@@ -73,13 +70,23 @@ def whole_folders(
     return {new: old for old, new in sorted(went) if is_whole(old, new)}
 
 
+def shared_folders(found: Sequence[FoundFile], decisions: Sequence[Decision]) -> set[str]:
+    """The folders that hold two classes, such as `a` and `A`, because a disk took their names for one."""
+    present = {folder_key(file.folder) for file in found}
+    lost = {
+        (storage.folded(each.destination), each.hash) for each in decisions if folder_key(each.folder) not in present
+    }
+    return {file.folder for file in found if (storage.folded(file.path), file.hash) in lost}
+
+
 def stale_copies(
     found: Sequence[FoundFile], decisions: Sequence[Decision], vacated: Collection[tuple[str, str]]
 ) -> list[FoundFile]:
     """Old copies of pictures that a later sort moved, left behind by a sync tool that never deletes."""
-    filed = {(each.destination, each.hash) for each in decisions}
-    in_place = {file.hash for file in found if (file.path, file.hash) in filed}
-    return [f for f in found if f.hash in in_place and (f.path, f.hash) in vacated and (f.path, f.hash) not in filed]
+    filed = {(place_key(each.destination), each.hash) for each in decisions}
+    left = {(place_key(place), content) for place, content in vacated} - filed
+    in_place = {file.hash for file in found if (place_key(file.path), file.hash) in filed}
+    return [file for file in found if file.hash in in_place and (place_key(file.path), file.hash) in left]
 
 
 def edited_in_place(found: Sequence[FoundFile], decisions: Sequence[Decision]) -> list[FoundFile]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from vendimia import storage
 from vendimia.data.feedback import Batch, in_force
 from vendimia.errors import UserError
+from vendimia.listing import is_system_file
 
 FORMAT = 1
 
@@ -26,7 +27,8 @@ def _folder(destination: str) -> str:
 
 
 def _files(destination: str) -> list[str]:
-    return [entry.name for entry in storage.listing(_folder(destination)) if entry.name.endswith(".json")]
+    names = (entry.name for entry in storage.listing(_folder(destination)))
+    return [name for name in names if name.endswith(".json") and not is_system_file(name)]
 
 
 def read_receipts(destination: str, batches: Sequence[Batch]) -> dict[str, Receipt]:

@@ -11,9 +11,9 @@ from vendimia.listing import files_in
 from vendimia.models.classifier import content_of
 from vendimia.parallel import ordered_map
 from vendimia.sorting import moves
-from vendimia.sorting.folders import folder_of
+from vendimia.sorting.folders import folder_key, folder_of
 from vendimia.sorting.journal import Decision, Journal
-from vendimia.sorting.moves import FoundFile, folder_key
+from vendimia.sorting.moves import FoundFile
 
 
 def survey(journal: Journal, name: str, known: Collection[str]) -> list[FoundFile]:
@@ -42,7 +42,13 @@ def survey(journal: Journal, name: str, known: Collection[str]) -> list[FoundFil
             f"{storage.printable(file.path)} looks like an edit of a picture that `sort` put there, so it is not used. "
             "To give it that label, name it anew."
         )
+    for folder in sorted(shared := moves.shared_folders(found, decisions)):
+        progress.say(
+            f"{storage.printable(folder)}/ holds two classes whose names differ only in letter case, which this disk "
+            "ignores, so its pictures are not used. Sort into a new folder, where each gets its own."
+        )
     ignored = {*edited, *moves.stale_copies(found, decisions, journal.vacated)}
+    ignored |= {file for file in found if file.folder in shared}
     foreign = sorted_here - {decision.hash for decision in decisions if decision.dataset == name}
     return [file for file in found if file not in ignored and file.hash not in foreign]
 
