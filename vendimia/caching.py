@@ -8,12 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from vendimia.errors import UserError
-from vendimia.files import read_json, write_json
+from vendimia.files import digest, read_json, write_json
+from vendimia.layout import Workspace
+from vendimia.listing import visible
 
 # Of a cached file. VENDIMIA_CACHE may name a folder that also holds the user's own `weights/`.
 FILE_NAME = re.compile(r"[0-9a-f]{20}\.(json|onnx|sqlite|safetensors)")
+_USERS = "vendimia-workspaces-1"  # a file for each workspace that shares the cache, with its path
 
 _noting: list[set[Path]] = []
 
@@ -29,6 +33,19 @@ def mark_used(path: Path) -> None:
     """Pruning goes by the time of the last change."""
     with suppress(OSError):  # the cache may be read-only
         os.utime(path)
+
+
+def join(workspace: Workspace) -> None:
+    """Tell the other users of a cache outside the workspace that this one needs it too."""
+    if not workspace.cache.is_relative_to(workspace.state):
+        with suppress(OSError):  # the cache may be read-only
+            write_json(workspace.cache / _USERS / f"{digest(str(workspace.root))}.json", quote(bytes(workspace.root)))
+
+
+def users(workspace: Workspace) -> set[Workspace]:
+    """The workspaces that have used this one's cache, itself included. Some may have been deleted since."""
+    notes = (path for path in visible(workspace.cache / _USERS) if os.access(path, os.R_OK))
+    return {workspace, *(Workspace(Path(unquote(read_json(path), errors="surrogateescape"))) for path in notes)}
 
 
 def mark_portable(path: Path) -> None:

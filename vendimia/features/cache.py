@@ -15,7 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vendimia.caching import mark_used
+from vendimia.errors import TransientError
 from vendimia.parallel import chunks
+
+
+class Evicted(TransientError):
+    """An entry that was stored has gone."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,9 @@ class ArrayCache:
         with self._open() as database:
             for key in keys:
                 rows = (database.execute("SELECT value FROM arrays WHERE key = ?", [key + end]) for end in suffixes)
-                yield next(blob for found in rows for (blob,) in found.fetchall())
+                if (blob := next((blob for found in rows for (blob,) in found.fetchall()), None)) is None:
+                    raise Evicted(f"Another workspace or command removed entries from {self.path}: try again.")
+                yield blob
 
     def segments(self, place: str, present: Collection[str]) -> set[str]:
         """The segments of a shared cache that this one has taken in. Those no longer present are forgotten."""

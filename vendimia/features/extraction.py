@@ -13,7 +13,7 @@ from vendimia import progress
 from vendimia.cache_keys import key_of
 from vendimia.caching import mark_portable
 from vendimia.features.augment import augmentation
-from vendimia.features.cache import ArrayCache
+from vendimia.features.cache import ArrayCache, Evicted
 from vendimia.images.preprocess import Pixels
 from vendimia.images.rendering import Rendering
 from vendimia.models.engine import GPU_SUFFIX, Engine
@@ -101,7 +101,18 @@ class Features:
         if not keep:
             return self.engine.features(self._activations(views))
         self.fill(views)
-        return self.engine.features(self.cached.read(views))
+        return self.engine.features(self._read(views))
+
+    def _read(self, views: Sequence[View]) -> Iterator[NDArray]:
+        """What a process that shares the cache has dropped meanwhile is computed again."""
+        done = 0
+        try:
+            for activation in self.cached.read(views):
+                done += 1
+                yield activation
+        except Evicted:
+            self.fill(views[done:])
+            yield from self.cached.read(views[done:])
 
     def _activations(self, views: Sequence[View]) -> Iterator[NDArray]:
         return progress.track(activations_of(self.engine, self.pictures, views, self.seed), self.title, len(views))

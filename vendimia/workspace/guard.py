@@ -9,9 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from vendimia import caching
 from vendimia.errors import UserError
 from vendimia.files import PARTIAL, atomic, draft_owner, remove
 from vendimia.layout import OWN_FOLDERS, Workspace
+from vendimia.listing import visible
 
 one_writer = threading.RLock()
 
@@ -33,6 +35,7 @@ def exclusive(workspace: Workspace) -> Iterator[None]:
     try:
         if lock.lock_counter == 1 and workspace.params.exists():
             _recover(workspace)
+        caching.join(workspace)
         yield
     finally:
         lock.release()
@@ -85,7 +88,7 @@ def _recover(workspace: Workspace) -> None:
         # A lock made long after the mark is some other Git command's.
         since = marker.stat().st_mtime
         for tries_left in reversed(range(10)):  # the killed run's last Git command may still be finishing
-            locks = [*git.glob("*.lock"), *git.glob("refs/**/*.lock")]
+            locks = [*visible(git, "*.lock"), *visible(git, "refs/**/*.lock")]
             time.sleep(0.3 if locks and tries_left else 0)
         for lock in locks:
             with contextlib.suppress(FileNotFoundError):

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from vendimia.caching import FILE_NAME
+from vendimia.caching import FILE_NAME, users
 from vendimia.config.params import load_params
 from vendimia.data.ledger import read_ledger
+from vendimia.errors import UserError
 from vendimia.features.cache import ArrayCache
 from vendimia.files import remove
-from vendimia.layout import Workspace
+from vendimia.layout import DatasetPaths, Workspace
 from vendimia.tables import read_rows
 
 UNUSED_DAYS = 14
@@ -23,12 +25,12 @@ class _Row:
 
 def prune(workspace: Workspace) -> None:
     """Drop what has lain unused for a while, so that a year of runs does not fill the disk, and removed pictures."""
-    names = list(load_params(workspace.params).datasets)
     cached = _cache_files(workspace)
     for path in (*cached, *workspace.cache.glob("fetched/files/md5/*/*")):
-        if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400:
-            remove(path)
-    if removed := _removed_pictures(workspace, names):
+        with suppress(OSError):  # in a shared cache it may be another user's, or just pruned
+            if time.time() - path.stat().st_mtime > UNUSED_DAYS * 86400:
+                remove(path)
+    if removed := _removed_pictures(workspace):
         drop_from_caches(workspace, removed)
 
 
@@ -43,8 +45,15 @@ def _cache_files(workspace: Workspace) -> list[Path]:
     return [path for kind in kinds for path in workspace.cache.glob(f"{kind}/*") if FILE_NAME.fullmatch(path.name)]
 
 
-def _removed_pictures(workspace: Workspace, names: list[str]) -> set[str]:
-    """Those that some data set once had, and that none has now."""
-    datasets = [paths for paths in map(workspace.dataset, names) if paths.files.exists()]
-    ever = {entry.hash for paths in datasets for entry in read_ledger(paths.ledger)}
-    return ever - {row.hash for paths in datasets for row in read_rows(paths.files, _Row)}
+def _removed_pictures(workspace: Workspace) -> set[str]:
+    """Those that one of this workspace's data sets once had, and that no workspace with the same cache has now."""
+    removed = {entry.hash for paths in _ingested(workspace) for entry in read_ledger(paths.ledger)}
+    for user in users(workspace):
+        with suppress(OSError, UserError):  # another may be gone, or not ours to read; it then computes them again
+            removed -= {row.hash for paths in _ingested(user) for row in read_rows(paths.files, _Row)}
+    return removed
+
+
+def _ingested(workspace: Workspace) -> list[DatasetPaths]:
+    datasets = map(workspace.dataset, load_params(workspace.params).datasets)
+    return [paths for paths in datasets if paths.files.exists()]
