@@ -260,7 +260,7 @@ def test_a_git_remote_that_stalls_is_a_transient_fault(first, monkeypatch):
     monkeypatch.setattr("vendimia.workspace.git.REMOTE_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         git(first, "remote", "set-url", "origin", f"git://127.0.0.1:{silent.getsockname()[1]}/origin")
-        with pytest.raises(TransientError, match="did not finish in 1 seconds"):
+        with pytest.raises(TransientError, match="no answer for 1 seconds"):
             sync.pull(first)
 
 

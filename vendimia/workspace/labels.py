@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from filelock import FileLock
 
-from vendimia import progress, storage
+from vendimia import progress
 from vendimia.data import feedback, forgotten
 from vendimia.data.feedback import Batch, Change
 from vendimia.data.names import label_key, tidy
@@ -18,10 +18,10 @@ from vendimia.data.naming import Naming
 from vendimia.data.records import NONE, PERSON, SOURCE
 from vendimia.files import remove
 from vendimia.layout import Workspace
+from vendimia.listing import visible
 from vendimia.tables import read_rows
-from vendimia.workspace import dvc, renames, setup, store
-from vendimia.workspace.git import Git
-from vendimia.workspace.guard import exclusive, writing
+from vendimia.workspace import dvc, ignoring, renames, setup, store
+from vendimia.workspace.guard import exclusive
 from vendimia.workspace.registry import Registry
 
 
@@ -40,9 +40,10 @@ class ManifestLabel:
 
 def restore(workspace: Workspace) -> None:
     """Check out the batches that Git records: fetch missing files, and delete those that another clone erased."""
-    pointers = [str(pointer) for pointer in workspace.root.glob("feedback/*/*.dvc") if feedback.surplus(pointer)]
+    pointers = [str(pointer) for pointer in visible(workspace.root, "feedback/*/*.dvc") if feedback.surplus(pointer)]
     if pointers:
         with exclusive(workspace):
+            ignoring.update(workspace)
             dvc.restore(workspace, pointers)
 
 
@@ -68,7 +69,7 @@ def seal(workspace: Workspace) -> None:
 
 def track(workspace: Workspace, name: str) -> None:
     """`dvc add` each batch that is new, was left untracked by a kill, or is missing from DVC's cache."""
-    _migrate_ignore_files(workspace)
+    ignoring.update(workspace)
     paths = workspace.dataset(name)
     for batch in (*feedback.batch_folders(paths.feedback), *feedback.batch_folders(paths.saved_sets)):
         pointer = batch.with_suffix(".dvc")
@@ -77,20 +78,6 @@ def track(workspace: Workspace, name: str) -> None:
             remove(pointer)
         if not recorded or not dvc.is_cached(workspace, recorded[1].decode()):
             dvc.track(workspace, batch)
-
-
-def _migrate_ignore_files(workspace: Workspace) -> None:
-    """A workspace of release 0.1.0 hid its batches from DVC, which then neither pushed them nor kept them cached."""
-    git = Git(workspace.root)
-    for path in (workspace.root / ".gitignore", git.exclude_file()):
-        text = path.read_bytes() if path.exists() else b""
-        migrated = re.sub(rb"(?m)^/feedback/\*/\*/(?=\r?$)", setup.IGNORED_BATCHES.encode(), text)
-        if migrated != text:
-            has_users_edits = git.changed([".gitignore"])
-            with writing(workspace):
-                storage.write(str(path), migrated)
-                if not has_users_edits:
-                    git.commit([".gitignore"], "Let DVC see the feedback")
 
 
 def add(workspace: Workspace, name: str, batch: Batch, contents: feedback.Contents | None = None) -> None:

@@ -4,15 +4,18 @@ The tags are written with Git itself. GTO orders them by whole seconds, so each 
 than the last, which GTO's own API cannot give it.
 """
 
+import functools
 import json
 import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from vendimia.errors import UserError
 from vendimia.layout import Workspace
+from vendimia.workspace import clones
 from vendimia.workspace.git import Git
 from vendimia.workspace.guard import writing
 
@@ -21,6 +24,8 @@ PROD = "prod"
 TAGS = "refs/tags"
 SERVED_TAGS = "refs/vendimia/served-tags"  # the remote's, apart from the tags, which only a run may change
 TAG = re.compile(r"(?P<name>[\w-]+)(?:@(?P<version>v\d+\.\d+\.\d+)|#prod#(?P<counter>\d+))")
+_OBJECTS = "--format=%(refname) %(objectname)"
+_SPARE_SECONDS = 5  # to wait for a silent remote that is probably not needed
 _ROLLBACK, AFTER_FORGETTING = "Roll back", "After forgetting, move"
 ROLLED_BACK = "it was rolled back"  # the verdict on a version that lost its promotions when it was renumbered
 
@@ -67,28 +72,47 @@ class Registry:
 
     def __init__(self, workspace: Workspace, name: str, refs: str = TAGS) -> None:
         self.workspace, self.name, self._git = workspace, name, Git(workspace.root)
+        self._lack = ""  # why the champion cannot be told, in a clone that misses some of the tags
         self.versions: list[Version] = []
         self.assignments: list[Assignment] = []
-        fields = "%00".join(
-            f"%({f})" for f in ("refname", "*objectname", "taggerdate:unix", "contents:subject", "contents:body")
-        )
-        listing = (
-            self._git.run("for-each-ref", f"--format={fields}%01", refs) if (workspace.root / ".git").exists() else ""
-        )
-        for entry in listing.split("\x01")[:-1]:
-            tag, commit, date, subject, body = entry.lstrip("\n").removeprefix(f"{refs}/").split("\0")
-            match = TAG.fullmatch(tag)
-            if match and match["name"] == name and commit:
-                if match["version"]:
-                    self.versions.append(Version(match["version"], commit, int(date), _record(tag, body)))
-                else:
-                    self.assignments.append(Assignment(int(date), int(match["counter"]), commit, subject))
-        self.versions.sort(key=lambda each: (each.number, each.time))
-        self.assignments.sort()
+        if (workspace.root / ".git").exists():
+            self._read(refs)
+            if refs == TAGS:
+                self._complete()
+
+    def _read(self, refs: str) -> None:
+        patterns = f"{refs}/{self.name}@*", f"{refs}/{self.name}#{PROD}#*"
+        entries = _entries(self.workspace.root, patterns, self._git.run("for-each-ref", _OBJECTS, *patterns))
+        self.versions = sorted((e for e in entries if isinstance(e, Version)), key=lambda e: (e.number, e.time))
+        self.assignments = sorted(each for each in entries if isinstance(each, Assignment))
+
+    def _complete(self) -> None:
+        """Fetch the tags that a shallow or otherwise narrow clone lacks.
+
+        One that has every change of champion since the first can do without its remote.
+        """
+        git, counters = self._git, sorted(each.counter for each in self.assignments)
+        metrics = self.workspace.relative(self.workspace.dataset(self.name).metrics)
+        is_untagged = not self.versions and git.ask("cat-file", "-e", f"HEAD:{metrics}") is not None
+        has_gap = is_untagged or counters != list(range(1, len(counters) + 1)) or bool(self.versions and not counters)
+        if (is_narrow := clones.may_lack_tags(git)) or (is_untagged and not clones.is_completed(git)):
+            if not (cause := clones.complete(git, 0 if has_gap else _SPARE_SECONDS)):
+                self._read(TAGS)
+            elif has_gap and is_narrow:
+                self._lack = (
+                    f"This clone is shallow or was made without all tags, so it cannot tell the champion of "
+                    f"'{self.name}', and the rest cannot be fetched ({cause}). Clone it again without --depth, "
+                    "--single-branch and --no-tags."
+                )
+
+    def _check_whole(self) -> None:
+        if self._lack:
+            raise UserError(self._lack)
 
     @property
     def history(self) -> list[Version]:
         """The champions, oldest first, without those that were rolled back."""
+        self._check_whole()
         by_commit = {each.commit: each for each in self.versions}
         history: list[Version] = []
         for assignment in self.assignments:
@@ -129,12 +153,15 @@ class Registry:
 
     def find(self, wanted: str = "") -> Version:
         """A version as `v2.0.0`, `v2` or `2`; or `prod` or nothing, for the champion; or `latest`."""
+        word = wanted.strip().lower()
+        matches = (each for each in self.versions if f"{each.version[1:]}.".startswith(f"{word.removeprefix('v')}."))
+        if found := next(matches, None):
+            return found
+        self._check_whole()
         if not self.versions:
             raise UserError(f"'{self.name}' has no model yet: `vendimia run` trains one.")
-        word = wanted.strip().lower()
         named = {"": self.champion, PROD: self.champion, "latest": self.versions[-1]}
-        matches = (each for each in self.versions if f"{each.version[1:]}.".startswith(f"{word.removeprefix('v')}."))
-        if found := named[word] if word in named else next(matches, None):
+        if found := named.get(word):
             return found
         known = ", ".join(each.version for each in self.versions[-10:])
         if word in named:
@@ -142,6 +169,7 @@ class Registry:
         raise UserError(f"'{self.name}' has no version '{wanted}'; it has {known}.")
 
     def next_version(self) -> str:
+        self._check_whole()
         return f"v{max((each.number for each in self.versions), default=0) + 1}.0.0"
 
     def tag_of(self, entry: Version | Assignment) -> str:
@@ -214,6 +242,23 @@ def newest_registry(workspace: Workspace, name: str) -> Registry:
 def dataset_names(tags: Iterable[str]) -> list[str]:
     """The data sets that these tags belong to."""
     return sorted({match["name"] for match in map(TAG.fullmatch, tags) if match})
+
+
+@functools.lru_cache(maxsize=8)
+def _entries(root: Path, patterns: tuple[str, ...], objects: str) -> list[Version | Assignment]:
+    """What the tags that match say. Their `objects` key the cache, as a year's records are slow to read."""
+    fields = ("refname:lstrip=-1", "*objectname", "taggerdate:unix", "contents:subject", "contents:body")
+    line = "%00".join(f"%({each})" for each in fields)
+    listing = Git(root).run("for-each-ref", f"--format={line}%01", *patterns) if objects else ""
+    entries: list[Version | Assignment] = []
+    for entry in listing.split("\x01")[:-1]:
+        tag, commit, date, subject, body = entry.lstrip("\n").split("\0")
+        if (match := TAG.fullmatch(tag)) and commit:
+            if match["version"]:
+                entries.append(Version(match["version"], commit, int(date), _record(tag, body)))
+            else:
+                entries.append(Assignment(int(date), int(match["counter"]), commit, subject))
+    return entries
 
 
 def _after(earlier: Sequence[Version | Assignment]) -> int:

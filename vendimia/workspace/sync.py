@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from vendimia import progress
 from vendimia.errors import TransientError, UserError
 from vendimia.layout import Workspace
-from vendimia.workspace import dvc, merging, renumbering
+from vendimia.workspace import clones, dvc, merging, renumbering
 from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.guard import writing
 from vendimia.workspace.registry import TAG, TAGS, Registry, dataset_names
@@ -66,9 +66,10 @@ def _fetch(workspace: Workspace, git: Git, upstream: _Upstream) -> None:
         tags = _Tags(git)
         git.update_refs(_PUBLISHED, {target: target for target in tags.theirs.values() if target not in tags.published})
         try:
-            git.run("fetch", "--no-tags", "--prune", upstream.remote, *refspecs)
+            git.run("fetch", "--no-tags", "--prune", "--no-write-fetch-head", upstream.remote, *refspecs)
         except GitError as error:
             raise TransientError(f"Could not fetch from the Git remote '{upstream.remote}' ({error}).") from None
+        clones.mark_completed(git)  # the tags are taken next, which a reader must not forestall
         tags = _Tags(git)
         if not tags.theirs:  # a new remote, or one that lost its registry: it gets everything
             git.update_refs(_PUBLISHED, dict.fromkeys(tags.published))
@@ -105,6 +106,8 @@ def check_not_deleted(workspace: Workspace, tag: str) -> None:
 def pull(workspace: Workspace) -> None:
     git = Git(workspace.root)
     if upstream := (workspace.root / ".git").exists() and _upstream(workspace, git):
+        if clones.may_lack_tags(git):
+            clones.complete(git)  # if that fails, so does the next line
         _catch_up(workspace, git, upstream)
         try:
             _gate_waiting(workspace, git)
@@ -211,6 +214,7 @@ def _push_git(workspace: Workspace, git: Git, upstream: _Upstream, tags: Collect
     except GitError as error:
         if _catch_up(workspace, git, upstream):
             return False
-        raise TransientError(f"Could not push to the Git remote '{upstream.remote}' ({error}).") from None
+        hint = f" Your hook {hook} may have stopped it." if (hook := git.hook("pre-push")) else ""
+        raise TransientError(f"Could not push to the Git remote '{upstream.remote}' ({error}).{hint}") from None
     _fetch(workspace, git, upstream)
     return True
