@@ -1,6 +1,7 @@
 # ONNX Runtime has no build for Python 3.15 yet.
 PYTHON ?= $(if $(shell command -v python3.14),python3.14,python3)
 BIN := .venv/bin
+CONDA_CREATE := micromamba create --yes --quiet --override-channels --channel conda-forge
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: setup java demo lint test test-gpu tools drills bench bench-gpu
@@ -42,7 +43,7 @@ test-gpu:
 tools: .tools/bin/weed
 
 .tools/bin/weed:
-	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge seaweedfs docker-compose
+	$(CONDA_CREATE) --prefix "$(CURDIR)/.tools" seaweedfs docker-compose
 
 drills: setup tools
 	$(BIN)/pytest -m drill -v
@@ -54,9 +55,11 @@ AUTOGLUON := benchmarks/.venv-autogluon
 bench: setup $(AUTOGLUON)/installed
 	$(BIN)/python benchmarks/bench.py "$(DATA)" "$(SCRATCH)" $(ONLY:%='%')
 
-# AutoGluon then gets Vendimia's PyTorch, one release past its stated range, so that both have the same kernels.
+# AutoGluon has no release for Python 3.14. It gets Vendimia's PyTorch, which is past its stated range, so that both
+# have the same kernels.
 $(AUTOGLUON)/installed: constraints.txt
-	$(PYTHON) -m venv $(AUTOGLUON)
+	rm -rf $(AUTOGLUON)
+	$(CONDA_CREATE) --prefix "$(CURDIR)/$(AUTOGLUON)" python=3.13 pip
 	$(AUTOGLUON)/bin/pip install --quiet autogluon.multimodal==1.6.3
 	$(AUTOGLUON)/bin/pip install --quiet --no-warn-conflicts $$(grep -E '^torch(vision)?==' constraints.txt)
 	touch $@

@@ -171,7 +171,9 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
     truth, predicted = [o.label for o in outcomes], [o.predicted for o in outcomes]
     classes = sorted(set(truth))
-    precision, recall, f1, _ = precision_recall_fscore_support(truth, predicted, labels=classes, zero_division=0)
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        truth, predicted, labels=classes, average=None, zero_division=0
+    )
     low, high = accuracy_interval(outcomes)
     wrong = [not outcome.is_right for outcome in outcomes if not outcome.unsure]
     return {

@@ -200,7 +200,7 @@ def _backdrop(image: Image.Image) -> str:
     """A colour against which the picture's opaque part shows."""
     brightness = np.asarray(image.convert("L"))
     opacity = np.asarray(image.getchannel("A"), dtype=np.float32)
-    light, dark = (opacity[part].sum() / max(opacity.sum(), 1) for part in (brightness > 225, brightness < 40))
+    light, dark = (opacity[part].sum() / max(float(opacity.sum()), 1) for part in (brightness > 225, brightness < 40))
     if light < 0.25:
         return "white"
     return "black" if dark < 0.1 else "gray"

@@ -1,6 +1,7 @@
 """The training loop: epochs of steps, validated and checkpointed after each."""
 
 import ctypes
+import multiprocessing
 import platform
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -156,6 +157,7 @@ class Loop:
     def _loader(self) -> torch.utils.data.DataLoader:
         """One for the whole run: on a GPU, starting its workers can take longer than an epoch."""
         workers = devices.loader_workers(self.device)
+        multiprocessing.set_forkserver_preload([Batches.__module__])  # or each worker would import PyTorch anew
         return torch.utils.data.DataLoader(
             self.batches,
             sampler=self._requests,

@@ -26,6 +26,10 @@ _ACCEPTED_AT_ONCE = 8
 class Connection(H11Protocol):
     """On h11, as httptools drops the body of a request that offers HTTP/2, which Java's client does by default."""
 
+    _is_idle: bool  # whether no byte of the next request has come
+    closes_at: float
+    last_heard: float
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         """Past the limit, which leaves half of the process's files for other uses, the longest silent client goes."""
         super().connection_made(transport)
