@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = ["UserError", "evaluate", "load", "run"]
 
+# The Hub's client crashes on a timeout of over 24 days, which is how some set-ups say "never". A day does as well.
+for _name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+    if os.environ.get(_name, "").isdecimal():
+        os.environ[_name] = str(min(int(os.environ[_name]), 86400))
 # The libraries read these when they are imported, and child processes inherit them.
 os.environ.update(
     DO_NOT_TRACK="1",
