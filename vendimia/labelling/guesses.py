@@ -132,7 +132,7 @@ class Guesses:
         if len(asked) < 2 * RECENT or not self.waiting:
             return None
         rows = np.setdiff1d(np.arange(len(self.fitted)), [row for _, row in asked[-RECENT:]])
-        groups = np.array([self.fitted[row].entry.group for row in rows])
+        groups = np.array([self.fitted[row].entry.group for row in rows.tolist()])
         before = Regression(self.fit.known[rows], self.fit.targets[rows], groups)
         scores = before.prior_weight * self.pictures.prior + self._cross[:, rows] @ before.weights
         return float(np.mean(scores.argmax(1) != self._scores.argmax(1)))

@@ -10,7 +10,7 @@ from torch import nn
 
 from vendimia.images.preprocess import Pixels
 from vendimia.models import networks
-from vendimia.models.engine import GPU_SUFFIX, WEIGHTS, Engine, Item
+from vendimia.models.engine import GPU_SUFFIX, WEIGHTS, Engine
 from vendimia.models.spec import BackboneSpec
 from vendimia.parallel import chunks, ordered_map
 
@@ -39,7 +39,7 @@ class TorchEngine(Engine):
     def run_all(self, squares: Iterable[Pixels], threads: int | None = None) -> Iterator[NDArray]:
         return self.features(self._batched(0, squares))
 
-    def activations(self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
+    def activations[Item](self, load: Callable[[Item], Pixels], items: Iterable[Item]) -> Iterator[NDArray]:
         return self._batched(0, ordered_map(load, items))
 
     def features(self, activations: Iterable[NDArray]) -> Iterator[NDArray]:

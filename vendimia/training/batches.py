@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -89,8 +90,8 @@ def steps_per_epoch(rows: Sequence[Row], batch_size: int) -> int:
 
 
 def shuffled(rows: Sequence[Row], batch_size: int, seed: int, epoch: int) -> Iterator[Request]:
-    order = np.random.default_rng([seed, epoch]).permutation(len(rows))
+    order = [rows[index] for index in np.random.default_rng([seed, epoch]).permutation(len(rows)).tolist()]
     # Systematic sampling, which draws as many rows in every epoch.
-    order = order[np.diff(np.floor(np.cumsum([rows[index].share for index in order]) + 1e-6), prepend=0) > 0]
+    drawn = list(compress(order, np.diff(np.floor(np.cumsum([row.share for row in order]) + 1e-6), prepend=0) > 0))
     for step in range(steps_per_epoch(rows, batch_size)):
-        yield [rows[index] for index in order[step * batch_size : (step + 1) * batch_size]], epoch
+        yield drawn[step * batch_size : (step + 1) * batch_size], epoch
