@@ -59,7 +59,7 @@ def measure(workspace: Path, page: Page, title: str) -> None:
             print(f"  A reload: {until_shown(page, started):.2f} s.")
             screens = []
             for _ in range(10):
-                page.wait_for_timeout(200)
+                page.wait_for_timeout(600)  # a second Enter within half a second is ignored
                 started = time.perf_counter()
                 with page.expect_response("**/api/screen*"):
                     page.keyboard.press("Enter")

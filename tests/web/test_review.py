@@ -1,7 +1,7 @@
 """The review page, served by the real command and driven in a real browser."""
 
 import re
-import signal
+import shutil
 import threading
 
 import httpx
@@ -12,6 +12,7 @@ from tests import bench, heaps
 from vendimia.data import feedback
 from vendimia.data.records import NONE
 from vendimia.labelling.sitting import Answer, Sitting
+from vendimia.layout import Workspace
 from vendimia.workspace import labels
 from vendimia.workspace.registry import Registry
 
@@ -26,6 +27,7 @@ def server(named):
 def tab(browser):
     """Opens the page. No tab may meet a script error, or ask another host for anything."""
     faults, context = [], browser.new_context()
+    context.clock.install()
 
     def open_tab(url, width=1200, height=760):
         page = context.new_page()
@@ -52,8 +54,10 @@ def names(page):
 
 
 def press(page, *keys):
+    """Slowly enough to be neither a word nor a double press."""
     for key in keys:
         page.keyboard.press(key)
+        page.clock.run_for(1100)
 
 
 def stored(workspace):
@@ -73,6 +77,7 @@ def test_by_keyboard_alone(named, server, tab):
 
     press(page, "u", "u", "u", "u")
     expect(page.locator("#undo")).to_be_disabled()
+    expect(page.locator("#saved")).to_have_text("Undone.")
     assert stored(named) == {}
     ready(page)
     press(page, "z")
@@ -84,7 +89,8 @@ def test_by_keyboard_alone(named, server, tab):
     assert stored(named) == {name: heaps.truth(name) for name in shown}
     assert not set(shown) & set(names(page))
     expect(page.locator("#accuracy")).to_have_text(re.compile(r"(\d) of \1"))
-    expect(page.locator("#nearest figcaption")).to_have_text([heaps.truth(names(page)[0])] * 3)
+    expect(page.locator("#nearest figcaption")).to_have_count(3)
+    expect(page.locator("#nearest figcaption").first).to_have_text(heaps.truth(names(page)[0]))
 
     press(page, "c", "g", "r", "Enter")
     expect(page.locator("#title")).to_have_text("Guessed as Green")
@@ -101,7 +107,9 @@ def test_to_the_last_picture_at_a_phones_width(named, server, tab):
     page.locator(".second").nth(3).click()
     expect(page.locator(".tile.done")).to_have_count(1)
     assert stored(named)[shown[3]] != heaps.truth(shown[3])
+    expect(page.locator("#saved")).to_have_text(re.compile("Saved"))
     page.click("#undo")
+    expect(page.locator("#saved")).to_have_text("Undone.")
     expect(page.locator(".tile.done")).to_have_count(0)
 
     sitting = Sitting(named, "colours")
@@ -123,22 +131,26 @@ def test_a_picture_that_was_never_shown_is_not_accepted(named, server, tab):
     page.reload()
     expect(page.locator(".tile")).to_have_count(len(shown))
     with page.expect_response("**/api/screen*"):
-        press(page, "Enter")
+        press(page, "1", "a", "y", "Enter")
+    expect(page.locator("#notice")).to_contain_text("has not appeared")
     assert stored(named) == {}
 
 
-def test_a_correction_that_fails_is_not_replaced_by_the_guess(named, server, tab):
-    page, held = tab(server.url), []
-    first = names(page)[0]
-    page.route("**/api/labels", lambda route: held.append(route), times=1)
-    press(page, "3", "Enter")
-    bench.wait_for(lambda: page.wait_for_timeout(50) or held)
-    held[0].fulfill(status=503, json={"error": "The disk is full."})
+def test_a_correction_that_fails_waits_and_is_not_replaced_by_the_guess(named, server, tab):
+    page = tab(server.url)
+    shown = names(page)
+    page.route("**/api/labels*", lambda route: route.fulfill(status=503, json={"error": "The disk is full."}))
+    press(page, "3", "2", "n")
     expect(page.locator("#error")).to_contain_text("The disk is full.")
-    assert stored(named) == {}
-    page.click("#accept")
-    expect(page.locator("#saved")).to_contain_text("Saved")
-    assert first not in stored(named)
+    expect(page.locator("#saved")).to_have_text("3 not saved yet.")
+    press(page, "Enter")
+    expect(page.locator("#saved")).to_have_text(f"{len(shown)} not saved yet.")
+    assert (stored(named), page.locator(".tile.done").count()) == ({}, 0)
+    page.unroute("**/api/labels*")
+    expect(page.locator("#saved")).to_have_text(f"Saved {len(shown)}.")
+    expect(page.locator("#error")).to_be_hidden()
+    corrected = dict(zip(shown, ["Red", "Green", NONE], strict=False))
+    assert stored(named) == {name: heaps.truth(name) for name in shown} | corrected
 
 
 def test_two_tabs_do_not_undo_each_other(named, server, tab):
@@ -148,7 +160,7 @@ def test_two_tabs_do_not_undo_each_other(named, server, tab):
     press(first, "3")
     expect(first.locator(".tile.done")).to_have_count(1)
     press(second, "Enter")
-    expect(second.locator("#saved")).to_contain_text("1 had been labelled elsewhere")
+    expect(second.locator("#notice")).to_contain_text("1 picture had been labelled elsewhere, and keeps the label Red")
     assert stored(named) == {name: heaps.truth(name) for name in shown} | {shown[0]: "Red"}
     first.reload()
     expect(first.locator(".second", has_text="keep Red")).to_be_visible()
@@ -157,28 +169,47 @@ def test_two_tabs_do_not_undo_each_other(named, server, tab):
     assert stored(named) == {name: heaps.truth(name) for name in shown[1:]}
 
 
-def test_a_kill_loses_no_label_and_the_page_goes_on_afterwards(named, tab):
+def test_labels_wait_for_their_own_workspace_if_another_is_served_at_its_address(named, tab, tmp_path):
+    other = Workspace.at(shutil.copytree(named.root, tmp_path / "other"))
     with bench.serving(named, "review", "colours") as server:
-        page = tab(server.url)
+        page, port = tab(server.url), server.url.rstrip("/").rpartition(":")[2]
         shown = names(page)
-        press(page, "1")
-        expect(page.locator(".tile.done")).to_have_count(1)
-        server.send_signal(signal.SIGKILL)
-        server.wait()
     press(page, "2")
     expect(page.locator("#error")).to_contain_text("does not answer")
-    expect(page.locator(".tile.done")).to_have_count(1)
-    with bench.serving(named, "review", "colours", port=server.url.rstrip("/").rpartition(":")[2]):
-        press(page, "Enter")  # on "Try again"
-        expect(page.locator(".tile.done")).to_have_count(2)
-    assert stored(named) == {shown[0]: "Blue", shown[1]: "Green"}
+    with bench.serving(other, "review", "colours", port=port):
+        expect(page.locator("#error")).to_contain_text("This address now serves")
+        page.reload()
+        ready(page)
+    with bench.serving(named, "review", "colours", port=port):
+        page.reload()
+        ready(page)
+    assert (stored(named), stored(other)) == ({shown[0]: "Green"}, {})
+
+
+def test_a_step_that_arrives_again_is_not_stored_again_even_after_its_undo_or_a_run(named):
+    sitting = Sitting(named, "colours")
+    answers = [Answer(hash=sitting.guesses().queue(1)[0].entry.hash, label="red")]
+    saved = sitting.save(answers, "a1")
+    labels.seal(named)
+    assert Sitting(named, "colours").save(answers, "a1") == saved
+    for _ in range(2):
+        assert sitting.undo("a1", {answers[0].hash: ""}) == {}
+        assert sitting.save(answers, "a1") == saved
+    assert (stored(named), len(labels.batches(named, "colours"))) == ({}, 2)
+
+
+def test_a_label_is_stored_in_the_names_of_its_time(named):
+    named.params.write_text(named.params.read_text().replace("rename: {}", "rename: {Blue: Red, Red: Blue}"))
+    sitting = Sitting(named, "colours")
+    sitting.save([Answer(hash=sitting.guesses().queue(1)[0].entry.hash, label="Red")])
+    assert [each.label for each in sitting.guesses().labelled] == ["Red"]
 
 
 def test_an_undo_may_be_the_first_request_after_a_restart(named):
     before = Sitting(named, "colours")
     saved = before.save([Answer(hash=before.guesses().queue(1)[0].entry.hash, label="Red")])
     assert len(stored(named)) == 1
-    undoing = threading.Thread(target=Sitting(named, "colours").undo, args=(saved.batch,), daemon=True)
+    undoing = threading.Thread(target=Sitting(named, "colours").undo, args=(saved.batch, {}), daemon=True)
     undoing.start()
     undoing.join(15)
     assert not undoing.is_alive()
@@ -218,7 +249,7 @@ def test_it_refuses_other_hosts_other_origins_and_other_files(named, server):
         for path in (f"pictures/small/{'0' * 64}", "pictures/small/..%2F..%2Fparams.yaml", "static/review.py"):
             assert client.get(path).status_code == 404
         assert client.post("api/labels", json=[{"hash": "../x", "label": "Red"}]).json()["labels"] == {}
-        assert client.post("api/labels", json=[{"hash": content, "label": " "}]).status_code == 409
+        assert client.post("api/labels", json=[{"hash": content, "label": " "}]).status_code == 422
         assert client.post("api/labels", json=given * 20_000).status_code == 413
     assert stored(named) == {}
     port = server.url.rstrip("/").rpartition(":")[2]

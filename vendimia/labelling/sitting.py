@@ -9,8 +9,9 @@ from pathlib import PurePosixPath
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch, Label
 from vendimia.data.names import label_key, tidy
+from vendimia.data.naming import Naming
 from vendimia.data.records import NONE, PERSON
-from vendimia.errors import TransientError, UserError
+from vendimia.errors import TransientError
 from vendimia.labelling.guesses import Guesses
 from vendimia.labelling.learner import Learner
 from vendimia.labelling.pool import Pool, stamp_of
@@ -26,7 +27,7 @@ class Answer:
     hash: str
     label: str
     picked: str = ""
-    batch: str = ""  # the last that named the picture, as far as the person could see
+    batch: str = ""  # the batch or step that last named the picture, as far as the person could see
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,13 @@ class Sitting:
                 self._guesses = state, guesses
             return self._guesses[1]
 
-    def save(self, answers: Sequence[Answer]) -> Saved:
+    def save(self, answers: Sequence[Answer], step: str = "") -> Saved:
+        """Store a person's answers as one batch.
+
+        `step` is the page's own id for them. It ends the batch's name, so answers whose reply was lost can be sent
+        again without being stored again, and later answers and undos can refer to them before any reply has come.
+        """
         pool = self.learner.pool
-        if not all(tidy(each.label) for each in answers):
-            raise UserError("A label cannot be blank.")
         contents: dict[str, bytes] = {}
         for each in answers:
             with suppress(TransientError):  # its file has moved since it was shown, and the others are still saved
@@ -80,8 +84,13 @@ class Sitting:
         spellings = {label_key(label): label for label in (NONE, *columns)}
         with labels.inbox_lock(self.workspace):
             stored = feedback.read_batches(self._folder, inbox=True)
-            current = feedback.latest(stored)
-            overtaken = _overtaken(answers, current)
+            earlier = next((batch for batch in stored if _is_called(batch.name, step)), None)
+            taken = earlier.labels if earlier else {}
+            overtaken = _overtaken(
+                {each.hash: each.batch for each in answers if each.hash not in taken}, stored, pool.naming
+            )
+            if earlier:
+                return Saved(earlier.name, {key: each.label for key, each in taken.items()}, overtaken)
             new = {
                 each.hash: Label(
                     label=spellings.setdefault(label_key(each.label), tidy(each.label)),
@@ -93,19 +102,28 @@ class Sitting:
                 for each in answers
                 if each.hash in contents and each.hash not in overtaken
             }
-            batch = Batch(name=feedback.next_name(stored, sorted(new)), labels=new, origin=ORIGIN)
+            name = feedback.next_name(stored, sorted(new))
+            batch = Batch(
+                name=f"{name}-{step}" if step else name, labels=new, origin=ORIGIN, renames=pool.naming.renames
+            )
             if new:
                 feedback.write_to_inbox(self._folder, batch, contents.__getitem__)
         return Saved(batch.name if new else "", {key: each.label for key, each in new.items()}, overtaken)
 
-    def undo(self, name: str) -> None:
-        """Cancel one batch of the page's, and no later one."""
+    def undo(self, name: str, shown: Mapping[str, str]) -> dict[str, Label]:
+        """Cancel one batch or step of the page's, if it is in force, and no later one.
+
+        `shown` has the batch that the page expects each picture to fall back to, by hash. Returns the labels of those
+        that were labelled elsewhere instead.
+        """
         pool = self.learner.pool  # before the lock, which loading it takes too
         with labels.inbox_lock(self.workspace):
             stored = feedback.read_batches(self._folder, inbox=True)
-            if any(batch.name == name and batch.origin == ORIGIN for batch in feedback.in_force(stored)):
-                batch = Batch(name=feedback.next_name(stored, name), undoes=name)
-                feedback.write_to_inbox(self._folder, batch, pool.read)
+            for batch in feedback.in_force(stored):
+                if _is_called(batch.name, name) and batch.origin == ORIGIN:
+                    stored.append(Batch(name=feedback.next_name(stored, batch.name), undoes=batch.name))
+                    feedback.write_to_inbox(self._folder, stored[-1], pool.read)
+        return _overtaken(shown, stored, pool.naming)
 
     def skip(self, hashes: Collection[str]) -> None:
         known = self.learner.pool.entries.keys() & hashes
@@ -118,6 +136,16 @@ class Sitting:
             notes.skipped = [] if hashes is None else sorted(set(notes.skipped) - set(hashes))
 
 
-def _overtaken(answers: Sequence[Answer], current: Mapping[str, Label]) -> dict[str, Label]:
-    labels = ((each, current.get(each.hash)) for each in answers)
-    return {a.hash: now for a, now in labels if now and now.label and now.by == PERSON and now.batch != a.batch}
+def _is_called(batch: str, name: str) -> bool:
+    """Whether `name` is this batch's name, or the id of the step that it stores."""
+    return name in (batch, *batch.split("-")[2:])
+
+
+def _overtaken(shown: Mapping[str, str], stored: Sequence[Batch], naming: Naming) -> dict[str, Label]:
+    """The labels that a person has given these pictures in another batch than the one that the page shows for each."""
+    current = feedback.latest(feedback.renamed(stored, naming))
+    return {
+        key: now
+        for key, batch in shown.items()
+        if (now := current.get(key)) and now.label and now.by == PERSON and not _is_called(now.batch, batch)
+    }

@@ -5,7 +5,10 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
+from vendimia.data.records import NONE
 from vendimia.labelling.guesses import SETTLED, SURE, Guesses
+from vendimia.labelling.keys import number_keys
+from vendimia.labelling.pool import Pool
 from vendimia.labelling.sentences import accuracy_of, advice_of
 
 NEAREST = 3
@@ -28,13 +31,16 @@ def tiles(guesses: Guesses, label: str | None, count: int) -> list[dict[str, Any
     ]
 
 
-def summary(guesses: Guesses) -> dict[str, Any]:
+def summary(pool: Pool, guesses: Guesses) -> dict[str, Any]:
+    """The figures above the pictures, the classes, and their number keys."""
     labelled, guessed = Counter(each.label for each in guesses.labelled), guesses.guessed()
     estimate, change = guesses.estimate(), guesses.change
+    sizes = {name: labelled[name] + guessed.get(name, 0) for name in guesses.columns if name != NONE}
     return {
         "classes": [
             {"name": name, "labelled": labelled[name], "guessed": guessed.get(name, 0)} for name in guesses.columns
         ],
+        "keys": number_keys(pool, sizes),
         "labelled": labelled.total(),
         "unlabelled": guesses.unlabelled,
         "skipped": guesses.skipped,
