@@ -1,6 +1,6 @@
-"""`vendimia forget`: say what erasing some pictures would cost, then list them as forgotten and run.
+"""`vendimia forget`: say what would be erased, then list the pictures as forgotten, erase them and retrain.
 
-The run does the rest, in this clone and in every other, so a kill or a failure only delays it.
+Once they are listed, every run of every clone erases them, so a kill or a failure only delays that.
 """
 
 import hashlib
@@ -15,12 +15,12 @@ from vendimia.config.params import Changes, known_dataset, load_params
 from vendimia.data import feedback, forgotten
 from vendimia.data.names import listed
 from vendimia.data.records import SOURCE, SourceFile
-from vendimia.data.scan import scan
 from vendimia.errors import TransientError, UserError, describe
 from vendimia.flows import launch
 from vendimia.layout import Workspace
 from vendimia.listing import expand
 from vendimia.tables import read_rows
+from vendimia.tasks import forgotten as hooks
 from vendimia.workspace import erasing, labels, setup, store, sync
 from vendimia.workspace.git import Git
 from vendimia.workspace.guard import exclusive
@@ -30,15 +30,15 @@ from vendimia.workspace.registry import TAGS, Registry, Version, dataset_names
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """What `forget` would do, for the person to confirm."""
+
     pictures: dict[str, str]  # a name for each hash
     repeated: list[str]
     unknown: list[str]  # the names of those that no version has
     mates: list[str]  # other pictures of their groups, which stay
     datasets: list[str]  # to retrain
-    not_rebuilt: list[str]
-    not_served: list[str]
-    champions: list[str]  # among the latter
-    in_source: list[str]
+    versions: list[str]  # those that lose the pictures
+    in_source: list[str]  # the files of the source that hold them, which only its owner can delete
 
     def lines(self) -> list[str]:
         facts = {
@@ -46,15 +46,14 @@ class Plan:
             "Of those, forgotten before": self.repeated,
             "Of those, in no version, and only kept out from now on": self.unknown,
             "Copies or photos of the same subject, which stay unless you name them too": self.mates,
-            "Versions that can then no longer be rebuilt, evaluated or compared": self.not_rebuilt or ["none"],
-            "Versions that can then no longer be served": self.not_served or ["none"],
-            "Champions that the retrained model replaces, whatever the gate says": self.champions,
-            "Data sets to run, and to retrain if they have the pictures": self.datasets,
+            "Versions that lose them, keep their other pictures and stay usable": self.versions,
+            "Data sets to retrain": self.datasets,
         }
         return [f"{title}: {listed(values, 30)}." for title, values in facts.items() if values]
 
 
 def plan(workspace: Workspace, name: str, named: Sequence[str]) -> Plan:
+    """Find the named pictures, and the versions of any data set that have them. It erases nothing."""
     with exclusive(workspace):
         sync.pull(workspace)
         labels.restore(workspace)
@@ -62,47 +61,29 @@ def plan(workspace: Workspace, name: str, named: Sequence[str]) -> Plan:
         known_dataset(datasets, name)
         registries = [Registry(workspace, each) for each in dataset_names(Git(workspace.root).refs(TAGS))]
         pictures = _identify(workspace, name, named)
-        hashes, rows, not_rebuilt, not_served, champions = pictures.keys(), list[SourceFile](), [], [], []
-        affected, sourced = (
-            {name, *(each for each in datasets if not hashes.isdisjoint(_current(workspace, each).values()))},
-            list[SourceFile](),
-        )
+        hashes, versions, seen = pictures.keys(), [], set[str]()
+        current = {each: _current(workspace, each) for each in datasets}
+        affected = {each for each, files in current.items() if any(row.hash in hashes for row in files)}
+        rows = list[SourceFile]()
         for registry in registries:
             for version in progress.track(registry.versions, f"Looking at {registry.name}", len(registry.versions)):
-                tag = registry.tag_of(version)
                 with suppress(UserError, TransientError):  # it is lost already
-                    if erasing.in_data(workspace, registry.name, version, hashes):
-                        not_rebuilt.append(tag)
-                        if version in (registry.champion, registry.versions[-1]):
+                    if held := erasing.in_data(workspace, registry.name, version, hashes):
+                        seen |= held
+                        versions.append(registry.tag_of(version))
+                        if version == registry.versions[-1]:
                             affected.add(registry.name)
                             rows += _manifest(workspace, registry.name, version)
-                    if erasing.in_model(workspace, registry.name, version, hashes):
-                        not_served.append(tag)
-                        champions += [tag] * (version == registry.champion)
-        for each in sorted(affected & datasets.keys()):
-            try:
-                sourced += (entry.row for entry in scan(workspace, each, datasets[each], forgetting=hashes).found)
-            except UserError as error:
-                raise UserError(
-                    f"Nothing was erased, as '{each}' could not be retrained. {error} Then forget them again."
-                ) from None
-    groups, own = {row.group for row in rows if row.hash in hashes} - {""}, {r.file for r in rows if r.hash in hashes}
+    groups, repeated = {row.group for row in rows if row.hash in hashes} - {""}, hashes & forgotten.hashes(workspace)
+    named_rows = [row for files in (rows, *current.values()) for row in files if row.hash in hashes]
     return Plan(
         pictures=pictures,
-        repeated=[pictures[content] for content in sorted(hashes & forgotten.hashes(workspace))],
-        unknown=[] if not_rebuilt else list(pictures.values()),
+        repeated=[pictures[content] for content in sorted(repeated)],
+        unknown=[pictures[content] for content in sorted(hashes - repeated - seen)],
         mates=sorted({row.file for row in rows if row.group in groups and row.hash not in hashes}),
         datasets=sorted(affected & datasets.keys()),
-        not_rebuilt=not_rebuilt,
-        not_served=not_served,
-        champions=champions,
-        in_source=sorted(
-            {
-                row.file
-                for row in sourced
-                if row.labelled_by == SOURCE and (row.hash in hashes or (row.etag and row.file in own))
-            }
-        ),
+        versions=versions,
+        in_source=sorted({row.file for row in named_rows if row.labelled_by == SOURCE}),
     )
 
 
@@ -110,10 +91,10 @@ def _manifest(workspace: Workspace, name: str, version: Version) -> list[SourceF
     return read_rows(store.versioned(workspace, name, version, workspace.dataset(name).manifest), SourceFile)
 
 
-def _current(workspace: Workspace, name: str) -> dict[str, str]:
-    """The hash of each file that the last run ingested."""
+def _current(workspace: Workspace, name: str) -> list[SourceFile]:
+    """The files that the last run ingested."""
     files = workspace.dataset(name).files
-    return {row.file: row.hash for row in read_rows(files, SourceFile)} if files.exists() else {}
+    return read_rows(files, SourceFile) if files.exists() else []
 
 
 def _known(workspace: Workspace, name: str) -> Iterator[list[tuple[str, str]]]:
@@ -121,7 +102,7 @@ def _known(workspace: Workspace, name: str) -> Iterator[list[tuple[str, str]]]:
     paths = workspace.dataset(name)
     batches = [*labels.batches(workspace, name), *feedback.read_batches(paths.saved_sets)]
     labelled = [(label.name, content) for batch in batches for content, label in batch.labels.items()]
-    yield [*_current(workspace, name).items(), *labelled]
+    yield [*((row.file, row.hash) for row in _current(workspace, name)), *labelled]
     for version in reversed(Registry(workspace, name).versions):
         with suppress(UserError, TransientError):
             yield [(row.file, row.hash) for row in _manifest(workspace, name, version)]
@@ -155,38 +136,56 @@ def _identify(workspace: Workspace, name: str, named: Sequence[str]) -> dict[str
 
 
 def carry_out(workspace: Workspace, plan: Plan) -> list[str]:
-    """Returns what was erased and what is out of reach, in sentences."""
+    """Returns what was erased, how the retraining went and what is out of reach, in sentences.
+
+    A retraining that fails or is held back is no failure of this command: the champion serves on without the pictures.
+    """
     with exclusive(workspace):
-        erasing.start_anew(workspace)
+        erasing.begin(workspace)
         forgotten.add(workspace, plan.pictures)
+        hooks.remove_from_feedback(workspace, forgotten.hashes(workspace))
         setup.commit(workspace, f"Forget {len(plan.pictures)} pictures")
-        try:
-            results = [launch.run(workspace, Changes(name=name), accept_shrink=True)[name] for name in plan.datasets]
-        except Exception as error:
-            raise UserError(
-                f"{describe(error)} The pictures are listed as forgotten, but not yet erased, and the champion still "
-                "serves. The next `vendimia run` that succeeds erases them."
-            ) from error
-    folders = [folder for name in plan.datasets for folder in read_notes(workspace, name).sorted_folders]
-    compute = load_params(workspace.params).compute
-    staged = [each for each in (compute.spark_master and "Spark", compute.batch and "AWS Batch") if each]
-    beyond = [
-        *[f"the source, which still has {listed(plan.in_source, 5)}"] * bool(plan.in_source),
-        *[f"copies in sorted folders ({listed(folders, 5)})"] * bool(folders),
-        *[f"the pictures and models that are staged for {' and '.join(staged)}"] * bool(staged),
+        untold = _publish(workspace)
+        erasure = hooks.erase(workspace)
+        verdicts = [_retrain(workspace, name) for name in plan.datasets]
+        untold = untold and _publish(workspace)
+    if pending := [*erasing.last_erasure(workspace).pending, *untold]:
+        raise UserError(" ".join(["Not all is erased.", *pending, "Every run tries again.", *erasure.erased]))
+    return [
+        *erasure.erased,
+        "Erased from the feedback, the reports and the caches of features.",
+        *erasure.shared,
+        *verdicts,
+        f"Out of reach: {'; '.join(_out_of_reach(workspace, plan))}.",
+    ]
+
+
+def _out_of_reach(workspace: Workspace, plan: Plan) -> Iterator[str]:
+    if plan.in_source:
+        yield f"the source, which had {listed(plan.in_source, 5)} at the last run"
+    if folders := [folder for name in plan.datasets for folder in read_notes(workspace, name).sorted_folders]:
+        yield f"copies in sorted folders ({listed(folders, 5)})"
+    yield from (
         "other clones, until their next run",
+        "a running server's memory",
         "exported models, backups, a bucket's old object versions",
         "a remote or feature cache that the settings no longer name",
-        "what a fine-tuned network's weights learnt",
-        "names, labels and hashes in Git's history and in old manifests",
-    ]
-    erasure = erasing.last_erasure(workspace)
-    if erasure.pending:
-        raise UserError(" ".join(["Not all is erased.", *erasure.pending, "Every run tries again.", *erasure.erased]))
-    return [
-        *(f"{name}: {result.verdict}" for name, result in zip(plan.datasets, results, strict=True)),
-        "Erased from the feedback, the reports and the caches of features.",
-        *erasure.erased,
-        *erasure.shared,
-        f"Out of reach: {'; '.join(beyond)}.",
-    ]
+        "what a trained network's weights learnt",
+        "names, labels, hashes and 256-bit fingerprints in the ledger, Git's history and old manifests",
+    )
+
+
+def _publish(workspace: Workspace) -> list[str]:
+    """Tell the other clones, before their objects change on the remote. Returns a sentence if that fails."""
+    try:
+        sync.push(workspace)
+    except (UserError, TransientError) as error:
+        return [f"Other clones have not been told. {error}"]
+    return []
+
+
+def _retrain(workspace: Workspace, name: str) -> str:
+    try:
+        return f"{name}: {launch.run(workspace, Changes(name=name))[name].verdict}"
+    except Exception as error:
+        return f"{name} was not retrained, and its champion serves on without them. {describe(error)}"

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 
 from vendimia import progress
 from vendimia.config.params import Changes
-from vendimia.data import forgotten
-from vendimia.errors import UserError
 from vendimia.flows import driver, server
 from vendimia.flows.alerts import sort_and_alert
 from vendimia.flows.driver import Work
@@ -15,9 +13,9 @@ from vendimia.flows.notifications import Notifier
 from vendimia.flows.pipeline import pipeline
 from vendimia.layout import Workspace
 from vendimia.report.results import RunResult
-from vendimia.tasks import routine, steps
+from vendimia.tasks import forgotten, routine, steps
 from vendimia.tasks.runner import Runner
-from vendimia.workspace import erasing, store, sync
+from vendimia.workspace import store, sync
 from vendimia.workspace.guard import exclusive
 from vendimia.workspace.registry import Registry
 
@@ -71,12 +69,11 @@ def move_champion(workspace: Workspace, name: str, version: str | None) -> str:
             registry = Registry(workspace, name)
         chosen = registry.previous() if version is None else registry.find(version)
         sync.check_not_deleted(workspace, registry.tag_of(chosen))
-        if erasing.in_model(workspace, name, chosen, forgotten.hashes(workspace)):
-            raise UserError(f"{registry.tag_of(chosen)} holds a forgotten picture, so it can no longer be served.")
-        store.bundle(workspace, name, chosen)
+        store.bundle(workspace, name, chosen).tensors  # noqa: B018 (a version that cannot be loaded is refused)
         if version is None:
             registry.rollback()
         elif chosen != registry.champion:
             registry.promote(chosen)
         routine.publish(runner, [name] if workspace.dataset(name).report.exists() else [])
+        forgotten.after_run(workspace)
         return Registry(workspace, name).find().version

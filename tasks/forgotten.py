@@ -1,18 +1,51 @@
 """What every run does about forgotten pictures."""
 
-from vendimia.config.params import load_params
+from collections.abc import Set
+from contextlib import suppress
+
+from vendimia import progress
 from vendimia.data import forgotten
+from vendimia.data.records import SourceFile
 from vendimia.files import remove
 from vendimia.layout import Workspace
-from vendimia.watching.answers import AnswerLog
-from vendimia.watching.collected import Collected
-from vendimia.workspace import erasing, labels, promotion
-from vendimia.workspace.registry import AFTER_FORGETTING, Registry
+from vendimia.report import freshness
+from vendimia.tables import read_rows
+from vendimia.workspace import erasing, labels, ownership
 
 
 def before_run(workspace: Workspace) -> None:
-    """Delete their copies from the batches, and tell DVC. The indexes keep their names and labels."""
+    """After a pull: erase the pictures that are newly forgotten, so that this need not wait for a run to succeed."""
     gone = forgotten.hashes(workspace)
+    remove_from_feedback(workspace, gone)
+    if not erasing.last_erasure(workspace).covers(gone):
+        erase(workspace)
+
+
+def after_gate(workspace: Workspace, name: str) -> None:
+    """Nothing: a champion stays servable without its forgotten pictures."""
+
+
+def after_run(workspace: Workspace) -> None:
+    """Erase what has arrived since the last sweep: from this run, from another clone, or left by a crash."""
+    if workspace.params.exists() and erasing.ever_forgotten(workspace):
+        record = erase(workspace)
+        for sentence in record.pending:
+            progress.say(f"Forgotten pictures are not all erased yet. {sentence}")
+
+
+def erase(workspace: Workspace) -> erasing.Erasure:
+    """Sweep, after dealing with what a sweep cannot recognise, or may not simply delete."""
+    gone = forgotten.hashes(workspace)
+    remove_from_feedback(workspace, gone)
+    if not erasing.last_erasure(workspace).covers(gone):
+        for name in ownership.all_names(workspace):
+            if _may_show(workspace, name, gone):
+                remove(workspace.dataset(name).report)
+    return erasing.erase(workspace)
+
+
+def remove_from_feedback(workspace: Workspace, gone: Set[str]) -> None:
+    """Delete their copies from the batches, and tell DVC. The indexes keep their names and labels."""
     copies = [path for path in workspace.root.glob("feedback/*/[0-9]*/*") if path.name in gone] if gone else []
     for folder in {copy.parent for copy in copies}:
         remove(folder.with_suffix(".dvc"))  # first, so that after a kill `track` adds it again
@@ -22,20 +55,10 @@ def before_run(workspace: Workspace) -> None:
         labels.track(workspace, name)
 
 
-def after_gate(workspace: Workspace, name: str) -> None:
-    """A champion that holds a forgotten picture's features is about to be erased, so the selected model follows it."""
-    registry, gone = Registry(workspace, name), forgotten.hashes(workspace)
-    if not registry.champion or erasing.last_erasure(workspace).covers(gone):
-        return
-    selected = promotion.registered(workspace, name)
-    if selected and selected != registry.champion and erasing.in_model(workspace, name, registry.champion, gone):
-        registry.promote(selected, AFTER_FORGETTING)
-
-
-def after_run(workspace: Workspace) -> None:
-    """After the push, so that no clone is left without a champion. Every clone does it once for each new picture."""
-    if not erasing.last_erasure(workspace).covers(gone := forgotten.hashes(workspace)):
-        for name in load_params(workspace.params).datasets:
-            Collected(workspace, name).sweep(gone)
-            AnswerLog(workspace, name).drop(gone)
-        erasing.erase(workspace, gone)
+def _may_show(workspace: Workspace, name: str, gone: Set[str]) -> bool:
+    """Whether a data set's report may have a thumbnail of one of these pictures."""
+    with suppress(FileNotFoundError):
+        if freshness.is_current(workspace, name):
+            rows = read_rows(workspace.dataset(name).manifest, SourceFile)
+            return any(row.hash in gone and row.status != forgotten.FORGOTTEN for row in rows)
+    return True

@@ -9,6 +9,7 @@ import vendimia
 from tests.bench import command, run_here
 from vendimia import machine, progress, storage
 from vendimia.cli import checks
+from vendimia.data import forgotten
 from vendimia.features.cache import ArrayCache
 from vendimia.layout import Workspace
 from vendimia.workspace import erasing, shared_cache
@@ -48,6 +49,10 @@ def test_only_the_data_sets_own_pictures_travel_and_each_only_once(workspace, pl
     assert sorted(path.suffix for path in other.cache.glob("[gw]*/*")) == [*[".json"] * 3, ".onnx", ".safetensors"]
 
 
+def erase(shared, content):
+    return sum(shared.erase(segment, {content}) for segment in shared.segments().values()) > 0
+
+
 def test_many_small_segments_are_merged_and_a_forgotten_picture_leaves_them(workspace, place, tmp_path, monkeypatch):
     monkeypatch.setattr(shared_cache, "MAX_SMALL", 3)
     hashes, shared = sorted(features(workspace).stored()), shared_cache.at(workspace, place)
@@ -56,7 +61,7 @@ def test_many_small_segments_are_merged_and_a_forgotten_picture_leaves_them(work
         push(workspace, place, set(hashes[: 2 * night]))
     assert len(segments(place)) == 4
     shared.compact()
-    assert (len(segments(place)), shared.erase({hashes[0]}) > 0, shared.erase({hashes[0]})) == (1, True, 0)
+    assert (len(segments(place)), erase(shared, hashes[0]), erase(shared, hashes[0])) == (1, True, False)
     assert features(pulled(place, tmp_path / "other")).stored() == set(hashes[1:8])
 
 
@@ -68,7 +73,7 @@ def test_damaged_files_are_passed_over_and_do_not_keep_a_picture_from_being_eras
         path.write_bytes(path.read_bytes()[:-9])
     other = pulled(place, tmp_path / "other")
     assert (features(other).stored(), list(other.cache.glob("graphs/*"))) == (set(), [])
-    shared_cache.at(workspace, place).erase({min(features(workspace).stored())})
+    erase(shared_cache.at(workspace, place), min(features(workspace).stored()))
     assert segments(place) == []
     push(workspace, place)
     assert features(pulled(place, other.root)).stored() == features(workspace).stored()
@@ -86,7 +91,8 @@ def test_erasing_reaches_a_remote_that_is_no_longer_the_default(workspace, tmp_p
     for name in ("old", "new"):
         command("dvc", "remote", "add", "-d", name, tmp_path / name, cwd=workspace.root)
         run_here(workspace, push=True)
-    erasing.erase(workspace, {gone := min(hashes := features(workspace).stored())})
+    forgotten.add(workspace, [gone := min(hashes := features(workspace).stored())])
+    erasing.erase(workspace)
     for name in ("old", "new"):
         assert features(pulled(str(tmp_path / name), tmp_path / f"from-{name}")).stored() == hashes - {gone}
 

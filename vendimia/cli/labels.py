@@ -143,9 +143,9 @@ def forget(
         list[str], Argument(metavar="PICTURE...", help="Files, folders, the manifest's names or hashes.")
     ],
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show what would be lost, and stop.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would be erased, and stop.")] = False,
 ) -> None:
-    """Erase pictures for good from the workspace and its DVC remotes, keep them out, and retrain."""
+    """Erase pictures for good from every version, here and on the remotes, keep them out, and retrain."""
     from vendimia.cli.display import showing_progress
     from vendimia.flows import forgetting
 

@@ -5,12 +5,13 @@ so a few of them cost a few bytes to store and upload. A pack is replaced only w
 """
 
 import hashlib
+import io
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vendimia import progress, storage
-from vendimia.data.forgotten import FORGOTTEN
+from vendimia.data.forgotten import FORGOTTEN, REDACTED
 from vendimia.data.records import OK, SourceFile
 from vendimia.data.scan import Scan
 from vendimia.data.sources import Found
@@ -25,6 +26,8 @@ PACK_BYTES = 64 * 2**20
 
 def ingest(scan: Scan, originals: Path, files: Path) -> None:
     originals.mkdir(parents=True, exist_ok=True)
+    for pack in filter(_is_redacted, sorted(originals.glob("*.zip"))):  # its name no longer says what it holds
+        _drop_removed(pack, set(pack_contents(pack)))
     packs = {pack: set(pack_contents(pack)) for pack in originals.glob("*.zip")}
     stored = set().union(*packs.values())
     earlier = {(row.file, row.etag): row.hash for row in read_rows(files, SourceFile)} if files.exists() else {}
@@ -53,6 +56,11 @@ def ingest(scan: Scan, originals: Path, files: Path) -> None:
 def pack_contents(pack: Path) -> list[str]:
     with zipfile.ZipFile(pack) as archive:
         return archive.namelist()
+
+
+def _is_redacted(pack: Path) -> bool:
+    with zipfile.ZipFile(pack) as archive:
+        return archive.comment == REDACTED
 
 
 def _drop_removed(pack: Path, live: set[str]) -> None:
@@ -89,6 +97,14 @@ def _batches(contents: Iterable[tuple[str, bytes]], stored: set[str]) -> Iterato
 
 
 def _write_pack(folder: Path, batch: dict[str, bytes]) -> None:
-    with atomic(folder / f"{digest(list(batch))}.zip") as draft, zipfile.ZipFile(draft, "w") as archive:
-        for content, data in batch.items():
+    with atomic(folder / f"{digest(list(batch))}.zip") as draft:
+        draft.write_bytes(packed(batch))
+
+
+def packed(originals: dict[str, bytes], comment: bytes = b"") -> bytes:
+    """The pack of these files, by their hashes. The same files always give the same bytes."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.comment = comment
+        for content, data in originals.items():
             archive.writestr(zipfile.ZipInfo(content), data)  # ZipInfo's date is fixed
+    return buffer.getvalue()

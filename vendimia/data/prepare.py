@@ -6,7 +6,7 @@ from typing import Any
 from vendimia import storage
 from vendimia.cache_keys import version_of
 from vendimia.data.ingest import PACK_FILES, pack_contents
-from vendimia.data.shards import shard_contents, shard_of, subset_of
+from vendimia.data.shards import is_redacted, shard_contents, shard_of, subset_of
 from vendimia.data.spark import Site, run_tasks
 from vendimia.files import remove
 
@@ -16,6 +16,9 @@ def prepare(originals: Path, shards: Path, site: Site) -> None:
     code = version_of("shards")[:8]
     wanted = {shards / f"{pack.stem}-{code}.parquet": pack for pack in sorted(originals.glob("*.zip"))}
     shards.mkdir(parents=True, exist_ok=True)
+    for shard in wanted:
+        if shard.exists() and is_redacted(shard):
+            remove(shard)
     missing = {shard: pack for shard, pack in wanted.items() if not shard.exists()}
     _reuse_rows(missing, [shard for shard in shards.glob(f"*-{code}.parquet") if shard not in wanted])
     jobs = [(pack, shard) for shard, pack in missing.items() if not shard.exists()]

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from vendimia.data.forgotten import REDACTED
 from vendimia.data.records import Fingerprint
 from vendimia.images.capture import capture_of
 from vendimia.images.decode import Unreadable, read, restored, storable
@@ -53,10 +54,15 @@ def shard_contents(shard: Path) -> list[str]:
     return read_column(pa.OSFile(str(shard)), "hash")
 
 
-def serialised(rows: list[dict[str, Any]]) -> bytes:
+def is_redacted(shard: Path) -> bool:
+    """Whether forgotten pictures were taken out, so that its name no longer says what it holds."""
+    return REDACTED in (_open(shard).schema_arrow.metadata or {})
+
+
+def serialised(rows: list[dict[str, Any]], schema: pa.Schema = SCHEMA) -> bytes:
     buffer = io.BytesIO()
     pq.write_table(
-        pa.Table.from_pylist(rows, SCHEMA),
+        pa.Table.from_pylist(rows, schema),
         buffer,
         row_group_size=ROWS_PER_GROUP,
         compression="none",
@@ -146,7 +152,7 @@ class Pictures:
     def rendered(self, content: str, rendering: Rendering) -> Image.Image:
         shard, row = self._places[content]
         group, offset = divmod(row, ROWS_PER_GROUP)
-        return rendering(restored(_images(shard, group)[offset].as_py()))
+        return rendering(restored(_images(shard, shard.stat().st_size, group)[offset].as_py()))
 
     def thumbnails(self, contents: Sequence[str]) -> list[bytes]:
         by_shard, found = defaultdict(list), dict[str, bytes]()
@@ -159,14 +165,14 @@ class Pictures:
 
 
 @functools.lru_cache(maxsize=8)
-def _images(shard: Path, group: int) -> pa.ChunkedArray:
+def _images(shard: Path, size: int, group: int) -> pa.ChunkedArray:
     """A pass in the order of the hashes asks for a row group's pictures one after another."""
     with pa.OSFile(str(shard)) as stream:
-        reader = pq.ParquetFile(stream, metadata=_metadata(shard), pre_buffer=False)
+        reader = pq.ParquetFile(stream, metadata=_metadata(shard, size), pre_buffer=False)
         return reader.read_row_group(group, ["image"], use_threads=False)["image"]
 
 
 @functools.lru_cache(maxsize=1024)
-def _metadata(shard: Path) -> pq.FileMetaData:
-    """Safe to keep: a shard's name is a digest of its pictures and of the shards' version."""
+def _metadata(shard: Path, size: int) -> pq.FileMetaData:
+    """A shard's name is a digest of its pictures and of the shards' version. Only `forget` changes it, and its size."""
     return _open(shard).metadata

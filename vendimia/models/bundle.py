@@ -1,7 +1,6 @@
 """A bundle: the files that decide a model's answers. docs/formats.md describes it."""
 
 import fnmatch
-import hashlib
 import json
 import os
 import shutil
@@ -25,11 +24,12 @@ from vendimia.models.engine import WEIGHTS
 from vendimia.models.graph_cache import WeightsFile, graph_files
 from vendimia.models.head import NAMES
 from vendimia.models.spec import BackboneSpec
+from vendimia.models.stand_ins import FORGOTTEN, NOBODY, vouched_sha256
+from vendimia.models.unlearning import PER_LANDMARK, unlearnt
 
 FORMAT = 2
 CARD, HEAD, CENTRES = "bundle.json", "head.safetensors", "kernel.centres"
 TUNED = "tuned."
-_FORMAT_1_TENSORS = {"kernel.width": np.array(0.7)}
 
 
 class Thresholds(Settings):
@@ -55,6 +55,11 @@ class Card(Settings):
 
 def short_hashes(hashes: Iterable[str]) -> NDArray[np.uint64]:
     return np.array([int(content[:16], 16) for content in hashes], np.uint64)
+
+
+def read_head(data: bytes) -> dict[str, NDArray]:
+    """The tensors in a head's file. Format 1 did not store the kernel's width."""
+    return {"kernel.width": np.array(0.7), **safetensors.numpy.load(data)}
 
 
 @dataclass(frozen=True)
@@ -84,13 +89,30 @@ class Bundle:
     @cached_property
     def centres(self) -> Centres:
         parts = [self.read(name) for name in fnmatch.filter(self.files, PATTERN)]
-        if not parts or (centres := Centres.read(parts)).sha256 != self.card.sha256[CENTRES]:
-            raise UserError(f"The model lacks some of its {PATTERN} files, or has another model's.")
-        return centres
+        if parts:
+            centres = Centres.read(parts)
+            if centres.sha256 == self.card.sha256[CENTRES]:
+                return centres
+            if len(centres.forgotten) and len(centres.hashes) == len(self._head["kernel.weights"]):
+                return centres  # the checksum of all the vectors no longer holds, but each file's own does
+        raise UserError(f"The model lacks some of its {PATTERN} files, or has another model's.")
+
+    @cached_property
+    def _head(self) -> dict[str, NDArray]:
+        return read_head(self.read(HEAD))
 
     @cached_property
     def tensors(self) -> dict[str, NDArray]:
-        return {CENTRES: self.centres.values, **_FORMAT_1_TENSORS, **safetensors.numpy.load(self.read(HEAD))}
+        """The head's, with the kernel's centres, less those of forgotten pictures."""
+        head, centres = self._head, self.centres
+        if not np.isin(centres.forgotten, head.get(FORGOTTEN, NOBODY)).all():  # an erasure has yet to reach the head
+            head = unlearnt(head, centres, NOBODY)
+        tensors = {CENTRES: centres.values, **head}
+        if FORGOTTEN not in head:
+            return tensors
+        if not (remains := ~np.isin(centres.hashes, head[FORGOTTEN])).any():
+            raise UserError("All the pictures that this model learnt from have been forgotten: use another version.")
+        return tensors | {key: tensors[key][remains] for key in (CENTRES, *PER_LANDMARK) if key in tensors}
 
     @property
     def is_few_shot(self) -> bool:
@@ -115,7 +137,7 @@ class Bundle:
     def read(self, name: str) -> bytes:
         data = storage.read(self._location(name))
         expected = self.card.sha256.get(name) or name.removeprefix("centres-").removesuffix(".safetensors")
-        if not hashlib.sha256(data).hexdigest().startswith(expected):
+        if not vouched_sha256(data).startswith(expected):
             raise UserError(
                 f"{self.files[name]} is damaged: restore it or, if the DVC remote has it, delete it to fetch it again."
             )

@@ -6,7 +6,7 @@ their bytes and DVC does not store or upload them again.
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +14,10 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from vendimia.models.stand_ins import FORGOTTEN, NOBODY
+
 PATTERN = "centres-*.safetensors"
+_COLUMNS = ("values", "hashes", "views")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Centres:
     values: NDArray  # (M, D)
     hashes: NDArray[np.uint64]  # each one's picture, (M,)
     views: NDArray[np.uint8]  # and which augmented view of it, (M,)
+    forgotten: NDArray[np.uint64] = field(default_factory=NOBODY.copy)  # the pictures whose rows are now zeros
 
     @property
     def sha256(self) -> str:
@@ -34,12 +38,13 @@ class Centres:
         """`shards` names the shard of each landmark's picture."""
         for file in set(files := np.array([shard[:2] for shard in shards])):
             rows = files == file
-            data = safetensors.numpy.save({key: column[rows] for key, column in vars(self).items()})
+            data = safetensors.numpy.save({key: getattr(self, key)[rows] for key in _COLUMNS})
             (folder / PATTERN.replace("*", hashlib.sha256(data).hexdigest()[:16])).write_bytes(data)
 
     @classmethod
     def read(cls, files: Iterable[bytes]) -> Self:
         parts = list(map(safetensors.numpy.load, files))
-        values, hashes, views = (np.concatenate([part[key] for part in parts]) for key in ("values", "hashes", "views"))
+        values, hashes, views = (np.concatenate([part[key] for part in parts]) for key in _COLUMNS)
         order = np.lexsort((hashes, views))
-        return cls(values[order], hashes[order], views[order])
+        forgotten = np.concatenate([part.get(FORGOTTEN, NOBODY) for part in parts])
+        return cls(values[order], hashes[order], views[order], forgotten)

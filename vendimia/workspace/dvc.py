@@ -2,10 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from configparser import ConfigParser
 from contextlib import chdir, closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +13,11 @@ from vendimia.caching import cache_path
 from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
 from vendimia.files import digest
 from vendimia.layout import Workspace
+from vendimia.parallel import chunks
+from vendimia.workspace import ownership
+from vendimia.workspace.git import Git, GitError
 from vendimia.workspace.guard import one_writer, writing
+from vendimia.workspace.objects import object_name
 
 _SECRET = re.compile(
     r"^\s*\w*(secret|password|token|access_key|account_key|connection_string)\w*\s*=|://[^/\s]+:[^/\s]+@", re.M
@@ -25,6 +28,7 @@ _SECRET = re.compile(
 def _repo(workspace: Workspace, config: dict[str, Any] | None = None) -> Iterator[Any]:
     from dvc.repo import Repo
 
+    _check_not_ignored(workspace)
     # DVC reads stage names as relative to the current folder. Everything else here uses absolute paths.
     with (
         _dvc_errors(),
@@ -33,6 +37,20 @@ def _repo(workspace: Workspace, config: dict[str, Any] | None = None) -> Iterato
         Repo(str(workspace.root), config=config, _wait_for_lock=True) as repo,
     ):
         yield repo
+
+
+def _check_not_ignored(workspace: Workspace) -> None:
+    """DVC refuses a pipeline that Git ignores, without naming the rule, and passes over such a pointer in silence."""
+    pointers = (f"{workspace.relative(batch)}.dvc" for batch in workspace.root.glob("feedback/*/[0-9]*T*/"))
+    paths = "\0".join(["dvc.yaml", "dvc.lock", *pointers])
+    with suppress(GitError):  # which is also its answer where no rule matches
+        fields = Git(workspace.root).run("check-ignore", "--no-index", "--verbose", "-z", "--stdin", stdin=paths)
+        for source, line, rule, path in chunks(fields.split("\0")[:-1], 4):
+            if not rule.startswith("!"):
+                raise UserError(
+                    f"DVC cannot use {path}, as the rule '{rule}' in {source}, line {line} makes Git ignore it. "
+                    f"Remove that rule, or add the line '!{rule}' to the workspace's .gitignore."
+                )
 
 
 @contextmanager
@@ -126,26 +144,20 @@ def push(workspace: Workspace, commits: Sequence[str] = ()) -> None:
     name = (config := _config(workspace))["core"]["remote"]
     today = {"core": {"remote": name}, "remote": {name: dict(config["remote"].get(name, {}))}}
     with _repo(workspace, today) as repo, _own_plan(repo), _reaching(repo.config, "push to"):
+        ownership.claim(workspace, Path(repo.cache.local_cache_dir), *filesystem(workspace))
         repo.push(revs=list(commits) or None)
 
 
-@contextmanager
-def stores(workspace: Workspace) -> Iterator[dict[str, Callable[[], tuple[Any, str]]]]:
-    """Every place that keeps this workspace's objects, the cache first. Each gives its file system and its folder."""
-    from dvc.fs import localfs
+def caches(workspace: Workspace) -> dict[str, Path]:
+    """The folders on this machine that keep the workspace's objects, by a title."""
+    usual = Path(_config(workspace)["cache"].get("dir", usual_cache(workspace)))
+    return {"the DVC cache": usual, "the cache of fetched files": workspace.cache / "fetched"}
 
-    def remote_store(name: str) -> tuple[Any, str]:
-        odb = repo.cloud.get_remote_odb(name)
-        if odb.fs.protocol == localfs.protocol and not (root := Path(odb.path).parents[1]).is_dir():
-            raise UserError(f"there is no folder {root}: mount it, or remove that remote")
-        return odb.fs, odb.path
 
-    with _repo(workspace) as repo:
-        yield {
-            "the DVC cache": lambda: (localfs, repo.cache.local.path),
-            "the cache of fetched files": lambda: (localfs, str(workspace.cache / "fetched/files/md5")),
-            **{f"the DVC remote '{name}'": partial(remote_store, name) for name in repo.config["remote"]},
-        }
+def protect(path: Path) -> None:
+    """Make an object read-only, so that DVC does not hash it again. Not every disk or owner allows that."""
+    with suppress(OSError):
+        path.chmod(0o444)
 
 
 def check_remote(workspace: Workspace) -> str:
@@ -170,15 +182,11 @@ def usual_cache(workspace: Workspace) -> Path:
 
 def _cache_path(workspace: Workspace, md5: str) -> Path:
     """In DVC's cache or, where that is read-only, in Vendimia's."""
-    usual, name = usual_cache(workspace), _object_name(md5)
+    usual, name = usual_cache(workspace), object_name(md5)
     for folder in (usual, workspace.cache / "fetched"):
         if (folder / name).exists():  # which saves importing DVC
             return folder / name
     return cache_path(name, Path(_config(workspace)["cache"].get("dir", usual)), workspace.cache / "fetched")
-
-
-def _object_name(md5: str) -> str:
-    return f"files/md5/{md5[:2]}/{md5[2:]}"
 
 
 def _config(workspace: Workspace) -> Any:
@@ -215,7 +223,7 @@ def cached(workspace: Workspace, md5: str) -> Path:
     with _reaching(config, "fetch from"):
         source, folder = filesystem(workspace)
         cache = get_odb(localfs, str(path.parents[1]), **config["cache"])
-        cache.add(source.join(folder, _object_name(md5)), source, md5)
+        cache.add(source.join(folder, object_name(md5)), source, md5)
     return path
 
 

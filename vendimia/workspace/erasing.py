@@ -1,22 +1,22 @@
-"""Find forgotten pictures in a workspace's versions, and erase them from its caches and remotes."""
+"""Erase the forgotten pictures from a workspace, its caches and its remotes, and record how far that has got."""
 
 import functools
-import re
+import io
+import json
 from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vendimia import progress
+from vendimia import storage
 from vendimia.config.params import load_params
+from vendimia.data import forgotten
 from vendimia.data.forgotten import FORGOTTEN
-from vendimia.errors import describe
-from vendimia.files import digest, read_json, remove, write_json
+from vendimia.files import digest, read_json, write_json, write_text
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
-from vendimia.workspace import dvc, pruning, shared_cache, store
+from vendimia.workspace import ownership, store
 from vendimia.workspace.git import Git
-from vendimia.workspace.objects import CENTRES, Objects, in_centres
-from vendimia.workspace.registry import TAGS, Registry, Version, dataset_names
+from vendimia.workspace.registry import Version
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +27,16 @@ class _Row:
 
 @dataclass
 class Erasure:
-    """How far this clone has got. Each list holds sentences."""
+    """What this clone's last sweep did."""
 
-    pictures: str = digest([])  # names the set that it is about
-    erased: list[str] = field(default_factory=list)
-    shared: list[str] = field(default_factory=list)  # what is not this workspace's alone
-    pending: list[str] = field(default_factory=list)  # what a later run tries again
+    pictures: str = digest([])  # names the set of pictures that it was about
+    erased: list[str] = field(default_factory=list)  # sentences
+    shared: list[str] = field(default_factory=list)  # sentences, about what is not this workspace's alone
+    pending: list[str] = field(default_factory=list)  # sentences, about what the next run tries again
+    cleared: list[str] = field(default_factory=list)  # the places that held none of the set when last reached
 
     def covers(self, hashes: Set[str]) -> bool:
+        """Whether that sweep was about just these pictures, and left nothing to try again."""
         return self.pictures == digest(sorted(hashes)) and not self.pending
 
 
@@ -51,97 +53,91 @@ def problems(workspace: Workspace) -> list[str]:
     return [f"Forgotten pictures are not all erased. {each}" for each in last_erasure(workspace).pending]
 
 
-def start_anew(workspace: Workspace) -> None:
-    write_json(_file(workspace), vars(Erasure(pending=["No run has succeeded since `vendimia forget`."])))
+def begin(workspace: Workspace) -> None:
+    """Have `status` fail until a sweep has ended."""
+    write_json(_file(workspace), vars(Erasure(pending=["That was interrupted: `vendimia run` completes it."])))
 
 
-def in_data(workspace: Workspace, name: str, version: Version, hashes: Set[str]) -> bool:
-    """Whether the version was built from any of these pictures, and so cannot be rebuilt without them."""
+def in_data(workspace: Workspace, name: str, version: Version, hashes: Set[str]) -> set[str]:
+    """Those of these pictures that the version's data has. Once they are erased, it has none."""
     if not hashes:
-        return False
-    return not hashes.isdisjoint(_ingested(store.versioned(workspace, name, version, workspace.dataset(name).manifest)))
+        return set()
+    manifest = store.versioned(workspace, name, version, workspace.dataset(name).manifest)
+    return _ingested(manifest, manifest.stat().st_mtime_ns) & hashes
 
 
 @functools.lru_cache(maxsize=2)
-def _ingested(manifest: Path) -> set[str]:
+def _ingested(manifest: Path, changed: int) -> set[str]:
     return {row.hash for row in read_rows(manifest, _Row) if row.status != FORGOTTEN}
 
 
 def in_model(workspace: Workspace, name: str, version: Version, hashes: Set[str]) -> set[str]:
-    """The DVC objects of the version's bundle that hold their feature vectors."""
-    found: set[str] = set()
-    for entry in read_json(store.versioned(workspace, name, version, workspace.dataset(name).model)) if hashes else ():
-        if re.fullmatch(CENTRES, entry["relpath"]):
-            with store.fetched(workspace, name, version, entry["md5"]).open("rb") as stream:
-                found |= {entry["md5"]} if in_centres(stream, hashes) else set()
-    return found
+    """The names of the files in the version's bundle that hold these pictures' vectors, or were fitted on them."""
+    from vendimia.workspace.redaction import examine
+
+    files = store.versioned_folder(workspace, name, version, workspace.dataset(name).model)
+    return {file for file, path in files.items() if examine(io.BytesIO(path.read_bytes()), hashes).holds}
 
 
-def erase(workspace: Workspace, hashes: Set[str]) -> None:
-    """What a champion or a data set's current outputs need stays, until a later run has replaced them."""
-    before, git, names = last_erasure(workspace), Git(workspace.root), load_params(workspace.params).datasets
-    record, in_use = Erasure(digest(sorted(hashes)), before.erased if before.pending else []), set()
-    pruning.drop_from_caches(workspace, hashes)
-    remove(workspace.state / "versions")  # where release 0.1.0 linked its bundles
-    for name in dataset_names(git.refs(TAGS)):
-        if name not in names and hashes:
-            _remove_outputs(workspace, name)
-        if (champion := Registry(workspace, name).champion) and (held := in_model(workspace, name, champion, hashes)):
-            advice = "Run that data set" if name in names else "Delete its tags, or add that data set again"
-            record.pending.append(f"The champion {name}@{champion.version} holds their features. {advice}.")
-            in_use |= held
-    outputs = store.recorded_outputs((workspace.root / "dvc.lock").read_text(encoding="utf-8"))
-    current = {md5 for path, md5 in outputs.items() if Path(path).parts[1] in names}
-    changes = git.run("log", "--all", "--patch", "--full-history", "-m", "--format=", "--", "dvc.lock", "feedback")
-    history, cache = {*re.findall(r"[0-9a-f]{32}\.dir", changes), *current}, None
-    with dvc.stores(workspace) as stores:
-        for title, open_store in stores.items():
-            try:
-                filesystem, folder = open_store()
-                objects = Objects(filesystem, folder)
-                objects.complete(current, cache := cache or objects)
-                is_private = Path(folder).is_relative_to(workspace.root)  # it may have outputs that no commit recorded
-                ours = objects.of_vendimia() if is_private else objects.of_vendimia() & history
-                _erase_from(objects, title, hashes, ours, in_use | objects.listed_in(current).keys(), record)
-            except Exception as error:
-                record.pending.append(f"They could not be erased from {title} ({describe(error)}).")
-    _erase_shared(workspace, hashes, record)
-    for sentence in record.pending:
-        progress.say(f"Forgotten pictures are not all erased yet. {sentence}")
+def ever_forgotten(workspace: Workspace) -> set[str]:
+    """The hashes of the forgotten pictures, and of those that were forgotten once and have been let in again."""
+    folder = workspace.relative(workspace.forgotten)
+    paths = Git(workspace.root).ask("log", "--format=", "--name-only", "--no-renames", "--", folder) or ""
+    return {Path(path).name for path in paths.split()} | forgotten.hashes(workspace)
+
+
+def erase(workspace: Workspace) -> Erasure:
+    """Sweep every place. A place that fails does not stop the others."""
+    from vendimia.workspace.sweeping import Sweep  # these import DVC and PyArrow
+    from vendimia.workspace.sweeping_stores import StoresSweep
+
+    hashes, before = forgotten.hashes(workspace), last_erasure(workspace)
+    if before.pictures != (pictures := digest(sorted(hashes))):
+        begin(workspace)
+        before = Erasure()
+    memory = workspace.state / "swept.json"
+    sweep = Sweep(workspace, hashes, read_json(memory).get(pictures, {}) if memory.exists() else {})
+    sweep.working_files(names := ownership.all_names(workspace))
+    sweep.databases(names)
+    stores = StoresSweep(sweep)
+    stores.erase()
+    if (let_in := ever_forgotten(workspace) - hashes) and (lock := workspace.root / "dvc.lock").exists():
+        stores.let_in(let_in, store.recorded_outputs(lock.read_text(encoding="utf-8")))
+    with sweep.at(named := "the places that params.yaml names"):  # `rollback` works while that file has a mistake
+        sweep.feature_caches()
+        for url in _staging(workspace):
+            sweep.staging(url)
+        sweep.reached.add(named)
+
+    away = (sweep.failures.keys() - sweep.reached) & set(before.cleared)  # no news, so nothing for a person to do
+    record = Erasure(
+        pictures=pictures,
+        erased=[
+            f"Erased from {place}: {', '.join(f'{kind} ({count:,})' for kind, count in counts.items())}."
+            for place, counts in sweep.erased.items()
+        ],
+        shared=[
+            f"Left in {place}: files that other workspaces, or DVC data of your own, have too ({count:,})."
+            for place, count in sweep.left.items()
+        ],
+        pending=[
+            f"They could not be erased from {place} ({cause})."
+            for place, cause in sweep.failures.items()
+            if place not in away
+        ],
+        cleared=sorted(sweep.reached - sweep.failures.keys() | away),
+    )
+    write_text(memory, json.dumps({pictures: sweep.clean}, sort_keys=True))
     write_json(_file(workspace), vars(record))
+    return record
 
 
-def _erase_shared(workspace: Workspace, hashes: Set[str], record: Erasure) -> None:
-    for title, open_cache in shared_cache.everywhere(workspace).items():
-        try:
-            if open_cache().erase(hashes):
-                record.erased.append(f"Erased from the feature cache {title}.")
-        except Exception as error:
-            record.pending.append(f"They could not be erased from the feature cache {title} ({describe(error)}).")
+def _staging(workspace: Workspace) -> set[str]:
+    """The folders in object stores through which this workspace hands pictures to Spark and AWS Batch."""
+    from vendimia.data.spark import Site
 
-
-def _erase_from(
-    objects: Objects, title: str, hashes: Set[str], ours: Set[str], in_use: Set[str], record: Erasure
-) -> None:
-    holding, others = objects.holding(hashes), objects.listed_in(objects.listings.keys() - ours)
-    if counts := objects.erase({md5: kind for md5, kind in holding.items() if md5 not in others and md5 not in in_use}):
-        record.erased.append(f"Erased from {title}: {', '.join(f'{kind} ({n:,})' for kind, n in counts.items())}.")
-    if shared := holding.keys() & others.keys():
-        record.shared.append(
-            f"Left in {title}: files of other workspaces, or of DVC data of your own ({len(shared):,})."
-        )
-    if holding.keys() & in_use and not record.pending:
-        record.pending.append("Another data set still has them. `vendimia run` retrains it.")
-
-
-def _remove_outputs(workspace: Workspace, name: str) -> None:
-    """Of a data set that has left params.yaml, which no run will rewrite. Its versions are in DVC's cache."""
-    paths = workspace.dataset(name)
-    for folder in (
-        paths.originals.parent,
-        paths.runs,
-        paths.model,
-        paths.report.parent,
-        workspace.state / "sources" / name,
-    ):
-        remove(folder)
+    params = load_params(workspace.params)
+    urls = {Site(params.compute, workspace, dataset.source).staging for dataset in params.datasets.values()}
+    if batch := params.compute.batch:
+        urls |= {storage.join(batch.staging, folder) for folder in ("inputs", "jobs")}
+    return set(filter(None, urls))

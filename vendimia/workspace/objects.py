@@ -1,86 +1,119 @@
-"""Find and erase, in one DVC cache or remote, the objects that hold some pictures' bytes, pixels or features."""
+"""The files of a folder, a DVC cache or a DVC remote."""
 
 import json
 import re
-import zipfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
-import numpy as np
-import safetensors.numpy
-
-from vendimia.models.bundle import short_hashes
+from vendimia.errors import UserError
+from vendimia.files import digest
 from vendimia.parallel import ordered_map
-from vendimia.tables import read_column
 
-CENTRES = r"(.*[/.])?centres-[0-9a-f]{16}\.safetensors"
-_COPY = "[0-9a-f]{64}"
 THREADS = 8
+SPARES = "vendimia-redacted-1"  # with its format's number
+MD5 = r"[0-9a-f]{32}(?:\.dir)?"
+
+Listing = dict[str, str]  # the MD5 of each file in a folder, by its name
 
 
-def _in_pack(stream: IO[bytes], hashes: Set[str]) -> bool:
-    return not hashes.isdisjoint(zipfile.ZipFile(stream).namelist())
+def listing_of(data: bytes) -> Listing:
+    """Parse an object whose name ends in `.dir`."""
+    return {entry["relpath"]: entry["md5"] for entry in json.loads(data)}
 
 
-def _in_shard(stream: IO[bytes], hashes: Set[str]) -> bool:
-    return not hashes.isdisjoint(read_column(stream, "hash"))
+def object_name(md5: str) -> str:
+    """An object's path below a cache or a remote."""
+    return f"files/md5/{md5[:2]}/{md5[2:]}"
 
 
-def in_centres(stream: IO[bytes], hashes: Set[str]) -> bool:
-    return bool(np.isin(safetensors.numpy.load(stream.read())["hashes"], short_hashes(hashes)).any())
+@dataclass(frozen=True)
+class File:
+    """A file on a disk or in an object store."""
+
+    filesystem: Any  # one of DVC's
+    path: str
+    stamp: str = ""  # changes when the file does; empty if there is no such file
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.filesystem.protocol == "local")
+
+    def open(self) -> IO[bytes]:
+        """For reading a few parts. An object store's usual read-ahead would download it all."""
+        return self.filesystem.open(self.path, "rb", block_size=2**14)  # type: ignore[no-any-return]
+
+    def read(self) -> bytes:
+        return bytes(self.filesystem.cat_file(self.path))
+
+    def write(self, data: bytes) -> None:
+        self.filesystem.makedirs(self.filesystem.parent(self.path), exist_ok=True)
+        with NamedTemporaryFile() as draft:  # `put_file` is atomic on every store
+            draft.write(data)
+            draft.flush()
+            self.filesystem.put_file(draft.name, self.path)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.remove(self.path)
 
 
-# By the name that an object has in its folder's listing.
-_KINDS: dict[str, tuple[str, Callable[[IO[bytes], Set[str]], bool]]] = {
-    r"[0-9a-f]{20}\.zip": ("packs of originals", _in_pack),
-    r"[0-9a-f]{20}-[0-9a-f]{8}\.parquet": ("shards of decoded pictures", _in_shard),
-    CENTRES: ("files of feature vectors", in_centres),
-}
-_OUR_NAME = re.compile("|".join([*_KINDS, _COPY]))
+def files_below(filesystem: Any, folder: str) -> list[File]:
+    """Every file below the folder, listed afresh. Symbolic links are passed over."""
+    import fsspec  # too slow to import for a run with nothing to do
+
+    lister = fsspec.filesystem("file") if filesystem.protocol == "local" else filesystem.fs
+    lister.invalidate_cache()
+    marks = ("size", "ino", "mtime", "ETag", "etag", "LastModified", "last_modified")
+    return [
+        File(filesystem, path, digest(path, [str(info.get(mark)) for mark in marks]))
+        for path, info in lister.find(folder, detail=True).items()
+        if info["type"] == "file" and not info.get("islink")
+    ]
 
 
-class Objects:
-    """A folder's listing is an object too, whose hash ends in `.dir`."""
+class Store:
+    """A DVC cache or remote. Each object is named by its MD5, and a folder's listing is one that ends in `.dir`.
 
-    def __init__(self, filesystem: Any, folder: str) -> None:
-        self._filesystem, self._folder = filesystem, folder
-        found = filesystem.find(folder) if filesystem.exists(folder) else []
-        self._paths = {"".join(filesystem.parts(path)[-2:]): path for path in found}
-        keys = [md5 for md5 in self._paths if md5.endswith(".dir")]
-        read = ordered_map(lambda md5: json.loads(filesystem.cat_file(self._paths[md5])), keys, THREADS)
-        self.listings = {
-            key: {e["md5"]: e["relpath"] for e in entries} for key, entries in zip(keys, read, strict=True)
-        }
+    A redacted object keeps its name, so that DVC's own commands still find every version. On a local disk, DVC deletes
+    an object that does not match its name unless it is read-only, and copies and network drives can lose that mark. So
+    each redacted object has a spare, in a folder where DVC does not look.
+    """
 
-    def of_vendimia(self) -> set[str]:
-        """The listings with a file that is named as some workspace's data or models are."""
-        return {key for key, names in self.listings.items() if any(map(_OUR_NAME.fullmatch, names.values()))}
+    def __init__(self, title: str, filesystem: Any, root: str, *, is_remote: bool, is_private: bool) -> None:
+        self.title, self.is_remote, self.is_private = title, is_remote, is_private
+        self.filesystem, self.root = filesystem, root
+        if is_remote and filesystem.protocol == "local" and not Path(root).is_dir():
+            raise UserError(f"there is no folder {root}: mount it, or remove that remote")
+        self.files = self.list_files()
+        self._objects, self._spares = dict[str, File](), dict[str, File]()
+        for file in self.files:
+            folder, name = filesystem.parts(file.path)[-2:]
+            if folder == SPARES:
+                self._spares[name] = file
+            else:
+                self._objects[folder + name] = file
+        self.md5s = {md5 for md5 in (*self._objects, *self._spares) if re.fullmatch(MD5, md5)}
 
-    def listed_in(self, listings: Iterable[str]) -> dict[str, str]:
-        return {md5: name for key in listings for md5, name in self.listings.get(key, {}).items()}
+    def list_files(self) -> list[File]:
+        folders = (self.filesystem.join(self.root, "files", "md5"), self.filesystem.join(self.root, SPARES))
+        return [file for folder in folders for file in files_below(self.filesystem, folder)]
 
-    def holding(self, hashes: Set[str]) -> dict[str, str]:
-        """Each one's kind."""
-        names = self.listed_in(self.of_vendimia())
+    def object(self, md5: str) -> File:
+        path = self.filesystem.join(self.root, object_name(md5))
+        return self._objects.get(md5) or File(self.filesystem, path)
 
-        def kind_of(md5: str) -> str | None:
-            for pattern, (kind, holds) in _KINDS.items():
-                if re.fullmatch(pattern, names[md5]):
-                    with self._filesystem.open(self._paths[md5], "rb") as stream:
-                        return kind if holds(stream, hashes) else None
-            return "labelled copies" if names[md5] in hashes else None
+    def spare(self, md5: str) -> File:
+        return self._spares.get(md5) or File(self.filesystem, self.filesystem.join(self.root, SPARES, md5))
 
-        present = sorted(names.keys() & self._paths.keys()) if hashes else []
-        return {md5: kind for md5, kind in zip(present, ordered_map(kind_of, present, THREADS), strict=True) if kind}
+    def listings(self, known: Mapping[str, Listing]) -> dict[str, Listing]:
+        """The listings in this store, by their MD5s. The `known` ones are not read again."""
 
-    def erase(self, kinds: dict[str, str]) -> Counter[str]:
-        """Their listings stay, as `dvc gc` needs them."""
-        for md5 in kinds:
-            self._filesystem.remove(self._paths.pop(md5))
-        return Counter(kinds.values())
+        def read(md5: str) -> Listing:
+            return known[md5] if md5 in known else listing_of(self.object(md5).read())
 
-    def complete(self, listings: Iterable[str], source: "Objects") -> None:
-        """Copy what these listings lack from a local store. DVC takes a listing's presence to mean that it is whole."""
-        for md5 in (self.listed_in(listings).keys() - self._paths.keys()) & source._paths.keys():
-            self._filesystem.put_file(source._paths[md5], self._filesystem.join(self._folder, md5[:2], md5[2:]))
+        md5s = [md5 for md5 in self.md5s if md5.endswith(".dir")]
+        return dict(zip(md5s, ordered_map(read, md5s, THREADS), strict=True))

@@ -10,7 +10,6 @@ All but the first are named after their content and never change, so machines ne
 import hashlib
 import json
 import re
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -27,6 +26,7 @@ from vendimia.layout import Workspace
 from vendimia.parallel import chunks, ordered_map
 from vendimia.tables import read_column
 from vendimia.workspace import dvc
+from vendimia.workspace.objects import File
 
 FOLDER = "vendimia-cache-1"  # with its format's number
 SEGMENT_ROWS = 4096
@@ -91,15 +91,17 @@ class SharedCache:
             if len(small) > MAX_SMALL:
                 self._rewrite(file, small, forgotten.hashes(self._workspace))
 
-    def erase(self, hashes: Set[str]) -> int:
-        """Remove these pictures' rows. Returns how many segments had any."""
-        count = 0
-        for file in self._array_caches():
-            for name in self._listing(file):
-                if self._may_hold(f"{file}/{name}", hashes):
-                    self._rewrite(file, [name], hashes)
-                    count += 1
-        return count
+    def segments(self) -> dict[str, str]:
+        """The path of every segment or draft of one, by a key that no other cache's has, nor one with other rows."""
+        sizes = {f"{file}/{name}": size for file in self._array_caches() for name, size in self._listing(file).items()}
+        return {digest(self._place, path, size): path for path, size in sizes.items()}
+
+    def erase(self, segment: str, hashes: Set[str]) -> bool:
+        """Remove these pictures' rows from one of `segments`. Returns whether it had any."""
+        if holds := self._may_hold(segment, hashes):
+            file, _, name = segment.rpartition("/")
+            self._rewrite(file, [name], hashes)
+        return holds
 
     def _may_hold(self, segment: str, hashes: Set[str]) -> bool:
         """Also what cannot be read, such as the draft of an upload that was killed."""
@@ -189,10 +191,7 @@ class SharedCache:
         return bytes(self._filesystem.cat_file(self._path(file)))
 
     def _write(self, file: str, data: bytes) -> None:
-        with tempfile.NamedTemporaryFile() as draft:  # `put_file` is atomic on every store
-            draft.write(data)
-            draft.flush()
-            self._filesystem.put_file(draft.name, self._made_room(file))
+        File(self._filesystem, self._path(file)).write(data)
 
 
 def _cpu() -> str:

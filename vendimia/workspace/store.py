@@ -56,7 +56,7 @@ def bundle(workspace: Workspace, name: str, version: Version) -> Bundle:
 def versioned(workspace: Workspace, name: str, version: Version, output: Path) -> Path:
     """Where DVC's cache has a stage's output of that version. For a folder, that is its listing."""
     with _fetching(workspace, name, version):
-        return dvc.cached(workspace, _recorded_md5(workspace, version, workspace.relative(output)))
+        return dvc.cached(workspace, recorded_md5(workspace, version, output))
 
 
 def versioned_folder(
@@ -76,19 +76,21 @@ def _fetching(workspace: Workspace, name: str, version: Version) -> Iterator[Non
     try:
         yield
     except (UserError, TransientError) as error:
-        erased = (
-            f" `vendimia forget` may have erased it: name another version, as in `vendimia promote {name} VERSION`."
-        )
-        hint = erased if workspace.forgotten.exists() else ""
-        raise type(error)(f"{name}@{version.version} cannot be fetched: {error}{hint}") from None
+        message = f"{name}@{version.version} cannot be fetched: {error}"
+        if workspace.forgotten.exists():
+            message += (
+                " If `forget` of release 0.2.0 deleted its files, name another version, as in "
+                f"`vendimia promote {name} VERSION`."
+            )
+        raise type(error)(message) from None
 
 
-def _recorded_md5(workspace: Workspace, version: Version, output: str) -> str:
-    if md5 := recorded_outputs(Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}").get(
-        output
-    ):
+def recorded_md5(workspace: Workspace, version: Version, output: Path) -> str:
+    """The hash under which DVC keeps a stage's output of that version."""
+    lock = Git(workspace.root).ask("show", f"{version.commit}:dvc.lock") or "stages: {}"
+    if md5 := recorded_outputs(lock).get(path := workspace.relative(output)):
         return md5
-    raise UserError(f"the dvc.lock of its commit does not record {output}.")
+    raise UserError(f"the dvc.lock of its commit does not record {path}.")
 
 
 @functools.lru_cache(maxsize=4)
