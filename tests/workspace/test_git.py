@@ -145,8 +145,23 @@ def test_a_failure_of_git_is_an_error_in_its_words(workspace):
         Git(workspace.root).commit(["params.yaml"], "Update")
 
 
-def test_records_are_parsed_again_only_after_a_tag_has_changed(workspace):
-    first = Registry(workspace, "leaves")
-    assert Registry(workspace, "leaves").versions[0] is first.versions[0]
-    first.amend(first.versions[0], {"winner": "other"})
-    assert Registry(workspace, "leaves").versions[0].record == {"winner": "other"}
+def test_a_process_reads_each_tag_once_and_parses_only_the_records_that_it_uses(workspace, monkeypatch):
+    first, read, objects = Registry(workspace, "leaves"), [], Git.objects
+    monkeypatch.setattr(Git, "objects", lambda git, hashes: (read.extend(hashes), objects(git, hashes))[1])
+    git(workspace, "commit", "--allow-empty", "-m", "Another night")
+    added = first.register({"winner": "ñandú"})
+    assert Registry(workspace, "leaves").versions == first.versions
+    assert Registry(workspace, "leaves").champion.number == 1
+    assert read == [git(workspace, "rev-parse", "leaves@v2.0.0")]
+    assert "record" not in vars(Registry(workspace, "leaves").find("2"))
+    first.amend(added, {"winner": "other"})
+    assert Registry(workspace, "leaves").find("2").record == {"winner": "other"}
+
+
+def test_tags_by_hand_are_read_as_gto_reads_them(workspace):
+    git(workspace, "tag", "leaves@v2.0.0")
+    git(workspace, "tag", "leaves@v3.0.0", "-a", "-m", "")
+    git(workspace, "tag", "leaves@v4.0.0", "-m", 'Signed\n\n{"winner": "mine"}\n-----BEGIN PGP SIGNATURE-----')
+    git(workspace, "tag", "leaves@draft", "-m", "Not a version")
+    by_hand = Registry(workspace, "leaves").versions[1:]
+    assert [(each.number, each.record) for each in by_hand] == [(3, {}), (4, {"winner": "mine"})]

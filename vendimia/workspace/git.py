@@ -1,5 +1,6 @@
 """Git, through its command line, whatever the user's settings, hooks and ignore rules are."""
 
+import io
 import os
 import re
 import subprocess
@@ -106,6 +107,16 @@ class Git:
         """The object of each ref below the prefix, by the rest of its name."""
         lines = self.run("for-each-ref", "--format=%(refname) %(objectname)", prefix).split("\n")
         return dict(line.removeprefix(f"{prefix}/").split(" ") for line in lines if line)
+
+    def objects(self, hashes: Sequence[str]) -> list[str]:
+        """The text of each of these objects, from one Git command."""
+        stream = io.BytesIO(self.raw("cat-file", "--batch", stdin="\n".join(hashes).encode()) if hashes else b"")
+        texts = []
+        for name in hashes:
+            if not (size := stream.readline().split()[-1]).isdigit():
+                raise GitError(f"Git has lost the object {name}: `git fsck` tells more.")
+            texts.append(stream.read(int(size) + 1)[:-1].decode(errors="replace"))
+        return texts
 
     def update_refs(self, prefix: str, targets: Mapping[str, str | None]) -> None:
         """Set these refs below the prefix, and delete those without a target: all of them or none."""

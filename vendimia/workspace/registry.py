@@ -10,7 +10,6 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from vendimia.errors import UserError
@@ -24,7 +23,9 @@ PROD = "prod"
 TAGS = "refs/tags"
 SERVED_TAGS = "refs/vendimia/served-tags"  # the remote's, apart from the tags, which only a run may change
 TAG = re.compile(r"(?P<name>[\w-]+)(?:@(?P<version>v\d+\.\d+\.\d+)|#prod#(?P<counter>\d+))")
-_OBJECTS = "--format=%(refname) %(objectname)"
+_TAG_OBJECT = re.compile(
+    r"object (?P<commit>\w+)\n.*?\ntagger [^\n]* (?P<time>\d+) \S+\n\n?(?P<subject>[^\n]*)(?P<body>.*)", re.DOTALL
+)
 _SPARE_SECONDS = 5  # to wait for a silent remote that is probably not needed
 _ROLLBACK, AFTER_FORGETTING = "Roll back", "After forgetting, move"
 ROLLED_BACK = "it was rolled back"  # the verdict on a version that lost its promotions when it was renumbered
@@ -35,8 +36,20 @@ class Version:
     version: str
     commit: str
     time: int
-    # The tag's message: the bundle's identity, winner, scores, lineage and the gate's verdict.
-    record: dict[str, Any] = field(default_factory=dict)
+    body: str = field(default="", repr=False)  # of the tag's message
+
+    @functools.cached_property
+    def record(self) -> dict[str, Any]:
+        """The bundle's identity, winner, scores, lineage and the gate's verdict. Empty if it was registered by hand.
+
+        It is parsed on first use: a year's records are megabytes, and most commands need only the champion's.
+        """
+        if not self.body.startswith("{"):
+            return {}
+        record, _ = json.JSONDecoder().raw_decode(self.body)  # a signature may follow it
+        if record.get("format", FORMAT) != FORMAT:
+            raise UserError(f"The version {self.version} has format {record['format']}: upgrade Vendimia to read it.")
+        return record
 
     @property
     def identity(self) -> str:
@@ -82,7 +95,7 @@ class Registry:
 
     def _read(self, refs: str) -> None:
         patterns = f"{refs}/{self.name}@*", f"{refs}/{self.name}#{PROD}#*"
-        entries = _entries(self.workspace.root, patterns, self._git.run("for-each-ref", _OBJECTS, *patterns))
+        entries = _entries(self._git, patterns)
         self.versions = sorted((e for e in entries if isinstance(e, Version)), key=lambda e: (e.number, e.time))
         self.assignments = sorted(each for each in entries if isinstance(each, Assignment))
 
@@ -186,7 +199,7 @@ class Registry:
 
     def amend(self, version: Version, record: dict[str, Any]) -> Version:
         """Give a version another record. Only for one that is not published, as other clones keep the first."""
-        amended = self.versions[self.versions.index(version)] = replace(version, record=record)
+        amended = self.versions[self.versions.index(version)] = replace(version, body=_body(record))
         with writing(self.workspace):
             self._git.update_refs(TAGS, {self.tag_of(version): self._version_object(amended)})
         return amended
@@ -196,8 +209,8 @@ class Registry:
 
     def draft_version(self, number: str, commit: str, record: dict[str, Any]) -> tuple[str, str]:
         """Add a version to this listing, and return its tag's name and object for the caller to store."""
-        stored = json.loads(json.dumps({"format": FORMAT, **record})) if record else {}
-        self.versions.append(version := Version(number, commit, _after(self.versions), stored))
+        body = _body({"format": FORMAT, **record}) if record else ""
+        self.versions.append(version := Version(number, commit, _after(self.versions), body))
         return self.tag_of(version), self._version_object(version)
 
     def draft_promotion(self, version: Version, verb: str = "Promote") -> tuple[str, str]:
@@ -219,8 +232,7 @@ class Registry:
         return self.history[-1]
 
     def _version_object(self, version: Version) -> str:
-        body = f"\n\n{json.dumps(version.record, indent=1)}" if version.record else ""
-        return self._object(version, f"Register {self.name} {version.version}{body}")
+        return self._object(version, f"Register {self.name} {version.version}\n\n{version.body}".strip())
 
     def _object(self, entry: Version | Assignment, message: str) -> str:
         header = f"object {entry.commit}\ntype commit\ntag {self.tag_of(entry)}"
@@ -244,30 +256,32 @@ def dataset_names(tags: Iterable[str]) -> list[str]:
     return sorted({match["name"] for match in map(TAG.fullmatch, tags) if match})
 
 
-@functools.lru_cache(maxsize=8)
-def _entries(root: Path, patterns: tuple[str, ...], objects: str) -> list[Version | Assignment]:
-    """What the tags that match say. Their `objects` key the cache, as a year's records are slow to read."""
-    fields = ("refname:lstrip=-1", "*objectname", "taggerdate:unix", "contents:subject", "contents:body")
-    line = "%00".join(f"%({each})" for each in fields)
-    listing = Git(root).run("for-each-ref", f"--format={line}%01", *patterns) if objects else ""
-    entries: list[Version | Assignment] = []
-    for entry in listing.split("\x01")[:-1]:
-        tag, commit, date, subject, body = entry.lstrip("\n").split("\0")
-        if (match := TAG.fullmatch(tag)) and commit:
-            if match["version"]:
-                entries.append(Version(match["version"], commit, int(date), _record(tag, body)))
-            else:
-                entries.append(Assignment(int(date), int(match["counter"]), commit, subject))
-    return entries
+# What each tag says, by its name and its object's hash. An object never changes, so a process reads it only once.
+_read_tags: dict[tuple[str, str], Version | Assignment | None] = {}
+
+
+def _entries(git: Git, patterns: Sequence[str]) -> list[Version | Assignment]:
+    """The versions and changes of champion among the refs that match."""
+    lines = git.run("for-each-ref", "--format=%(refname:lstrip=-1) %(objectname)", *patterns).splitlines()
+    tags = [(name, target) for name, target in (line.split(" ") for line in lines)]
+    new = [tag for tag in tags if tag not in _read_tags]
+    for tag, text in zip(new, git.objects([target for _, target in new]), strict=True):
+        _read_tags[tag] = _entry(tag[0], text)
+    return [entry for tag in tags if (entry := _read_tags[tag])]
+
+
+def _entry(name: str, text: str) -> Version | Assignment | None:
+    """Parse a tag's object. None for a tag that is not GTO's, such as one without an annotation."""
+    if not (tag := TAG.fullmatch(name)) or not (found := _TAG_OBJECT.match(text)):
+        return None
+    if tag["version"]:
+        return Version(tag["version"], found["commit"], int(found["time"]), found["body"].strip())
+    return Assignment(int(found["time"]), int(tag["counter"]), found["commit"], found["subject"])
 
 
 def _after(earlier: Sequence[Version | Assignment]) -> int:
     return max([int(time.time()), *(each.time + 1 for each in earlier)])
 
 
-def _record(tag: str, body: str) -> dict[str, Any]:
-    """Empty for a version that somebody registered with GTO by hand."""
-    record = json.loads(body) if body.startswith("{") else {}
-    if record.get("format", FORMAT) != FORMAT:
-        raise UserError(f"The version {tag} has format {record['format']}: upgrade Vendimia to read it.")
-    return record
+def _body(record: dict[str, Any]) -> str:
+    return json.dumps(record, indent=1)
