@@ -174,3 +174,9 @@ def test_names_with_spaces_survive_dvcs_rewriting_of_the_file(tmp_path, changes)
     with modify_yaml(path) as settings:  # as `dvc exp run -S seed=1` does
         settings["seed"] = 1
     assert params.load_params(path).datasets["g"].rename == LONG
+
+
+def test_a_space_that_is_none_is_named(tmp_path):
+    (path := tmp_path / "params.yaml").write_text("seed: 0\nversion:\N{NO-BREAK SPACE}1\ndatasets: {}\n")
+    with pytest.raises(UserError, match=r"line 2 has the character U\+00A0"):
+        params.load_params(path)

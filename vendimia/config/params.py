@@ -4,6 +4,7 @@ import copy
 import functools
 import io
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,7 +65,8 @@ def _read(path: Path, parse: Callable[[str], Any]) -> Any:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path.name} is larger than 1 MiB, which no settings file needs.")
-        document = parse(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        document = parse(text)
     except FileNotFoundError:
         raise UserError(
             f"{path.parent} is not a workspace: name one with -C, or make one with `vendimia -C DIR run SOURCE`."
@@ -75,6 +77,9 @@ def _read(path: Path, parse: Callable[[str], Any]) -> Any:
         mark = getattr(error, "problem_mark", None)
         problem = str(getattr(error, "problem", error)).splitlines()[0].split(" with value")[0]
         hint = "; indent with spaces, not tabs" if "\\t" in problem else ""
+        if odd := re.search(r"[^\S \t\n]", text):  # as in text that was pasted from a web page
+            line = text.count("\n", 0, odd.start()) + 1
+            hint += f"; line {line} has the character U+{ord(odd[0]):04X}, which only looks like a space"
         raise UserError(f"{path.name}{f', line {mark.line + 1}' if mark else ''}: {problem}{hint}.") from None
     if not isinstance(document, dict):
         raise UserError(f"{path.name} holds no settings: restore it with `git checkout {path.name}`.")
