@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from vendimia.errors import UserError
+from vendimia.parallel import cores, cpu_limit
 
 if TYPE_CHECKING:
     from vendimia.models.classifier import Classifier
@@ -30,6 +31,8 @@ os.environ.update(
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )
+if cpu_limit():  # PyTorch, OpenBLAS and Arrow would each start a thread for every core of the host
+    os.environ.setdefault("OMP_NUM_THREADS", str(cores()))
 
 
 def load(name: str, workspace: str | os.PathLike[str] = ".", *, gpu: bool = False) -> Classifier:

@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import AvifImagePlugin, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TILELENGTH, TILEWIDTH, TiffImageFile
 
 from vendimia.images import deep_colour, jpeg
 from vendimia.images.levels import to_eight_bits_by_type
 from vendimia.images.rendering import LATEST, PROFILE, Raw, Rendering, to_srgb
-from vendimia.parallel import Quota
+from vendimia.parallel import Quota, cores
 
 MAX_PIXELS = 250_000_000  # which only a picture that decodes at a reduced size can reach
 # The megapixels that may be in memory at once. Each limit is about 1 GB at the format's worst.
@@ -34,6 +34,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError)
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+AvifImagePlugin.DEFAULT_MAX_THREADS = cores()  # Pillow counts the host's, whatever a container's limit
 # glibc keeps freed blocks of up to 32 MiB for the thread that used them, and gives larger ones back.
 Image.core.set_block_size(64 * 2**20)
 warnings.filterwarnings("ignore", module="PIL")  # about odd metadata, and about a size that `decode` refuses
