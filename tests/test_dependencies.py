@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.metadata import distributions
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -39,9 +41,25 @@ def test_pip_resolves_without_constraints_while_boto3_is_ahead_of_aiobotocore(tm
     assert not versions["boto3"].startswith("1.999.")
 
 
+def pins():
+    lines = (line.partition("#")[0].strip() for line in (ROOT / "constraints.txt").read_text().splitlines())
+    return {canonicalize_name(each.name): each for each in map(Requirement, filter(None, lines))}
+
+
 def test_the_constraints_pin_every_dependency_within_its_range():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lines = (line.partition("==") for line in (ROOT / "constraints.txt").read_text().splitlines())
-    pins = {canonicalize_name(name): version for name, _, version in lines}
+    project, pinned = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"], pins()
     for requirement in map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["dev"]]):
-        assert pins[canonicalize_name(requirement.name)] in requirement.specifier, requirement
+        bounds = pinned[canonicalize_name(requirement.name)].specifier
+        assert {bound.operator for bound in bounds} in ({"=="}, {">=", "<="}), requirement
+        assert all(bound.version in requirement.specifier for bound in bounds), requirement
+
+
+@pytest.mark.drill
+def test_every_compiled_package_of_the_constraints_has_a_wheel_for_macos_14(tmp_path):
+    compiled = [each for each in distributions() if "none-any" not in (each.read_text("WHEEL") or "none-any")]
+    names = {canonicalize_name(each.name) for each in compiled}
+    wanted = [
+        pin for name, pin in pins().items() if name in names and not name.startswith(("nvidia", "cuda", "triton"))
+    ]
+    options = ["--dry-run", "--no-deps", "--ignore-installed", "--only-binary", ":all:", "--target", tmp_path]
+    command(sys.executable, "-m", "pip", "install", *options, "--platform", "macosx_14_0_arm64", *wanted)
