@@ -1,13 +1,17 @@
 """Spark's executors, with PyTorch on the CPU standing in for their GPUs."""
 
 import operator
+import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+from pyspark import TaskContext
 
 from tests.jobs import make_job
-from vendimia import storage
+from vendimia import machine, storage
 from vendimia.config.schema import Compute
 from vendimia.data import spark
 from vendimia.evaluation.metrics import Outcome
@@ -51,6 +55,23 @@ def test_without_a_shared_disk_views_go_through_s3_which_keeps_no_picture(on_clu
     found, expected = (np.array(list(each.features(job.untrained()).of(views))) for each in (job, here))
     assert np.array_equal(found, expected)
     assert {entry.name.rpartition(".")[2] for entry in storage.walk(f"{bucket}/.vendimia")} == {"onnx", "safetensors"}
+
+
+@pytest.mark.parametrize(
+    ("visible", "allotted"),
+    [(["GPU-a", "GPU-b"], "0 1 0"), (["GPU-a", "GPU-b"], "GPU-a GPU-b GPU-a"), (["3", "2"], "3 2 3")],
+)
+def test_a_reused_worker_takes_each_tasks_card(monkeypatch, visible, allotted):
+    chosen = []
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(machine, "gpus", lambda: visible)
+    monkeypatch.setattr(machine, "has_gpu", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    for address in allotted.split():
+        task = SimpleNamespace(resources=lambda address=address: {"gpu": SimpleNamespace(addresses=[address])})
+        monkeypatch.setattr(TaskContext, "get", lambda task=task: task)
+        assert spark.executor_has_gpu()
+    assert (chosen, os.environ.get("CUDA_VISIBLE_DEVICES")) == ([0, 1, 0], None)
 
 
 def test_a_few_new_pictures_do_not_go_to_the_cluster(on_cluster, monkeypatch):

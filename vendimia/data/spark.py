@@ -177,12 +177,32 @@ def slots(spark: Any) -> int:
 
 
 def executor_has_gpu() -> bool:
-    """In a task. If Spark allots cards, this process takes its task's, which must be before PyTorch starts CUDA."""
+    """In a task: whether it can use a GPU. If Spark allots cards, the task's own becomes PyTorch's current one.
+
+    Spark reuses a Python worker for tasks with other cards, and CUDA reads CUDA_VISIBLE_DEVICES only once. So the
+    worker keeps all of its cards visible.
+    """
     from pyspark import TaskContext
 
-    if (task := TaskContext.get()) and (cards := task.resources().get("gpu")):
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards.addresses)
-    return machine.has_gpu()
+    cards = (task := TaskContext.get()) and task.resources().get("gpu")
+    if cards:
+        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi numbers them for Spark
+    if not machine.has_gpu():
+        return False
+    if cards:
+        import torch
+
+        torch.cuda.set_device(_number_of_card(cards.addresses[0]))
+    return True
+
+
+def _number_of_card(address: str) -> int:
+    """PyTorch's number for a card that Spark names by its UUID, as CUDA_VISIBLE_DEVICES does, or by its place."""
+    if address in (visible := machine.gpus()):
+        return visible.index(address)
+    if not address.isdecimal():
+        raise UserError(f"Spark allots the card {address}: list it in the executors' CUDA_VISIBLE_DEVICES.")
+    return int(address)
 
 
 def run_tasks(spark: Any, function: Callable[[Any], Any], items: Sequence[Any], text: str = "") -> list[Any]:

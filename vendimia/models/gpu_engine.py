@@ -46,9 +46,10 @@ class TorchEngine(Engine):
         return self._batched(1, activations) if self.spec.tail_layers else iter(activations)
 
     def _batched(self, half: int, inputs: Iterable[NDArray]) -> Iterator[NDArray]:
+        network = self._halves[half].to(self._device)  # the current card, which a Spark task may have changed
         for chunk in chunks(inputs, self.BATCH):
             # Always a full batch: kernels are chosen by shape, and round differently.
             batch = np.stack(chunk + chunk[-1:] * (self.BATCH - len(chunk)))
             with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                results = self._halves[half](torch.from_numpy(batch).to(self._device)).cpu().numpy()
+                results = network(torch.from_numpy(batch).to(self._device)).cpu().numpy()
             yield from results[: len(chunk)]
