@@ -13,7 +13,8 @@ from torch import nn
 from vendimia import progress
 from vendimia.models.spec import VOCABULARY
 
-_HEAD_WIDTH = 64
+# The weights do not show how many heads a layer has. Each is 64 wide in SigLIP's towers, but for SO400M's.
+_HEAD_WIDTH, _HEADS_BY_WIDTH = 64, {1152: 16}
 _LAYER_NAMES = {"self_attn": "attn", "linear1": "mlp.c_fc", "linear2": "mlp.c_proj", "norm1": "ln_1", "norm2": "ln_2"}
 
 
@@ -42,8 +43,9 @@ def embed(phrases: Sequence[str], weights: Path, tokenizer: Path) -> NDArray:
 def _layer(tensors: dict[str, torch.Tensor], number: int) -> nn.Module:
     prefix = f"transformer.resblocks.{number}."
     hidden, width = tensors[f"{prefix}mlp.c_fc.weight"].shape
+    heads = _HEADS_BY_WIDTH.get(width, width // _HEAD_WIDTH)
     layer = nn.TransformerEncoderLayer(
-        width, width // _HEAD_WIDTH, hidden, 0, _gelu, 1e-6, batch_first=True, norm_first=True, device="meta"
+        width, heads, hidden, 0, _gelu, 1e-6, batch_first=True, norm_first=True, device="meta"
     )
     parts = {key: key.partition(".") for key in layer.state_dict()}
     state = {key: tensors[f"{prefix}{_LAYER_NAMES[name]}.{rest}"] for key, (name, _, rest) in parts.items()}
