@@ -154,7 +154,7 @@ def kaggle(leaves, tmp_path, monkeypatch):
         for file in leaves.glob("*/*"):
             archive.write(file, file.relative_to(leaves.parent))
 
-    state, over = SimpleNamespace(version=3, stalls_in=None), threading.Event()
+    state, over = SimpleNamespace(version=3, stalls_in=None, damage=None), threading.Event()
 
     class Api(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -165,6 +165,10 @@ def kaggle(leaves, tmp_path, monkeypatch):
                 return
             body = content.getvalue() if is_download else json.dumps({"currentVersionNumber": state.version}).encode()
             self.send_response(200 if known else 404)
+            if is_download and state.damage:
+                body = b"<html>" if state.damage == "no archive" else body[:200] + bytes(99) + body[299:]
+            if state.damage == "checksum":
+                self.send_header("x-goog-hash", "md5=AAAAAAAAAAAAAAAAAAAAAA==")
             self.send_header("Content-Type", "application/zip" if is_download else "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -203,6 +207,15 @@ def test_a_stalled_kaggle_is_given_up_and_the_next_try_works(look, leaves, kaggl
         with pytest.raises(TransientError, match="Could not download owner/leaves from Kaggle"):
             look("kaggle:owner/leaves")
     kaggle.stalls_in = None
+    assert labelled(look("kaggle:owner/leaves")) == labelled(look(leaves))
+
+
+@pytest.mark.parametrize("damage", ["checksum", "bad archive", "no archive"])
+def test_a_damaged_download_is_a_fault_to_retry_and_the_next_try_works(look, leaves, kaggle, damage):
+    kaggle.damage = damage
+    with pytest.raises(TransientError, match="Could not download owner/leaves from Kaggle"):
+        look("kaggle:owner/leaves")
+    kaggle.damage = None
     assert labelled(look("kaggle:owner/leaves")) == labelled(look(leaves))
 
 

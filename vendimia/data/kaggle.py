@@ -2,6 +2,7 @@
 
 import logging
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,24 +11,27 @@ from typing import Any
 import kagglehub
 import requests
 from kagglehub.cache import get_cached_path
+from kagglehub.exceptions import BackendError, DataCorruptionError
 from kagglehub.handle import parse_dataset_handle
 
 from vendimia import progress
 from vendimia.errors import TransientError, UserError
 
 TIMEOUT_SECONDS = 30
+# A damaged download fails its checksum or, if it has none, is a bad archive or none at all, which is a ValueError.
+_FAILURES = (requests.RequestException, BackendError, DataCorruptionError, zipfile.BadZipFile, ValueError)
 
 
 def download(handle: str) -> str:
-    """The data set's folder in kagglehub's cache. If Kaggle is unreachable, the newest cached version is used."""
+    """The data set's folder in kagglehub's cache. If the download fails, the newest cached version is used."""
     if not re.fullmatch(r"[\w-]+/[\w.-]+(/versions/\d+)?", handle):
         raise UserError(f"'kaggle:{handle}' should read kaggle:owner/name, or kaggle:owner/name/versions/N.")
     logging.getLogger("kagglehub").setLevel(logging.ERROR)
     try:
         with _request_timeout():
             return str(kagglehub.dataset_download(handle))
-    except requests.RequestException as error:
-        if error.response is not None and error.response.status_code in (401, 403, 404):
+    except _FAILURES as error:
+        if (response := getattr(error, "response", None)) is not None and response.status_code in (401, 403, 404):
             raise UserError(
                 f"Kaggle has no data set {handle} that you may read: check the name, and your Kaggle token "
                 "if it is private."
