@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import vendimia
-from tests import bench
+from tests import bench, opencv
 from vendimia.config.params import load_params
 from vendimia.data.records import Example
 from vendimia.data.shards import Pictures
@@ -113,6 +113,7 @@ def test_the_export_and_spark_give_the_same_answers(model, source, tmp_path, mon
     for file, decided in zip(files, decisions.decisions, strict=True):
         expected = decided.label, pytest.approx(decided.confidence, abs=2e-3), decided.status == "unsure"
         assert snippet["classify"](source / file.name) == expected
+    opencv.assert_answers_as_onnx_runtime(tmp_path / "grape.onnx", [Image.open(source / file.name) for file in files])
 
 
 def test_sort_gives_the_same_answers_from_any_part_of_the_cached_features(model, source, tmp_path):

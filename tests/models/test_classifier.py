@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import vendimia
-from tests import bench
+from tests import bench, opencv
 from tests.jobs import SCRATCH, examples_of, train
 from vendimia.data.shards import Pictures
 from vendimia.data.synthetic import draw_leaf
@@ -193,6 +193,9 @@ def test_the_manuals_snippet_runs_the_export_to_the_same_answers(trained, leaves
     pair = np.stack([np.asarray(Image.open(file)) for file in (files[0], files[-3])])
     probabilities, unsure = snippet["session"].run(None, {"pixels": pair})
     assert (probabilities.max(1).tolist(), unsure.shape) == (pytest.approx([confidences[0], confidences[-3]]), (2,))
+    if not is_rounded:
+        photos = [draw_leaf(label, 2).resize((512, 384)) for label in bench.LEAVES]
+        opencv.assert_answers_as_onnx_runtime(tmp_path / "grape.onnx", photos)
 
 
 def test_an_export_that_disagrees_with_pytorch_is_not_written(model, tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.opencv import LOADS_EXPORTS
 from vendimia.data.synthetic import draw_leaf
 from vendimia.images.decode import normalise
 from vendimia.models.engine import open_session
@@ -18,10 +20,18 @@ def spec_for(fit):
     return BackboneSpec(architecture="any", size=64, mean=(0, 0, 0), std=(1, 1, 1), bound=200 * 200, **FITS[fit])
 
 
-def gap(fit, image):
+def in_onnx_runtime(graph, picture):
+    return open_session(graph).run(None, {"picture": picture})[0]
+
+
+def in_opencv(graph, picture):
+    (network := cv2.dnn.readNetFromONNX(np.frombuffer(graph, np.uint8))).setInput(picture)
+    return network.forward()
+
+
+def gap(fit, image, run=in_onnx_runtime):
     spec, header = spec_for(fit), '<ir_version: 9, opset_import: ["" : 20]>'
-    session = open_session(onnx.parser.parse_model(header + squaring(spec)).SerializeToString())
-    [square] = session.run(None, {"picture": np.asarray(image)})[0]
+    [square] = run(onnx.parser.parse_model(header + squaring(spec)).SerializeToString(), np.asarray(image))
     return np.abs(square.astype(int) - spec.square(normalise(image, spec.bound)))
 
 
@@ -30,6 +40,13 @@ def gap(fit, image):
 def test_the_graph_makes_the_square_that_predict_does(fit, width, height):
     width, height = (width, height) if fit != "crop" else (2 * width + 60, 2 * height + 60)
     assert gap(fit, draw_leaf("rot", width).resize((width, height))).mean() <= (2 if fit == "crop" else 0.1)
+
+
+@pytest.mark.skipif(not LOADS_EXPORTS, reason="older releases cannot load an export")
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize("size", [(512, 384), (100, 300), (40, 30)])
+def test_opencv_makes_that_square_too(fit, size):
+    assert gap(fit, draw_leaf("rot", 1).resize(size), in_opencv).mean() <= (2 if fit == "crop" else 0.5)
 
 
 @pytest.mark.parametrize("fit", FITS)

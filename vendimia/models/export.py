@@ -106,19 +106,31 @@ def _joined(trunks: Sequence[ModelProto], ending: bytes) -> ModelProto:
 def _cascade(screen: ModelProto, broad: ModelProto) -> ModelProto:
     """The broad graph runs only for a picture that the screen doubts."""
     first, second = _prefixed(screen, "screen/"), _prefixed(broad, "broad/")
-    passed = helper.make_graph(second.node, "passed", [], second.output[: len(OUTPUTS)], second.initializer)
-    sources = {"kept/probabilities": first.output[0], "kept/unsure": first.output[2]}
-    kept = helper.make_graph(
-        [helper.make_node("Identity", [source.name], [name]) for name, source in sources.items()],
-        "kept",
-        [],
-        [helper.make_value_info(name, source.type) for name, source in sources.items()],
-    )
+    passed = _branch("passed", second.output[: len(OUTPUTS)], second.node, second.initializer)
+    kept = _branch("kept", [first.output[0], first.output[2]], [], [])
     choice = helper.make_node("If", ["screen/unsure"], OUTPUTS, then_branch=passed, else_branch=kept)
     graph = helper.make_graph(
         [*first.node, choice], "model", screen.graph.input, screen.graph.output, first.initializer
     )
     return helper.make_model(graph, ir_version=screen.ir_version, opset_imports=screen.opset_import)
+
+
+def _branch(
+    name: str,
+    results: Sequence[onnx.ValueInfoProto],
+    nodes: Sequence[onnx.NodeProto],
+    tensors: Sequence[onnx.TensorProto],
+) -> onnx.GraphProto:
+    """One side of an `If`, whose outputs are copies of `results`.
+
+    Without the copy, OpenCV 5.1 gives the right probabilities only the first time that it takes the branch.
+    """
+    outputs = [helper.make_value_info(f"{name}/{each.name}", each.type) for each in results]
+    copies = [
+        helper.make_node("Cast", [result.name], [output.name], to=result.type.tensor_type.elem_type)
+        for result, output in zip(results, outputs, strict=True)
+    ]
+    return helper.make_graph([*nodes, *copies], name, [], outputs, tensors)
 
 
 def _prefixed(model: ModelProto, prefix: str) -> onnx.GraphProto:

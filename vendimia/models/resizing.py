@@ -7,11 +7,12 @@ from onnx import ModelProto, TensorProto, compose, helper, parser
 from vendimia.models.spec import BackboneSpec
 
 # Pillow's bicubic filter. Sizes are (height, width), and `picture` has shape (H, W, C).
+# Resize is given (1, C, H, W): OpenCV resizes the last two axes whichever ones the graph names, without an error.
 _RESIZE = 'Resize <mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>'
 _CONSTANTS = """
     int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] i4 = {4},
-    int64[1] last = {-1}, int64[2] sides = {SIZE, SIZE}, int64[2] rows = {-1, 3},
-    int64[2] axes = {1, 2}, int64[6] add_alpha = {0, 0, 0, 0, 0, 1}, uint8 full = {255},
+    int64[1] last = {-1}, int64[2] sides = {SIZE, SIZE}, int64[4] rows = {1, 3, -1, 1},
+    int64[2] axes = {2, 3}, int64[6] add_alpha = {0, 0, 0, 0, 0, 1}, uint8 full = {255},
     double one = {1}, double bound = {BOUND}, double side = {SIZE}, double shortest = {SHORTEST},
     float opaque = {255}, float grey = {128}, float black = {0}, float tiny = {1}, float half = {0.5},
     float light = {225}, float dark = {40}, float light_share = {0.25}, float dark_share = {0.1},
@@ -62,8 +63,9 @@ _BOUNDED = f"""
     floored = Floor (shrunk)
     within = Max (floored, one)
     bounded_sides = Cast <to = 7> (within)
-    bounded_shape = Concat <axis = 0> (i1, bounded_sides, i3)
-    batch = Unsqueeze (flat, i0)
+    bounded_shape = Concat <axis = 0> (i1, i3, bounded_sides)
+    planes = Transpose <perm = [2, 0, 1]> (flat)
+    batch = Unsqueeze (planes, i0)
     bounded = {_RESIZE} (batch, , , bounded_shape)
 """
 _FITS = {
@@ -73,8 +75,8 @@ _FITS = {
     starts = Div (spare, i2)
     stops = Add (starts, narrow)
     middle = Slice (bounded, starts, stops, axes)
-    square_shape = Concat <axis = 0> (i1, sides, i3)
-    square = {_RESIZE} (middle, , , square_shape)
+    square_shape = Concat <axis = 0> (i1, i3, sides)
+    fitted = {_RESIZE} (middle, , , square_shape)
 """,
     "pad": f"""
     longest = ReduceMax <keepdims = 0> (within)
@@ -83,32 +85,32 @@ _FITS = {
     whole = Round (scaled)
     limited = Max (whole, shortest)
     inner_sides = Cast <to = 7> (limited)
-    inner_shape = Concat <axis = 0> (i1, inner_sides, i3)
+    inner_shape = Concat <axis = 0> (i1, i3, inner_sides)
     inner_bytes = {_RESIZE} (bounded, , , inner_shape)
     inner = Cast <to = 1> (inner_bytes)
     ends = Concat <axis = 0> (i0, last)
-    top_bottom = Gather <axis = 1> (inner, ends)
-    left_right = Gather <axis = 2> (inner, ends)
+    top_bottom = Gather <axis = 2> (inner, ends)
+    left_right = Gather <axis = 3> (inner, ends)
     across = Reshape (top_bottom, rows)
     down = Reshape (left_right, rows)
-    border = Concat <axis = 0> (across, down)
-    length = Shape <end = 1> (border)
-    ordered, order = TopK <axis = 0> (border, length)
+    border = Concat <axis = 2> (across, down)
+    length = Shape <start = 2, end = 3> (border)
+    ordered, order = TopK <axis = 2> (border, length)
     upper = Div (length, i2)
     lower = Sub (upper, i1)
-    above = Gather (ordered, upper)
-    below = Gather (ordered, lower)
+    above = Gather <axis = 2> (ordered, upper)
+    below = Gather <axis = 2> (ordered, lower)
     both = Add (above, below)
     mean = Mul (both, half)
     median = Floor (mean)
     margins = Sub (sides, inner_sides)
     before = Div (margins, i2)
     after = Sub (margins, before)
-    pads = Concat <axis = 0> (i0, before, i0, i0, after, i0)
+    pads = Concat <axis = 0> (i0, i0, before, i0, i0, after)
     relative = Sub (inner, median)
     padded = Pad (relative, pads)
     filled = Add (padded, median)
-    square = Cast <to = 2> (filled)
+    fitted = Cast <to = 2> (filled)
 """,
 }
 
@@ -120,7 +122,8 @@ def squaring(spec: BackboneSpec) -> str:
     for name, value in numbers.items():
         constants = constants.replace(name, str(value))
     signature = f"(uint8[?, ?, ?] picture) => (uint8[1, {spec.size}, {spec.size}, 3] square)"
-    return f"squaring {signature} <{constants}> {{{_BOUNDED}{_FITS[spec.fit]}}}"
+    nodes = f"{_BOUNDED}{_FITS[spec.fit]} square = Transpose <perm = [0, 2, 3, 1]> (fitted)"
+    return f"squaring {signature} <{constants}> {{{nodes}}}"
 
 
 def in_batches(model: ModelProto, spec: BackboneSpec) -> ModelProto:
