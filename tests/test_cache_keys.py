@@ -47,7 +47,7 @@ KNOWN = {
     ("features", 2): [0.068329, -0.040692, 0.1082, -0.31632, 0.73942, 0.50484],
     ("links", 1): [1, -1],
     ("costs", 1): [0.0056033, 0.0, 0.0, 28672.0, 0.0, 23584.0],
-    ("models", 4): [0.27264, 0.87772, 0.56413, 0.90748, 0.0, 0.03055, 0.73569, 0.74065, 0.96219, 0.0],
+    ("models", 4): [0.27264, 0.87772, 0.56413, 0.90748, 0.0, 0.030552, 0.73004, 0.74065, 0.96219, 0.0],
 }
 
 
@@ -121,7 +121,9 @@ def models(folder):
         for n, (b, split) in enumerate(zip(pictures, ["train"] * 14 + ["val"] * 6 + ["test"] * 4, strict=True))
     ]
     numbers = []
-    for number, candidate in enumerate([CNN, CNN.model_copy(update={"head": "hidden", "epochs": 2, "batch_size": 14})]):
+    # No dropout, whose masks PyTorch may draw in another way on another maker's processor.
+    hidden = CNN.model_copy(update={"head": "hidden", "epochs": 2, "batch_size": 14, "dropout": 0})
+    for number, candidate in enumerate([CNN, hidden]):
         start, output = starting_weights(candidate, 0, folder, folder), folder / str(number)
         inputs = {"examples": examples, "pictures": Pictures.at(folder), "start": start, "cache": folder}
         jobs.train(Job(title="job", candidate=candidate, seed=0, filters=[], **inputs), str(folder), output)
