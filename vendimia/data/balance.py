@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vendimia.config.schema import Balance
-from vendimia.data.records import HEAP, OK, TRAIN, Example, SourceFile
+from vendimia.data.records import HEAP, OK, SAVED, TRAIN, Example, SourceFile
 from vendimia.data.spark import run_tasks
 from vendimia.parallel import chunks
 
@@ -59,13 +59,15 @@ def examples_of(manifest: Sequence[SourceFile]) -> list[Example]:
     used = sorted(
         (row for row in manifest if row.status == OK or row.split == HEAP), key=lambda row: (row.hash, row.split)
     )
-    first: dict[str, str] = {}
+    # A group is named by its first hash, since its own name may come from a file name. A saved set has no say in that.
+    names: dict[str, str] = {}
+    for row in sorted(used, key=lambda row: row.labelled_by == SAVED):
+        names.setdefault(row.group, row.hash[:12])
     return [
-        # Named by hash, since a group's own name may come from a file name.
         Example(
             hash=r.hash,
             label=r.label,
-            group=first.setdefault(r.group, r.hash[:12]),
+            group=names[r.group],
             split=r.split,
             repeats=r.repeats,
             labelled_by=r.labelled_by,

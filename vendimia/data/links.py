@@ -24,6 +24,7 @@ from vendimia.parallel import chunks
 from vendimia.spilling import DiskArray, Rows
 
 NEAR_COPY, EDITED_COPY = "near-copy", "edited copy"
+RESAVED = "re-saved copy"  # a copy under another label, in which nothing differs that a label could be about
 
 _SEARCHED_PER_BURST = 32
 _PAIRS_AT_ONCE = 2**14

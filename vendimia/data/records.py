@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")
 OK, NO_LABEL, SYSTEM_FILE = "ok", "no label", "system file"
+CONFLICT = "conflicting labels"  # the status of copies of one picture that lie in different classes
 # Who gave a label. A person's correction outranks the source, which outranks the model.
 PERSON, SOURCE, MODEL = LABELLERS = ("person", "source", "model")
 SAVED = "saved"  # in place of a labeller, for a picture of a saved evaluation set

@@ -8,9 +8,10 @@ from vendimia.config.schema import Split
 from vendimia.data.assignment import Group, Member, allowed_splits, assign, most_held_out
 from vendimia.data.groups import Components, find_groups
 from vendimia.data.ledger import Entry
-from vendimia.data.links import EDITED_COPY, NEAR_COPY, Link
+from vendimia.data.links import EDITED_COPY, NEAR_COPY, RESAVED, Link
 from vendimia.data.neighbours import close_hashes
 from vendimia.data.records import (
+    CONFLICT,
     HEAP,
     LABELLERS,
     MIN_PER_CLASS,
@@ -50,9 +51,10 @@ def place(
     for row in rows:
         if not by_group and row.labelled_by not in (MODEL, SAVED):
             row.split = row.group = ""
-    declared = _declared_pairs(rows)
     saved = [row for row in rows if row.status == OK and row.labelled_by == SAVED]
-    members = _without_small_classes(_one_per_hash([row for row in rows if row.labelled_by != SAVED]))
+    own = [row for row in rows if row.labelled_by != SAVED]
+    declared, all_declared, hashes = _declared_pairs(own), _declared_pairs(rows), {row.hash for row in own}
+    members = _without_small_classes(_one_per_picture(own, links))
 
     known = {entry.hash: entry for entry in ledger if entry.by == settings.by}
     for content, member in members.items():
@@ -60,22 +62,26 @@ def place(
         if (entry := known.get(content)) and (member.declared in ("", entry.declared) or member.is_guess):
             member.split = entry.split
     users = {content for content, member in members.items() if member.declared in (VAL, TEST)}
-    roots = find_groups(links, declared, allowed_splits(list(members.values())), users)
-    training = {roots[content] for content, member in members.items() if member.split == TRAIN}
-    reserved = {roots[row.hash]: row for row in saved if roots[row.hash] not in training}
+    # A saved set's picture joins no groups together, or saving it would change what is learnt.
+    inner = [link for link in links if link.first in hashes and link.second in hashes]
+    roots = find_groups(inner, declared, allowed_splits(list(members.values())), users)
+    outer = [(link.first, link.second) for link in links if link.first not in hashes or link.second not in hashes]
+    kin = Components([*((content, roots[content]) for content in hashes), *outer, *all_declared] if saved else ())
+    training = {kin[content] for content, member in members.items() if member.split == TRAIN}
+    reserved = {kin[row.hash]: row for row in saved if kin[row.hash] not in training}
     groups: dict[str, Group] = defaultdict(list)
     for content, member in members.items():
-        if (root := roots[content]) in reserved and content not in known:  # whichever of the two came first stays
-            member.row.status, member.row.twin = _IN_SAVED_SET, reserved[root].file
+        if kin[content] in reserved and content not in known:  # whichever of the two came first stays
+            member.row.status, member.row.twin = _IN_SAVED_SET, reserved[kin[content]].file
         else:
-            groups[root].append(member)
+            groups[roots[content]].append(member)
     placed = [member for group in groups.values() for member in group]
     departed = [entry for content, entry in known.items() if content not in members] if by_group else []
     predecessors = _predecessors([each for each in placed if not each.split], departed, prints, settings.near_copies)
     assign(list(groups.values()), predecessors, settings, seed)
 
     _write_groups(rows, groups, roots, members, links)
-    _write_saved(saved, groups, roots, members, {m.row.label for m in members.values() if m.row.status == OK})
+    _write_saved(saved, placed, kin, members, {m.row.label for m in members.values() if m.row.status == OK})
     entries = [
         Entry(
             hash=member.row.hash,
@@ -99,17 +105,20 @@ def place_heap(
 ) -> list[SourceFile]:
     """For a few-shot data set: every label trains, unless the user held it out. Nothing is drawn, so no ledger."""
     rows = _with_problems(files, prints)
-    roots = Components([*_declared_pairs(rows), *((link.first, link.second) for link in links)])
+    kin = Components([*_declared_pairs(rows), *((link.first, link.second) for link in links)])
+    hashes = {row.hash for row in rows if row.labelled_by != SAVED}
+    inner = ((link.first, link.second) for link in links if link.first in hashes and link.second in hashes)
+    roots = Components([*_declared_pairs([row for row in rows if row.labelled_by != SAVED]), *inner])
     usable = [row for row in rows if row.status == OK]
     saved, unlabelled = [row for row in usable if row.labelled_by == SAVED], [row for row in usable if not row.label]
-    members = _one_per_hash([row for row in usable if row.label and row.labelled_by in (PERSON, SOURCE)])
-    reserved, groups = {roots[row.hash]: row for row in saved}, defaultdict(list)
+    members = _one_per_picture([row for row in usable if row.label and row.labelled_by in (PERSON, SOURCE)], links)
+    reserved, groups = {kin[row.hash]: row for row in saved}, defaultdict(list)
     for content, member in members.items():
         member.split = member.declared or TRAIN
-        if (root := roots[content]) in reserved:
-            member.row.status, member.row.twin = _IN_SAVED_SET, reserved[root].file
+        if kin[content] in reserved:
+            member.row.status, member.row.twin = _IN_SAVED_SET, reserved[kin[content]].file
         else:
-            groups[root].append(member)
+            groups[roots[content]].append(member)
     first: dict[str, SourceFile] = {}
     for row in usable:
         row.group = row.group if row.labelled_by == SAVED else roots[row.hash][:12]
@@ -120,12 +129,13 @@ def place_heap(
         twin = members[row.hash].row if row.hash in members else first.setdefault(row.hash, row)
         if twin is not row:
             row.status, row.twin = LABELLED_ELSEWHERE if twin.labelled_by == PERSON else "duplicate", twin.file
-        elif (root := roots[row.hash]) in reserved:
-            row.status, row.twin = _IN_SAVED_SET, reserved[root].file
+        elif kin[row.hash] in reserved:
+            row.status, row.twin = _IN_SAVED_SET, reserved[kin[row.hash]].file
         else:
             row.status, row.split = NO_LABEL, HEAP
     _write_groups(rows, groups, roots, members, links)
-    _write_saved(saved, groups, roots, members, {*classes, *(member.row.label for member in members.values())})
+    placed = [member for group in groups.values() for member in group]
+    _write_saved(saved, placed, kin, members, {*classes, *(member.row.label for member in members.values())})
     return [replace(row, repeats=int(row.status == OK)) for row in rows]
 
 
@@ -168,19 +178,23 @@ def _declared_pairs(rows: Sequence[SourceFile]) -> list[tuple[str, str]]:
     return [(row.hash, first.setdefault(row.group, row.hash)) for row in rows if row.group and row.status == OK]
 
 
-def _one_per_hash(rows: list[SourceFile]) -> dict[str, Member]:
-    copies = defaultdict(list)
+def _one_per_picture(rows: list[SourceFile], links: Sequence[Link]) -> dict[str, Member]:
+    """The file that stands for each picture, by its hash. The others get the status that says why they do not.
+
+    A re-saved copy under another label counts as the same picture, so the two labels meet as those of exact copies do.
+    """
+    copies, pictures_of = defaultdict(list), Components((e.first, e.second) for e in links if e.kind == RESAVED)
     for row in rows:
         if row.status == OK:
-            copies[row.hash].append(row)
+            copies[pictures_of[row.hash]].append(row)
     pictures = {}
-    for content, same in sorted(copies.items()):
+    for _, same in sorted(copies.items()):
         authority = min((row.labelled_by for row in same), key=LABELLERS.index)
         deciding = [row for row in same if row.labelled_by == authority]
         if len({row.label for row in deciding}) > 1:
             for row in same:
                 row.twin = next(other.file for other in deciding if other.label != row.label)
-                row.status = "conflicting labels"
+                row.status = CONFLICT
             continue
         declared = most_held_out([row.split for row in same if row.labelled_by in (SOURCE, authority)])
         kept = next((row for row in deciding if row.split == declared), deciding[0])
@@ -194,7 +208,7 @@ def _one_per_hash(rows: list[SourceFile]) -> dict[str, Member]:
                 else:
                     row.status = "duplicate"
         is_correction = authority == PERSON and not kept.drawn and all(row.labelled_by != SOURCE for row in same)
-        pictures[content] = Member(kept, declared, tuple({row.group for row in same} - {""}), is_correction)
+        pictures[kept.hash] = Member(kept, declared, tuple({row.group for row in same} - {""}), is_correction)
     return pictures
 
 
@@ -232,13 +246,13 @@ def _write_groups(
     members: Mapping[str, Member],
     links: Sequence[Link],
 ) -> None:
-    copies = Components((link.first, link.second) for link in links if link.kind in (NEAR_COPY, EDITED_COPY))
+    copies = Components((link.first, link.second) for link in links if link.kind in (NEAR_COPY, RESAVED, EDITED_COPY))
     for group in groups.values():
         _write_group(group, copies)
     for row in rows:
         if row.status != OK and row.hash in members and row.labelled_by != SAVED:
             row.split = row.split if row.status.startswith(LEAK) else members[row.hash].split
-        if mates := groups.get(roots[row.hash]):
+        if row.labelled_by != SAVED and (mates := groups.get(roots[row.hash])):
             row.group = mates[0].row.group
 
 
@@ -260,17 +274,20 @@ def _write_group(group: Group, copies: Components) -> None:
 
 def _write_saved(
     saved: Sequence[SourceFile],
-    groups: Mapping[str, Group],
-    roots: Components,
+    placed: Sequence[Member],
+    kin: Components,
     members: Mapping[str, Member],
     classes: Collection[str],
 ) -> None:
     """A saved set's picture is scored unless its group trains, or its class is not one of today's."""
+    families = defaultdict(list)
+    for member in placed if saved else ():
+        families[kin[member.row.hash]].append(member.row)
     for row in saved:
-        mates = [member.row for member in groups.get(roots[row.hash], [])]
+        mates = families[kin[row.hash]]
         if row.hash in members and members[row.hash].row.labelled_by == PERSON:
             row.label = members[row.hash].row.label
-        row.group = row.group or roots[row.hash][:12]
+        row.group = mates[0].group if mates else row.group or kin[row.hash][:12]
         if twin := next((mate for mate in mates if mate.split == TRAIN and mate.status == OK), None):
             row.status, row.twin = "in a saved set, but has a copy in training", twin.file
         elif row.label not in classes:
