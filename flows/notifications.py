@@ -1,10 +1,11 @@
-"""Send notifications of failures and new champions, through the Prefect block that params.yaml names.
+"""Send notifications through the Prefect block that params.yaml names.
 
-A failure to send never fails a run. Prefect is imported only if there is a block.
+A message that cannot be sent fails no run: it waits in the outbox, and every later run tries again. Prefect is imported
+only if there is something to send.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from vendimia import progress
@@ -12,8 +13,11 @@ from vendimia.config.params import peek
 from vendimia.errors import UserError, describe
 from vendimia.flows import server
 from vendimia.layout import Workspace
-from vendimia.workspace import promotion
+from vendimia.watching.outbox import Message, Outbox
+from vendimia.workspace import erasing, promotion
+from vendimia.workspace.git import GitError
 from vendimia.workspace.registry import Registry
+from vendimia.workspace.standing import held_back, with_table
 
 
 class Notifier:
@@ -30,15 +34,44 @@ class Notifier:
                 self._block = Block.load(name)
 
     def send(self, subject: str, body: str) -> bool:
-        """Returns whether it was sent."""
+        """Try once. Returns whether it was delivered."""
         with _tolerating_errors(), ExitStack() as stack:
             if not self._block and block_name(self._workspace):  # no flow has started: find or start a server
                 stack.enter_context(server.connection(self._workspace))()
                 self.load()
             if self._block:
-                self._block.notify(body, subject=subject)
+                with self._block.raise_on_failure():  # or a webhook's refusal would pass for a delivery
+                    self._block.notify(body, subject=subject)
                 return True
         return False
+
+    def post(self, *messages: Message) -> None:
+        """Deliver what waits in the outbox and then these, in order, and leave there what cannot be."""
+        outbox, unsaved = Outbox(self._workspace), []
+        is_wanted = self._block or block_name(self._workspace)
+        for message in messages if is_wanted else ():
+            try:
+                outbox.add(message)
+            except OSError:  # a full disk may be the very news
+                unsaved.append(message)
+        with suppress(OSError):  # another process is delivering them
+            for message in (*outbox.waiting(), *unsaved):
+                if is_wanted and not self.send(message.subject, message.body):
+                    return
+                outbox.delivered(message)
+
+    def tell_problems(self, names: Iterable[str]) -> None:
+        """Tell once of each model that was held back and of each erasure that is stuck, as a run leaves them."""
+        workspace, messages = self._workspace, []
+        for name in names if block_name(workspace) else ():
+            with suppress(UserError, GitError, OSError):  # the run has failed on it, and says so
+                if held := held_back(Registry(workspace, name), promotion.selected(workspace, name)):
+                    subject = "Vendimia needs a person" if held.needs_person else "Vendimia held a model back"
+                    messages.append(
+                        Message(subject, with_table(f"{name}: {held.text}", held.version), held.version.commit)
+                    )
+        messages += [Message("Vendimia needs a person", each, each) for each in erasing.problems(workspace)]
+        self.post(*messages)
 
     @contextmanager
     def on_failure(self) -> Iterator[None]:
@@ -46,7 +79,7 @@ class Notifier:
             with self.on_cancellation():
                 yield
         except Exception as error:
-            self.send("A Vendimia run failed", describe(error))
+            self.post(Message("A Vendimia run failed", describe(error)))
             raise
 
     @contextmanager
@@ -59,11 +92,11 @@ class Notifier:
         except BaseException as error:
             if not self._was_cancelled:
                 self._was_cancelled = True
-                self.send(
-                    "A Vendimia run was cancelled",
+                body = (
                     f"The run was stopped from outside ({type(error).__name__}), as happens when Prefect's server "
-                    "restarts or the machine sleeps. The next run resumes it.",
+                    "restarts or the machine sleeps. The next run resumes it."
                 )
+                self.post(Message("A Vendimia run was cancelled", body))
             raise
 
     @contextmanager
@@ -79,8 +112,10 @@ class Notifier:
                 if new is None or new == old or not workspace.dataset(name).model.exists():
                     continue
                 if new == promotion.registered(workspace, name):  # otherwise another clone trained it, and notifies
-                    reason = new.record["gate"]["reason"]
-                    self.send("Vendimia has a new champion", f"{name}@{new.version} is the new champion: {reason}.")
+                    news = (
+                        f"{name}@{new.version} is the new champion: {new.gate['reason']}. {new.gate.get('changes', '')}"
+                    )
+                    self.post(Message("Vendimia has a new champion", with_table(news.strip(), new)))
 
 
 def block_name(workspace: Workspace) -> str | None:

@@ -1,5 +1,7 @@
 """The retraining pipeline. stage_table.py lists its stages. In a flow, each step is one of Prefect's tasks."""
 
+from contextlib import nullcontext
+
 from vendimia.data import spark
 from vendimia.flows import driver
 from vendimia.flows.driver import Work
@@ -13,9 +15,10 @@ from vendimia.workspace import shared_cache
 def pipeline(runner: Runner, work: Work) -> None:
     steps.call("pull-features", shared_cache.pull, runner.workspace, work.due)
     for name in work.due:
-        steps.call(f"check@{name}", routine.check, runner, name, work.stale[name])
+        with nullcontext() if work.has_options else work.recording_failure(name):
+            steps.call(f"check@{name}", routine.check, runner, name, work.stale[name])
 
-    for name in work.due:
+    for name in work.succeeded(work.due):
         with work.recording_failure(name):
             routine.start_early(runner, name)
             runner.update(DATA, name)  # ingest, prepare, group, split, oversample
@@ -25,7 +28,7 @@ def pipeline(runner: Runner, work: Work) -> None:
     for name in work.succeeded(work.due):
         with work.recording_failure(name):
             runner.update(MODELS, name)  # race, train each candidate, select
-            steps.call(f"register@{name}", routine.register, runner, name)  # with the gate's verdict
+            steps.call(f"register@{name}", routine.register, runner, name, work.accept_shrink)  # and gate
             steps.call(f"leaderboard@{name}", show_leaderboard, runner.workspace, name)
 
     driver.finish(runner, work)  # report, push

@@ -21,10 +21,6 @@ def before_run(workspace: Workspace) -> None:
         erase(workspace)
 
 
-def after_gate(workspace: Workspace, name: str) -> None:
-    """Nothing: a champion stays servable without its forgotten pictures."""
-
-
 def after_run(workspace: Workspace) -> None:
     """Erase what has arrived since the last sweep: from this run, from another clone, or left by a crash."""
     if workspace.params.exists() and erasing.ever_forgotten(workspace):

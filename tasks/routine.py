@@ -1,6 +1,6 @@
 """What a run does before and after its stages. A run with nothing stale does only this, without Prefect."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
 
 from vendimia import progress
@@ -8,8 +8,8 @@ from vendimia.config.params import TEMPLATE, Changes, known_dataset, load_params
 from vendimia.config.schema import Params
 from vendimia.data import spark
 from vendimia.errors import TransientError, UserError
-from vendimia.evaluation.gate import Verdict
 from vendimia.evaluation.race import read_standings
+from vendimia.evaluation.verdict import Verdict
 from vendimia.files import read_json, remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
@@ -22,16 +22,19 @@ from vendimia.workspace import labels, pipeline, promotion, setup, state, sync
 from vendimia.workspace.git import Git
 
 
-def refresh(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False) -> dict[str, list[str]]:
-    """Pull, save the changes to params.yaml and scan the sources. Returns each data set's stale stages."""
+def catch_up(workspace: Workspace) -> None:
+    """Take in what other clones published, and the labels that wait for a run."""
     sync.pull(workspace)
     labels.restore(workspace)
     labels.seal(workspace)
     forgotten.before_run(workspace)
-    names = setup.configure(workspace, setup.with_source(workspace, changes), accept_shrink=accept_shrink)
+
+
+def restore(workspace: Workspace, names: Sequence[str]) -> dict[str, list[str]]:
+    """Hand these data sets' labels to DVC, and fetch their missing outputs. Returns each one's stale stages."""
     for name in names:
         labels.track(workspace, name)
-    return state.restore_outputs(workspace, names)
+    return state.restore_outputs(workspace, names) if names else {}
 
 
 def is_brief(runner: Runner, name: str, stale: Collection[str]) -> bool:
@@ -72,9 +75,11 @@ def start_early(runner: Runner, name: str) -> None:
         runner.start(GRAPH, name)
 
 
-def register(runner: Runner, name: str) -> None:
+def register(runner: Runner, name: str, accept_shrink: bool) -> None:
+    """Put the selected model through the gate and register it, unless a version has it already."""
     if not promotion.registered(runner.workspace, name):
-        promotion.register(runner.workspace, name, promotion.gate(runner.workspace, runner.params, name))
+        verdict = promotion.gate(runner.workspace, runner.params, name, accept_shrink=accept_shrink)
+        promotion.register(runner.workspace, name, verdict)
 
 
 def register_candidate(workspace: Workspace, name: str, key: str) -> str:
@@ -110,7 +115,6 @@ def conclude(runner: Runner, name: str) -> None:
     """Commit, apply the gate's verdict and write the report. Idempotent, so it also completes a killed run."""
     setup.commit(runner.workspace, f"Update {name}")
     promotion.apply_verdict(runner.workspace, name)
-    forgotten.after_gate(runner.workspace, name)
     update_report(runner, name)
 
 

@@ -130,7 +130,7 @@ def run_here(workspace, *assignments, until=None, push=False, **changes):
         patch.setattr(Workers, "run", work)
         patch.setattr(dvc, "record", lambda workspace, stage: (record(workspace, stage), ran.append(stage)))
         patch.setattr(spark, "stop", lambda: None)  # the tests share one session
-        patch.setattr(Notifier, "send", lambda *args: None)
+        patch.setattr(Notifier, "send", lambda *args: True)
         changes, notifier = Changes(assignments=assignments, **changes), Notifier(workspace)
         driver.run(workspace, changes, pipeline=pipeline, notifier=notifier)
     return ran

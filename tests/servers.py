@@ -58,14 +58,16 @@ def moto():
 
 
 @contextlib.contextmanager
-def webhook():
-    """Its address, and the `text` of each message so far."""
+def webhook(refusals=()):
+    """Its address, and the `text` of each message so far. It first answers with the statuses in `refusals`."""
     messages = []
 
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(204)
+            text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"]
+            if not refusals:
+                messages.append(text)
+            self.send_response(refusals.pop() if refusals else 200)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Hook) as server:

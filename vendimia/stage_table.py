@@ -70,6 +70,7 @@ GROUP = Stage(
     settings=_own("split", "classes", "few_shot"),
     inputs=[f"group_network.{DATASET}"],
     writes=lambda paths: [Output(paths.links)],
+    version=2,
     caches=["links"],
 )
 SPLIT = Stage(
@@ -78,7 +79,7 @@ SPLIT = Stage(
     few_shot_function="data:split_heap",
     place=Place.DRIVER,
     reads=lambda paths: [paths.files, paths.shards, paths.links],
-    version=2,
+    version=3,
     settings=["seed", *_own("split", *_NAMES)],
     writes=lambda paths: [Output(paths.placed), Output(paths.ledger, persist=True, in_git=True)],
 )
@@ -89,7 +90,7 @@ OVERSAMPLE = Stage(
     place=Place.DRIVER,
     reads=lambda paths: [paths.placed],
     settings=_own("balance"),
-    version=2,
+    version=3,
     writes=lambda paths: [Output(paths.manifest), Output(paths.examples)],
 )
 RACE = Stage(
@@ -126,7 +127,7 @@ SELECT = Stage(
     place=Place.WORKER,
     reads=lambda paths: [paths.candidates, paths.standings],
     settings=_own("unsure", "choice"),
-    version=2,
+    version=3,
     writes=lambda paths: [
         Output(paths.model),
         Output(paths.curves.parent, in_git=True),

@@ -125,6 +125,7 @@ def test_a_full_disk(trained, leaves, tmp_path, prefect_api, spare):
             in vendimia(workspace, *run, ok=False, PREFECT_API_URL=prefect_api).stderr.splitlines()[-1]
         )
         assert ",rot," in vendimia(workspace, "predict", "leaves", leaves / "rot/leaf-0000.jpg").stdout
+        assert "disk" in vendimia(workspace, "status", ok=False).stdout
         (disk / "filler").unlink()
         vendimia(workspace, *run, PREFECT_API_URL=prefect_api)
         assert [version["winner"] for version in bench.versions(workspace)] == ["tiny", "learner"]

@@ -51,7 +51,9 @@ def sure(confidence, right, **fields):
 
 def test_the_confidence_bar_rises_until_what_passes_is_right_and_corrections_do_not_raise_it():
     confidence = np.linspace(0.5, 1, 501)
-    assert thresholds_for(sure(confidence, confidence > 0.9), Unsure()).confidence == pytest.approx(0.9, abs=0.006)
+    calibrated, overconfident = sure(confidence, confidence > 0.9), sure(confidence, confidence > 0.98)
+    assert thresholds_for(calibrated, Unsure()).confidence == 0.96  # from there on, 2% are expected to be wrong
+    assert thresholds_for(overconfident, Unsure()).confidence == pytest.approx(0.98, abs=0.002)
     hard = sure(confidence, confidence < 0, split="train", cross_validated=True, labelled_by="person")
     assert thresholds_for(sure(confidence, confidence > 0) + hard, Unsure()).confidence == 0.8
 

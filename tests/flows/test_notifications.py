@@ -1,23 +1,28 @@
 """What the schedule's flow and the command line check and report, with a real server and a webhook on loopback."""
 
 import asyncio
+import re
 import uuid
 from contextlib import nullcontext
+from urllib.parse import urlsplit
 
 import pytest
-from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.blocks.notifications import CustomWebhookNotificationBlock, MattermostWebhook
 from prefect.concurrency._leases import maintain_concurrency_lease
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from tests import bench, servers
 from vendimia.config.params import Changes
 from vendimia.errors import UserError
-from vendimia.evaluation.gate import Verdict
+from vendimia.evaluation.verdict import Verdict
 from vendimia.flows import launch
+from vendimia.flows.notifications import Notifier
 from vendimia.flows.retrain import retrain
 from vendimia.flows.server import _drain
 from vendimia.tasks import routine
 from vendimia.tasks.runner import Runner
+from vendimia.watching.outbox import Message
+from vendimia.watching.status import status_of
 from vendimia.workspace import promotion, setup, sync
 from vendimia.workspace.registry import Registry
 
@@ -28,10 +33,16 @@ DRIVERS = {
 
 
 @pytest.fixture
-def inbox(workspace, prefect_api):
+def refusals():
+    """The statuses with which the webhook answers its next messages."""
+    return []
+
+
+@pytest.fixture
+def inbox(workspace, prefect_api, refusals):
     """The messages that `workspace` sends."""
     setup.configure(workspace, Changes(assignments=["notify=custom-webhook/inbox"]))
-    with servers.webhook() as (url, messages), temporary_settings({PREFECT_API_URL: prefect_api}):
+    with servers.webhook(refusals) as (url, messages), temporary_settings({PREFECT_API_URL: prefect_api}):
         text = {"text": "{{subject}}: {{body}}"}
         CustomWebhookNotificationBlock(name="inbox", url=url, json_data=text).save("inbox", overwrite=True)
         yield messages
@@ -52,7 +63,7 @@ def test_a_lapsed_lease_is_told_though_the_server_no_longer_gives_the_block(work
             bench.wait_for(lambda: False, seconds=60)
 
     monkeypatch.setattr("prefect.concurrency._leases._RENEWAL_MAX_ATTEMPTS", 1)
-    monkeypatch.setattr(routine, "refresh", lose_lease)
+    monkeypatch.setattr(routine, "catch_up", lose_lease)
     with pytest.raises(asyncio.CancelledError):
         DRIVERS["schedule"](workspace)
     [message] = inbox
@@ -61,7 +72,7 @@ def test_a_lapsed_lease_is_told_though_the_server_no_longer_gives_the_block(work
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_ctrl_c_is_not_told(workspace, inbox, monkeypatch, driver):
-    monkeypatch.setattr(routine, "refresh", raising(KeyboardInterrupt))
+    monkeypatch.setattr(routine, "catch_up", raising(KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         DRIVERS[driver](workspace)
     assert inbox == []
@@ -139,3 +150,29 @@ def test_sigterm_is_told_once(workspace, inbox, prefect_api):
     finally:
         servers.kill(run)
     assert [message.partition(":")[0] for message in inbox] == ["A Vendimia run was cancelled"]
+
+
+@pytest.mark.parametrize("kind", [MattermostWebhook, CustomWebhookNotificationBlock])
+def test_a_message_that_a_webhook_refuses_fails_status_and_is_sent_by_the_next_run(workspace, inbox, refusals, kind):
+    url = CustomWebhookNotificationBlock.load("inbox").url
+    if kind is MattermostWebhook:  # as Slack and Teams, it goes through Apprise, which only logs a refusal
+        MattermostWebhook(hostname="127.0.0.1", port=urlsplit(url).port, token="t").save("inbox", overwrite=True)
+        setup.configure(workspace, Changes(assignments=["notify=mattermost-webhook/inbox"]))
+    refusals.append(503)
+    Notifier(workspace).post(Message("News", "once"))
+    assert (inbox, "have not been delivered (1, from 'News' on)" in status_of(workspace, "leaves").problems[0]) == (
+        [],
+        True,
+    )
+    for _ in range(2):
+        Notifier(workspace).tell_problems(["leaves"])
+    assert (["once" in message for message in inbox], status_of(workspace, "leaves").problems) == ([True], [])
+
+
+def test_a_model_that_is_held_back_is_told_once_with_the_gates_table(workspace, inbox):
+    bench.run_here(workspace, *bench.HOPELESS, only="hopeless", until="register")
+    for _ in range(2):
+        Notifier(workspace).tell_problems(["leaves"])
+    [message] = inbox
+    assert message.startswith("Vendimia needs a person: leaves: v2.0.0 (hopeless) was held back, as it is worse")
+    assert re.search(r"\n- Right answers: [\d.]+%, limit at least [\d.]+%: failed\n", message)

@@ -11,6 +11,7 @@ from tests import bench
 from tests.bench import run_here, vendimia
 from tests.scenes import scene
 from vendimia.data.synthetic import draw_set
+from vendimia.evaluation import comparison
 from vendimia.files import read_json
 from vendimia.report.headline import accuracy_sentence, never_right
 from vendimia.workspace.registry import Registry
@@ -67,15 +68,17 @@ def test_edited_copies_share_a_split_and_are_not_scored_later(workspace, tmp_pat
     assert result.left_out == {"copy of a training picture": sum(row["split"] == "train" for row in rows) // 3}
 
 
-def test_a_saved_set_outlives_its_source_never_trains_and_is_scored_by_runs_and_the_gate(workspace, fresh):
+def test_a_saved_set_outlives_its_source_never_trains_and_is_scored_by_runs_and_the_gate(workspace, fresh, monkeypatch):
     result, before = api.evaluate("leaves", fresh, workspace.root, save_as="field"), bench.weights(workspace)
     shutil.rmtree(fresh)
     run_here(workspace)
     assert read_json(workspace.dataset("leaves").metrics)["sets"]["field"]["accuracy"] == result.scores.accuracy
     assert (len(Registry(workspace, "leaves").versions), bench.weights(workspace)) == (1, before)
     assert bench.git(workspace, "status", "--porcelain") == ""
+    seen = []
+    monkeypatch.setattr(comparison, "decide", lambda *args, real=comparison.decide: seen.extend(args) or real(*args))
     run_here(workspace, "seed=1")
-    assert "on the saved set 'field' (24)" in Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
+    assert len(seen[0].parts["the saved set 'field'"]) == 24
 
 
 def test_evaluate_takes_the_setting_that_its_message_names(trained, fresh):

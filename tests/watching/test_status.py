@@ -49,8 +49,9 @@ def test_another_data_sets_run_neither_hides_a_failure_nor_shares_it(workspace, 
     with pytest.raises(UserError):
         bench.run_here(workspace, "seed=many")
     assert status_of(workspace, "leaves").problems == []
+    workspace.params.write_text(workspace.params.read_text().replace("architecture: logo-cnn", "architecture: no"))
     with pytest.raises(UserError):
-        bench.run_here(workspace, "tiny.architecture=nothing")
+        bench.run_here(workspace)
     bench.run_here(workspace, *bench.TINY, until="refresh")
     bench.run_here(workspace, source=str(leaves), name="other", only="tiny")
     assert [bool(status_of(workspace, name).problems) for name in ("leaves", "other")] == [True, False]

@@ -8,6 +8,7 @@ from tests import bench
 from tests.bench import HOPELESS, command, git, run_here, stages_of, vendimia
 from vendimia.data.synthetic import draw_set
 from vendimia.errors import UserError
+from vendimia.evaluation import comparison
 from vendimia.workspace import guard, promotion, pruning
 from vendimia.workspace.registry import ROLLED_BACK, Registry
 
@@ -76,11 +77,15 @@ def test_a_renamed_class_waits_for_a_person_or_for_the_rename_setting(workspace,
     assert Registry(workspace, "leaves").champion.record["classes"] == ["black rot", "healthy", "mildew"]
     (source / "mildew").rename(source / "oidium")
     run_here(workspace)
-    assert "does not know the class 'mildew'" in Registry(workspace, "leaves").versions[2].record["gate"]["reason"]
+    assert "no class 'mildew' any more" in Registry(workspace, "leaves").versions[2].gate["changes"]
     assert len(bench.rows(vendimia(workspace, "manifest", "leaves@v1").stdout)) == 74
 
 
-def test_the_gate_skips_pictures_that_the_champion_trained_on(workspace, leaves, tmp_path):
+def test_the_champion_answers_for_its_training_pictures_with_their_group_left_out(
+    workspace, leaves, tmp_path, monkeypatch
+):
+    seen = []
+    monkeypatch.setattr(comparison, "decide", lambda *args, real=comparison.decide: seen.extend(args) or real(*args))
     before = bench.rows(vendimia(workspace, "manifest", "leaves").stdout)
     moved = [row["file"] for row in before if row["split"] == "train"][::6]
     lines = [f"{leaves / r['file']},{r['label']},{'val' if r['file'] in moved else r['split']}" for r in before]
@@ -88,11 +93,17 @@ def test_the_gate_skips_pictures_that_the_champion_trained_on(workspace, leaves,
     run_here(workspace, source=str(tmp_path / "moved.csv"), name="leaves")
     fair = sum(row["split"] == "val" for row in before)
     assert Registry(workspace, "leaves").versions[1].record["metrics"]["val"]["pictures"] == fair + len(moved)
-    assert f"on {fair} validation pictures" in Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
+    learnt = {row["hash"] for row in before if row["split"] == "train"}
+    answers = [old for old, new in seen[0].usual if new.split == "val"]
+    assert (len(answers), {old.cross_validated for old in answers if old.hash in learnt}) == (fair + len(moved), {True})
 
 
-def test_after_late_groups_the_champions_recipe_is_refitted(workspace):
-    run_here(workspace, *HOPELESS, r"group_pattern=(\w+/leaf-\d\d)\d(\d)", only="hopeless")
+def test_after_late_groups_the_champions_recipe_is_refitted(workspace, leaves, tmp_path):
+    lines = [
+        f"{file},{file.parent.name},{file.parent.name}{n // 4}" for n, file in enumerate(sorted(leaves.glob("*/*")))
+    ]
+    (tmp_path / "grouped.csv").write_text("\n".join(["file,label,group", *lines]))
+    run_here(workspace, *HOPELESS, source=str(tmp_path / "grouped.csv"), name="leaves", only="hopeless")
     reason = Registry(workspace, "leaves").versions[1].record["gate"]["reason"]
     assert reason.startswith("it is worse than the recipe of v1.0.0, refitted on today's split")
     assert {row["status"] for row in bench.rows(vendimia(workspace, "manifest", "leaves").stdout)} == {"ok"}
@@ -116,16 +127,18 @@ def test_a_threshold_that_is_set_back_takes_effect(workspace):
 
 
 def test_an_earlier_model_that_an_undo_leads_back_to_is_gated_again(workspace, tmp_path):
+    run_here(workspace, *bench.NEVER_UNSURE)  # or one picture would move the share that is ok by more than a tie
     draw_set(tmp_path / "new", {"healthy": 1}, first=100)
     (tmp_path / "labels.csv").write_text(f"file,label\n{next(tmp_path.glob('new/*/*'))},healthy\n")
     vendimia(workspace, "feedback", "leaves", tmp_path / "labels.csv")
     run_here(workspace)
-    assert stages_of(workspace) == [("v1.0.0", None), ("v2.0.0", "prod")]
+    assert Registry(workspace, "leaves").champion.version == "v3.0.0"
     vendimia(workspace, "feedback", "leaves", "--undo")
     run_here(workspace)
-    first, _, third = (registry := Registry(workspace, "leaves")).versions
-    assert (registry.champion, third.identity) == (third, first.identity)
-    assert (run_here(workspace), len(stages_of(workspace))) == ([], 3)
+    _, before, _, after = (registry := Registry(workspace, "leaves")).versions
+    assert (registry.champion, after.identity) == (after, before.identity)
+    assert after.gate["changes"] == "Since v3.0.0: 1 picture no longer labelled by a person (healthy 1)."
+    assert (run_here(workspace), len(stages_of(workspace))) == ([], 4)
 
 
 def test_a_persons_choice_outlasts_a_way_back_to_an_earlier_model(workspace):

@@ -98,7 +98,7 @@ def test_the_loser_of_a_race_is_renumbered_gated_and_published(first, leaves, tm
     fresh = clone(tmp_path, "fresh")
     assert registry_of(fresh) == registry_of(second) == (theirs + ours[1:], 3)
     gates = [version.record["gate"]["reason"] for version in Registry(fresh, "leaves").versions]
-    assert " v2.0.0: macro-F1" in gates[2]
+    assert " than v2.0.0 (right answers" in gates[2]
     assert gates[3] == "it was rolled back"
     assert gto.api.show(str(fresh.root), "leaves#prod")[0]["version"] == "v3.0.0"
     assert [store.open_model(fresh, f"leaves@{n}").bundle.identity for n in (1, 2, 3, 4)] == theirs + ours[1:]

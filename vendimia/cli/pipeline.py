@@ -89,6 +89,7 @@ def _dry_run(workspace: Workspace, changes: "Changes", *, as_json: bool) -> None
 
 def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = False, as_json: bool = False) -> None:
     processes.collect_seldom()
+    from vendimia.evaluation.verdict import table
     from vendimia.files import read_json
     from vendimia.flows import launch
     from vendimia.report.leaderboard import leaderboard
@@ -104,6 +105,8 @@ def _run(workspace: Workspace, changes: "Changes", *, accept_shrink: bool = Fals
                 rows = leaderboard(metrics)
                 print_table(rows, "* on a sample" if any("*" in row["Val macro-F1"] for row in rows) else None)
             print(*result.headline, sep="\n")
+            if result.checks:
+                print_table(table(result.checks))
         print(f"{name}: {'' if result.changed else 'nothing changed. '}{result.verdict}")
         print(f"Report: {result.report}")
         if result.changed and DRAWN in metrics:

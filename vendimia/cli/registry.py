@@ -35,6 +35,7 @@ def models(
     """List a data set's versions. The champion's stage is prod."""
     from vendimia.cli.display import print_json, print_table
     from vendimia.workspace.registry import PROD
+    from vendimia.workspace.standing import outcome
     from vendimia.workspace.store import open_registry
 
     registry = open_registry(context.obj, name)
@@ -45,6 +46,7 @@ def models(
             "stage": PROD if each == champion else None,
             "registered": datetime.fromtimestamp(each.time, UTC).isoformat(),
             "commit": each.commit,
+            "verdict": outcome(registry, each) if each.record else None,
             **each.record,
         }
         for each in registry.versions
@@ -97,6 +99,8 @@ def export(
     from vendimia.models.export import export as write_onnx
     from vendimia.workspace.store import open_model
 
+    if out.suffix.lower() not in ("", ".onnx") and not out.is_dir():
+        raise UserError(f"`export` writes ONNX, not {out.suffix}: name an .onnx file, or a folder that exists.")
     model = open_model(context.obj, reference)
     target = out if out.suffix.lower() == ".onnx" else out / f"{reference.partition('@')[0]}.onnx"
     if target.exists():

@@ -64,37 +64,43 @@ def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
     min_similarity = quantile(similarity, settings.outliers, seen) if settings.outliers else -1.0
     familiar = screened | ((support >= min_support) & (similarity >= min_similarity))
 
-    def holds(bar: float) -> bool:
-        """Allows for one more mistake than was seen, as conformal risk control does (Angelopoulos et al., 2022)."""
-        passing = weights * (familiar & (confidence >= bar))
-        mistakes = passing[~right].sum()
-        return bool(not mistakes or mistakes + 1 <= settings.max_error * (passing.sum() + 1))
-
-    bars = _bars(settings)
+    bar = _confidence_bar(confidence[familiar], weights[familiar], ~right[familiar], settings)
     # Rounded down, so that none of these pictures sits exactly on a threshold.
     return Thresholds(
-        confidence=round(float(next(filter(holds, bars), bars[-1])), 4),
+        confidence=settings.min_confidence if right.all() else bar,
         support=round(min_support, 4),
         similarity=round(min_similarity - 1e-4, 5),
     )
 
 
 def few_shot_thresholds(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
-    """A few labels cannot show an error rate, so the bar goes by the errors that the confidences lead one to expect."""
+    """A few labels cannot show an error rate, so the bar for confidence is set on the heap, with no mistake known."""
     used = [each for each in outcomes if each.split in (HEAP, TRAIN)]
     confidence, support, similarity = np.array([(e.confidence, e.support, e.similarity) for e in used], float).T
-    bars, doubts = _bars(settings), 1 - confidence[support >= MIN_LEAD]
-    passing = (bar for bar in bars if (doubts - settings.max_error)[doubts <= 1 - bar].sum() <= 0)
+    confidence = confidence[support >= MIN_LEAD]
     lowest = np.quantile(similarity, settings.outliers, method="lower") if settings.outliers else -1
     return Thresholds(
-        confidence=round(float(next(passing, bars[-1])), 4),
+        confidence=_confidence_bar(confidence, np.ones(len(confidence)), np.zeros(len(confidence)), settings),
         support=MIN_LEAD if settings.min_support else -10,
         similarity=round(float(lowest) - 1e-4, 5),
     )
 
 
-def _bars(settings: Unsure) -> NDArray:
-    return np.linspace(settings.min_confidence, max(0.99, settings.min_confidence), 40)
+def _confidence_bar(confidence: NDArray, weights: NDArray, is_wrong: NDArray, settings: Unsure) -> float:
+    """The lowest bar at which the pictures that pass, each array (N,), are wrong at most `max_error` of the time.
+
+    That goes by the mistakes that their calibrated confidences lead one to expect. The mistakes that were seen are so
+    few that one more would move the bar, and the share of unsure pictures, by several points from night to night.
+    They only keep an overconfident model in check, and may exceed the allowance by two standard deviations.
+    """
+
+    def holds(bar: float) -> bool:
+        passing = weights * (confidence >= bar)
+        allowed = settings.max_error * passing.sum()
+        return bool(passing @ (1 - confidence) <= allowed and passing @ is_wrong <= allowed + 2 * allowed**0.5)
+
+    bars = np.linspace(settings.min_confidence, max(0.99, settings.min_confidence), 191)
+    return round(float(next(filter(holds, bars), bars[-1])), 4)
 
 
 def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:

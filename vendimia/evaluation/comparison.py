@@ -1,39 +1,29 @@
-"""Gather the gate's evidence: a champion's and a challenger's answers on pictures that are new to both."""
+"""Gather the gate's evidence: a champion's and a challenger's answers for pictures that neither trained on.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+A model has stored its answers for its validation pictures and, if its head allows, for its training pictures with
+each group left out. So the champion is run only on the pictures that it has not met.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 from vendimia.config.schema import Dataset
-from vendimia.data.records import HEAP, PERSON, SET, SOURCE, TEST, TRAIN, VAL, Example, SourceFile
-from vendimia.evaluation.gate import (
-    MIN_SLICE,
-    SLICE,
-    Evidence,
-    Outcomes,
-    Pair,
-    Verdict,
-    by_label,
-    decide,
-    decide_few_shot,
-)
-from vendimia.evaluation.metrics import Outcome
+from vendimia.data.records import HEAP, NONE, PERSON, SET, SOURCE, TEST, TRAIN, VAL, Example, SourceFile
+from vendimia.evaluation import data_changes
+from vendimia.evaluation.calibration import few_shot_thresholds, mark_unsure, thresholds_for
+from vendimia.evaluation.gate import Evidence, Pairs, by_class, decide
+from vendimia.evaluation.metrics import Outcome, Outcomes
 from vendimia.evaluation.scoring import Scorer
-from vendimia.models.bundle import Bundle
+from vendimia.evaluation.verdict import Verdict
+from vendimia.models.bundle import Bundle, Thresholds
 from vendimia.models.classifier import Classifier
 from vendimia.models.head import NAMES
 
-MIN_FAIR_SHARE = 0.5  # of the validation groups; with fewer that are new to the champion, its recipe is refitted
+MIN_FAIR_SHARE = 0.5  # of the validation groups; if the champion can answer for fewer, its recipe is refitted
 MAX_NEW_PICTURES = 2000  # of the training pictures that the champion is asked about
-
-
-Judged = Mapping[tuple[str, str], Outcome]  # the challenger's, by hash and split
-
-
-def _pair(answers: Iterable[Outcome], judged: Judged) -> Pair:
-    old = [each for each in answers if (each.hash, each.split) in judged]
-    return old, [judged[each.hash, each.split] for each in old]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,103 +31,151 @@ class Comparison:
     """One champion against any challenger that was trained on `examples`."""
 
     champion: Classifier
-    deficit: float
+    gate: Mapping[str, Any]  # the verdict on the champion
+    stored: Outcomes  # its own outcomes
+    its_manifest: Sequence[SourceFile]
+    name_today: Callable[[str], str]  # of one of its labels
+    refit: Callable[[], Outcomes]  # the outcomes of its recipe, trained on `examples`
     examples: Sequence[Example]
     manifest: Sequence[SourceFile]
     scorer: Scorer
-    cache: Path
     dataset: Dataset
-    name_today: Callable[[str], str]  # of one of the champion's labels
-    refit: Callable[[], Outcomes]  # the outcomes of the champion's recipe, trained on `examples`
-    stored: Callable[[], Outcomes]  # the champion's own outcomes
+    accept_shrink: bool
 
     def verdict(self, challenger: Bundle, outcomes: Outcomes) -> Verdict:
-        judged = {(o.hash, o.split): o for o in outcomes if o.may_decide or o.split.startswith(SET)}
-        classes, known = set(challenger.card.classes), set(self._names)
-        if vanished := sorted((self._still_labelled() if challenger.is_few_shot else known) - classes):
-            listed = f"the class{'es' * (len(vanished) > 1)} {', '.join(map(repr, vanished))}"
-            return Verdict(False, f"it does not know {listed}; promote it by hand, or set 'rename'")
-        if challenger.is_few_shot:
-            return self._few_shot_verdict(challenger, judged)
-        title, restricted, answers = str(self.champion.version), None, self._answers
-        validation = answers
-        if self._needs_refit:
+        title, known = str(self.champion.version), set(self._names)
+        outcomes = mark_unsure(outcomes, self._thresholds(challenger, outcomes))
+        data, answers = self._data_changes(challenger), self._answers
+        if not challenger.is_few_shot and self._needs_refit:
             is_same = challenger.card.lineage["settings"] == self.champion.bundle.card.lineage["settings"]
-            validation = list(outcomes if is_same else self.refit())
+            refitted = outcomes if is_same else self.refit()
+            marked = mark_unsure(refitted, thresholds_for(refitted, self.dataset.unsure))
+            answers = answers | {(each.hash, each.split): each for each in marked if each.may_decide}
             title = f"the recipe of {title}, refitted on today's split"
-        elif classes != known:
-            shared = [each for each in self._fair if each.split == VAL]
-            restricted = self.scorer.outcomes(
-                Classifier(challenger, self.cache), shared, challenger.card.classes, known
-            )
 
-        novel = _pair(filter(self._is_new_in_kind, answers), judged)
-        slices = {SLICE: novel} if len({each.group for each in novel[0]}) >= MIN_SLICE else {}
+        judged = [each for each in outcomes if each.may_decide or each.split.startswith(SET)]
+        pairs = [
+            (replace(old, label=new.label), new)
+            for new in judged
+            if new.hash not in data.disputed and (old := answers.get((new.hash, new.split)))
+        ]
+        has_names = challenger.is_few_shot and self.champion.bundle.is_few_shot and challenger.tensors[NAMES].any()
+        if not pairs and not has_names and all(check.room >= 0 for check in data.checks):
+            return Verdict(False, f"no labelled picture shows that it is as good as {title}", needs_person=True)
+        new_classes = defaultdict(list)
+        for each in judged if not challenger.is_few_shot else ():  # there, a class starts from one label or none
+            if each.may_decide and each.label not in known:
+                new_classes[each.label].append(each)
+        usual, parts = self._divided(pairs, known)
         evidence = Evidence(
-            validation=_pair((each for each in validation if each.split == VAL), judged),
-            restricted=restricted,
-            new_classes=by_label([each for each in outcomes if each.may_decide and each.label not in known]),
-            slices=slices | self._saved_sets(judged),
-            deficit=self.deficit,
+            usual=usual,
+            parts=parts,
+            new_classes=new_classes,
+            deficits=self.gate.get("deficits", {}),
+            data=data,
             champion=title,
         )
-        return decide(evidence, self.dataset.gate)
+        return decide(evidence, self.dataset)
 
-    @cached_property
-    def _name_now(self) -> dict[str, str]:
-        return dict(zip(self.champion.classes, self._names, strict=True))
+    def _divided(self, pairs: Pairs, known: set[str]) -> tuple[Pairs, dict[str, Pairs]]:
+        """The pairs that stand for what users send, and the parts that may not clearly lose.
 
-    def _still_labelled(self) -> set[str]:
-        """The champion's classes whose pictures the source had labelled, and now holds as a heap: a name is missing."""
-        names, heap = self._name_now, {e.hash for e in self.examples if e.split == HEAP}
-        return {
-            names[e.label] for e in self.stored() if e.labelled_by == SOURCE and e.label in names and e.hash in heap
-        }
+        The source's new pictures of old classes may be junk, which a challenger would get credit for learning. So
+        they count among the usual ones only if they are most of them. Corrections were picked for being hard, and say
+        nothing about rates without the others.
+        """
+        had = {row.hash for row in self.its_manifest}
+        fair = [pair for pair in pairs if pair[1].may_decide and pair[0].representative and pair[1].representative]
+        old_classes = [pair for pair in fair if pair[1].label in known]
+        own = [pair for pair in old_classes if pair[1].hash in had]
+        arrived = {new.hash for _, new in old_classes if new.hash not in had and new.labelled_by == SOURCE}
+        usual = fair if 2 * len(arrived) > len(fair) else [pair for pair in fair if pair[1].hash not in arrived]
+        parts: dict[str, Any] = defaultdict(list, {"the champion's own pictures": own, **by_class(old_classes)})
+        for old, new in pairs:
+            if new.split.startswith(SET):
+                parts[f"the saved set '{new.split.removeprefix(SET)}'"].append((old, new))
+            elif new.label in known and (new.is_correction or new.hash in arrived):
+                parts["corrections" if new.is_correction else "new pictures"].append((old, new))
+        has_rates = not all(new.is_correction for _, new in usual)
+        return usual if has_rates else [], {title: part for title, part in parts.items() if part}
 
-    def _few_shot_verdict(self, challenger: Bundle, judged: Judged) -> Verdict:
-        """On every labelled picture that the champion either never saw, or once answered with its group left out."""
-        names, title = self._name_now, str(self.champion.version)
-        guesses = {each.hash: names.get(each.predicted) for each in self.stored() if each.may_decide}
-        guesses |= {each.hash: each.predicted for each in self._answers}
-        new = [
-            each for each in judged.values() if each.may_decide and each.label in self._names and guesses.get(each.hash)
-        ]
-        if not new and not (self.champion.bundle.is_few_shot and challenger.tensors[NAMES].any()):
-            return Verdict(False, f"no labelled picture shows that it is as good as {title}")
-        old = [replace(each, predicted=str(guesses[each.hash])) for each in new]
-        return decide_few_shot((old, new), self._saved_sets(judged), title)
+    def _data_changes(self, challenger: Bundle) -> data_changes.DataChanges:
+        """A few-shot model may drop a class that is only a name, but not one whose pictures the source labelled."""
+        labelled = {row.label for row in self.its_manifest if row.labelled_by == SOURCE}
+        needed = (label for label in self.champion.classes if label in labelled or not challenger.is_few_shot)
+        bar = self.champion.bundle.card.thresholds.similarity
+        return data_changes.compare(
+            self.its_manifest,
+            self.manifest,
+            name_today=self.name_today,
+            guesses=[each for each in self._fresh if each.label in self._names],
+            unfamiliar=[each.hash for each in self._fresh if (each.similarity or 0) < bar],
+            unsettled=self.gate.get("unsettled", {}),
+            vanished=sorted(set(map(self.name_today, needed)) - set(challenger.card.classes)),
+            accept_shrink=self.accept_shrink,
+        )
 
-    def _saved_sets(self, judged: Judged) -> dict[str, Pair]:
-        return {
-            f"the saved set '{split.removeprefix(SET)}'": _pair((e for e in self._answers if e.split == split), judged)
-            for split in sorted({each.split for each in self._answers if each.split.startswith(SET)})
-        }
-
-    def _is_new_in_kind(self, answer: Outcome) -> bool:
-        is_unfamiliar = (answer.similarity or 0) < self.champion.bundle.card.thresholds.similarity
-        return answer.split in (TRAIN, VAL) and (answer.is_correction or is_unfamiliar)
+    def _thresholds(self, model: Bundle, outcomes: Outcomes) -> Thresholds:
+        """Under today's `unsure` settings, for both models: a person who asks for more doubt gets it."""
+        if all(each.support is None for each in outcomes):  # release 0.1.0 stored too little to set them again
+            return model.card.thresholds
+        return (few_shot_thresholds if model.is_few_shot else thresholds_for)(outcomes, self.dataset.unsure)
 
     @cached_property
     def _names(self) -> list[str]:
         return list(map(self.name_today, self.champion.classes))
 
     @cached_property
-    def _fair(self) -> list[Example]:
-        """Of the champion's classes, in groups that it never trained on. The manifest has the files left out too."""
+    def _its_thresholds(self) -> Thresholds:
+        return self._thresholds(self.champion.bundle, self.stored)
+
+    @cached_property
+    def _learnt_groups(self) -> dict[str, set[str]]:
+        """For each of today's examples, the champion's training groups that are now in one group with it.
+
+        The manifest has the files that are left out too.
+        """
         rows = [row for row in self.manifest if row.hash and row.group]
-        trained = self.champion.bundle.trained_on(row.hash for row in rows)
-        groups = {row.group for row, hit in zip(rows, trained, strict=True) if hit}
-        seen, known = {row.hash for row in rows if row.group in groups}, set(self._names)
-        return [each for each in self.examples if each.hash not in seen and each.label in known and each.split != TEST]
+        then = {each.hash: each.group for each in self.stored if each.split == TRAIN}
+        learnt = defaultdict(set)
+        for row, hit in zip(rows, self.champion.bundle.trained_on(row.hash for row in rows), strict=True):
+            if hit:
+                learnt[row.group].add(then.get(row.hash, row.hash))
+        return {row.hash: learnt[row.group] for row in rows}
+
+    @cached_property
+    def _remembered(self) -> dict[str, Outcome]:
+        """The champion's stored answers that are still fair, by hash: the picture's group has joined no other since."""
+        names = dict(zip(self.champion.classes, self._names, strict=True)) | {NONE: NONE}
+        return {
+            each.hash: replace(each, predicted=names.get(each.predicted, each.predicted))
+            for each in mark_unsure(self.stored, self._its_thresholds)
+            if each.may_decide and self._learnt_groups.get(each.hash, set()) <= {each.group}
+        }
+
+    @cached_property
+    def _fresh(self) -> list[Outcome]:
+        """The champion's answers for the other labelled pictures whose groups it never trained on."""
+        unmet = [
+            each
+            for each in self.examples
+            if each.split not in (TEST, HEAP) and not self._learnt_groups.get(each.hash)
+            if each.split.startswith(SET) or each.hash not in self._remembered
+        ]
+        training = sorted((each for each in unmet if each.split == TRAIN), key=lambda each: each.labelled_by != PERSON)
+        asked = [each for each in unmet if each.split != TRAIN] + training[:MAX_NEW_PICTURES]
+        return mark_unsure(self.scorer.outcomes(self.champion, asked, self._names), self._its_thresholds)
+
+    @cached_property
+    def _answers(self) -> dict[tuple[str, str], Outcome]:
+        """All of the champion's fair answers, by hash and today's split. It cannot say `none of these` afresh."""
+        examples = (each for each in self.examples if each.split in (TRAIN, VAL) and each.hash in self._remembered)
+        remembered = {(each.hash, each.split): self._remembered[each.hash] for each in examples}
+        fresh = (each for each in self._fresh if each.label != NONE or NONE in self._names)
+        return remembered | {(each.hash, each.split): each for each in fresh}
 
     @cached_property
     def _needs_refit(self) -> bool:
-        known = set(self._names)
-        every = {each.group for each in self.examples if each.split == VAL and each.label in known}
-        return len({each.group for each in self._fair if each.split == VAL}) < max(1, MIN_FAIR_SHARE * len(every))
-
-    @cached_property
-    def _answers(self) -> list[Outcome]:
-        new = sorted((each for each in self._fair if each.split == TRAIN), key=lambda each: each.labelled_by != PERSON)
-        held_out = [each for each in self._fair if each.split != TRAIN]
-        return self.scorer.outcomes(self.champion, held_out + new[:MAX_NEW_PICTURES], self._names)
+        validation = [each for each in self.examples if each.split == VAL and each.label in self._names]
+        fair = {each.group for each in validation if (each.hash, VAL) in self._answers}
+        return len(fair) < MIN_FAIR_SHARE * len({each.group for each in validation})

@@ -1,125 +1,157 @@
-"""Whether a challenger may replace the champion: a paired comparison by group, which allows for noise.
+"""Whether users are better off with a challenger than with the champion: paired by picture, with allowance for noise.
 
-docs/results.md gives the rules' simulated error rates, and tests/evaluation/test_gate.py the simulations.
+docs/results.md gives the simulated error rates, and tests/evaluation/test_gate.py the simulations.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import NormalDist
 
-from vendimia.config.schema import Gate
-from vendimia.evaluation.metrics import Outcome, accuracy, group_f1, lead, wins_and_losses
+import numpy as np
 
-Outcomes = Sequence[Outcome]
-Pair = tuple[Outcomes, Outcomes]  # the champion's and the challenger's, on the same pictures
+from vendimia.config.schema import Dataset
+from vendimia.data.balance import group_weights
+from vendimia.evaluation.data_changes import MAX_LOSS, DataChanges
+from vendimia.evaluation.metrics import Outcome, Outcomes, accuracy
+from vendimia.evaluation.verdict import AT_LEAST, AT_MOST, FAILED, Check, Verdict
 
-# A challenger may trail in macro-F1 by this many standard errors, or by TIE; by SLICE_TIE if it wins the slice.
-NOISE, TIE, SLICE_TIE = 0.5, 0.003, 0.01
-MAX_SLIDE = 0.01  # what successive champions may lose together, or 1.5 standard errors if that is more
-CLEAR = 2  # standard errors
-LEVEL = 0.05  # of the sign tests, for all classes together, or for all slices and saved sets
-NEW_CLASS_LEVEL, FEW_SHOT_LEVEL = 0.25, 0.01
-SLICE = "the pictures that are new in kind"
-MIN_SLICE = 5  # groups
+Pairs = Sequence[tuple[Outcome, Outcome]]  # the champion's and the challenger's answer for each picture
 
+# A loss within this many standard errors, or within TIE, is a tie. An equal challenger then passes six times in seven.
+NOISE, TIE = 1.1, 0.01
+SLIDE = 1.5  # standard errors of a share itself: what ties may lose in all since the best champion
+CLEAR = 3  # times that margin: no longer a near miss
+LEVEL = 0.05  # the chance that noise fails any of the classes and other parts
+NEW_CLASS_LEVEL = 0.25  # the same for new classes, which have few pictures to show anything with
 
-@dataclass(frozen=True)
-class Verdict:
-    promote: bool
-    reason: str
-    deficit: float = 0.0  # how far below the best of the champions before it these comparisons put it
+RIGHT, RIGHT_AND_OK, WRONG_AND_OK = "right answers", "right answers that are ok", "wrong answers that are ok"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """All on pictures whose groups neither model trained on."""
+    """Every answer is for a picture whose group the model did not train on."""
 
-    validation: Pair  # of the classes that both know
-    # The challenger's answers to those among the champion's classes, if it knows more: a new class is one more rival.
-    restricted: Outcomes | None = None
-    new_classes: Mapping[str, Outcomes] = field(default_factory=dict)  # the challenger's, on each
-    slices: Mapping[str, Pair] = field(default_factory=dict)  # SLICE, and each saved set
-    deficit: float = 0.0  # the champion's
+    usual: Pairs  # pictures that stand for what users send
+    parts: Mapping[str, Pairs] = field(default_factory=dict)  # classes, saved sets and so on, by a title
+    new_classes: Mapping[str, Outcomes] = field(default_factory=dict)  # the challenger's answers for each
+    deficits: Mapping[str, float] = field(default_factory=dict)  # the champion's; see `Verdict`
+    data: DataChanges | None = None
     champion: str = "the champion"
 
 
-def decide(evidence: Evidence, settings: Gate) -> Verdict:
-    old, new = evidence.validation[0], evidence.restricted or evidence.validation[1]
-    gap, error = lead(new, old)
-    groups = len({each.group for each in old})
-    comparison = (
-        f"macro-F1 {group_f1(new):.2%} against {group_f1(old):.2%} on {len(old):,} validation pictures"
-        + f" in {groups:,} groups" * (groups < len(old))
-        + "".join(f", and {_accuracies(pair)} on {name} ({len(pair[0]):,})" for name, pair in evidence.slices.items())
+@dataclass(frozen=True)
+class Shares:
+    """The share of the pictures for which a measure holds, under each model."""
+
+    champion: float
+    challenger: float
+    error: float  # the standard error of their difference, if the models were equally good
+    spread: float  # the standard error of either share
+
+    @property
+    def gain(self) -> float:
+        return self.challenger - self.champion
+
+    @property
+    def margin(self) -> float:
+        """The largest loss that is a tie."""
+        return max(TIE, NOISE * self.error)
+
+
+def _shares(pairs: Pairs) -> dict[str, Shares]:
+    """By measure. The error is that of a permutation test, which swaps the two models' answers for whole groups."""
+    groups = np.unique([new.group for _, new in pairs], return_inverse=True)[1]
+    weights = (unscaled := group_weights(groups)) / unscaled.sum()
+    right, unsure = np.array([(old.is_right, new.is_right, old.unsure, new.unsure) for old, new in pairs]).T.reshape(
+        2, 2, -1
     )
-    wins_slice = SLICE in evidence.slices and accuracy(evidence.slices[SLICE][1]) > accuracy(evidence.slices[SLICE][0])
-    deficit = max(0.0, evidence.deficit - gap)
-
-    is_chance = wins_and_losses(new, old)[1] < 2  # a single group shows nothing, however few there are
-    if not is_chance and -gap > max(NOISE * error, SLICE_TIE if wins_slice else TIE):
-        how = "it is" if -gap > CLEAR * error else "it is probably"
-        return Verdict(False, f"{how} worse than {evidence.champion}: {comparison}")
-    if gap < 0 and deficit > max(MAX_SLIDE, 1.5 * error):
-        slide = f"small losses since an earlier champion would add up to {100 * deficit:.1f} points"
-        return Verdict(False, f"{slide}: {comparison}")
-    if fault := _new_class_fault(evidence, settings) or _part_fault(evidence, settings):
-        return Verdict(False, fault)
-    how = "is better than" if gap > CLEAR * error else "cannot be told apart from"
-    return Verdict(True, f"on validation it {how} {evidence.champion}: {comparison}", round(deficit, 6))
+    shares = {}
+    for measure, holds in {RIGHT: right, RIGHT_AND_OK: right & ~unsure, WRONG_AND_OK: ~right & ~unsure}.items():
+        old, new = holds * weights
+        errors = (np.linalg.norm(np.bincount(groups, part)) for part in (new - old, old - weights * old.sum()))
+        shares[measure] = Shares(*map(float, (old.sum(), new.sum(), *errors)))
+    return shares
 
 
-def decide_few_shot(labelled: Pair, sets: Mapping[str, Pair], champion: str) -> Verdict:
-    """The labels are few and were picked for being hard, so only a clear loss keeps the newer model out."""
-    parts = {"the labelled pictures": labelled, **sets} if labelled[0] else dict(sets)
-    comparison = ", and ".join(f"{_accuracies(pair)} on {name} ({len(pair[0]):,})" for name, pair in parts.items())
-    for before, after in parts.values():
-        wins, losses = wins_and_losses(after, before)
-        if _at_most(wins, wins + losses, 0.5) <= FEW_SHOT_LEVEL:
-            return Verdict(False, f"it is worse than {champion}: {comparison}")
-    return Verdict(True, f"nothing shows it to be worse than {champion}{': ' * bool(parts)}{comparison}")
-
-
-def _new_class_fault(evidence: Evidence, settings: Gate) -> str | None:
-    floor = settings.new_class_recall
-    for label, outcomes in evidence.new_classes.items():
-        groups, recall = len({each.group for each in outcomes}), accuracy(outcomes)
-        chance = _at_most(round(recall * groups), groups, floor)
-        if recall < floor and chance <= NEW_CLASS_LEVEL / len(evidence.new_classes):
-            return f"its recall on the new class '{label}' is {recall:.1%}, under {floor:.0%}"
-    return None
-
-
-def _part_fault(evidence: Evidence, settings: Gate) -> str | None:
-    """One-sided sign tests by group, with Bonferroni's correction."""
-    # On the challenger's real answers, so that a new class cannot swallow an old one unnoticed.
-    old, new = map(by_label, evidence.validation)
-    classes = {f"its recall on '{label}'": (old[label], new[label]) for label in sorted(old)}
-    # A few pictures that it takes from each old class show in no one class's recall.
-    pooled = (
-        {"beside its new classes, its accuracy on the old ones": evidence.validation} if evidence.restricted else {}
+def decide(evidence: Evidence, settings: Dataset) -> Verdict:
+    """Promote the challenger unless a check fails. A tie is the challenger's, as it learnt from today's data."""
+    shares = _shares(evidence.usual) if evidence.usual else {}
+    overall = _overall_checks(shares, evidence.deficits, settings.unsure.max_error)
+    of_data = evidence.data.checks if evidence.data else []
+    of_parts = [*_worst_part(evidence.parts, settings), *_worst_new_class(evidence.new_classes, settings)]
+    contradictions, losses, clear_losses = (
+        [check for check in checks if check.result == FAILED] for checks in (of_data, overall + of_parts, of_parts)
     )
-    slices = {f"its accuracy on {name}": pair for name, pair in evidence.slices.items()}
-    for parts, tolerance in ((classes, settings.recall_tolerance), (pooled, settings.recall_tolerance), (slices, 0)):
-        for name, (before, after) in parts.items():
-            wins, losses = wins_and_losses(after, before)
-            is_significant = _at_most(wins, wins + losses, 0.5) <= LEVEL / len(parts)
-            if is_significant and accuracy(before) - accuracy(after) > tolerance:
-                return f"{name} fell from {accuracy(before):.1%} to {accuracy(after):.1%}"
-    return None
+    gains = {measure: shares[measure] for measure in (RIGHT, RIGHT_AND_OK) if shares}
+    is_far_behind = any(-each.gain > CLEAR * each.margin for each in gains.values())
+
+    if contradictions:
+        reason = f"today's data contradicts that of {evidence.champion} ({'; '.join(map(str, contradictions))})"
+    elif losses:
+        reason = f"it is worse than {evidence.champion} ({'; '.join(map(str, losses))})"
+    else:
+        is_better = any(each.gain > 2 * each.error for each in gains.values())
+        figures = "; ".join(map(str, overall[:2] or of_parts)) or "no labelled picture tells them apart"
+        reason = f"it is {'better' if is_better else 'no worse'} than {evidence.champion} ({figures})"
+    promote = not contradictions and not losses
+    deficits = {measure: evidence.deficits.get(measure, 0) - each.gain for measure, each in gains.items()}
+    return Verdict(
+        promote,
+        reason,
+        checks=[*of_data, *overall, *of_parts],
+        changes=f"Since {evidence.champion}: {evidence.data.sentence}." if evidence.data else "",
+        is_suspect=bool(contradictions),
+        needs_person=bool(contradictions or clear_losses) or is_far_behind,
+        # A person who promotes a model that was held back accepts its losses.
+        deficits={measure: round(value, 6) for measure, value in deficits.items() if promote and value > 0},
+        unsettled=evidence.data.unsettled if evidence.data else {},
+        settled=evidence.data.settled if evidence.data else None,
+    )
 
 
-def _at_most(successes: int, trials: int, chance: float) -> float:
+def _overall_checks(shares: Mapping[str, Shares], deficits: Mapping[str, float], max_error: float) -> list[Check]:
+    """A tie may lose its margin, but no more than the earlier ones have left, so that many cannot add up to a slide."""
+    checks = []
+    for measure, each in shares.items():
+        if measure == WRONG_AND_OK:  # a model that answers more pictures may be wrong more often, up to `max_error`
+            allowed = max(each.champion, max_error * (each.challenger + shares[RIGHT_AND_OK].challenger))
+            checks.append(Check.of(measure, each.challenger, AT_MOST, allowed + each.margin, each.champion))
+        else:
+            left = max(each.margin, SLIDE * each.spread) - deficits.get(measure, 0)
+            limit = each.champion - max(0, min(each.margin, left))
+            checks.append(Check.of(measure, each.challenger, AT_LEAST, limit, each.champion))
+    return checks
+
+
+def _worst_part(parts: Mapping[str, Pairs], settings: Dataset) -> list[Check]:
+    """The check of the part that comes nearest to a clear loss, with Bonferroni's correction for their number."""
+    checks = []
+    for title, pairs in parts.items():
+        sigmas, shares = NormalDist().inv_cdf(1 - LEVEL / len(parts)), _shares(pairs)
+        for measure, tolerance in ((RIGHT, settings.gate.recall_tolerance), (RIGHT_AND_OK, MAX_LOSS)):
+            each = shares[measure]
+            limit = each.champion - max(tolerance, sigmas * each.error)
+            checks.append(Check.of(f"{measure} for {title}", each.challenger, AT_LEAST, limit, each.champion))
+    return sorted(checks, key=lambda check: (check.result != FAILED, check.limit == 0, check.room))[:1]
+
+
+def _worst_new_class(classes: Mapping[str, Outcomes], settings: Dataset) -> list[Check]:
+    """The limit is the least recall that a model with `gate.new_class_recall` would show, but for bad luck."""
     from scipy.special import bdtr  # too slow to import for a run with nothing to do
 
-    return float(bdtr(successes, trials, chance))
+    checks, wanted = [], settings.gate.new_class_recall
+    for label, outcomes in classes.items():
+        groups = len({each.group for each in outcomes})
+        unlucky = bdtr(np.arange(groups + 1), groups, wanted) <= NEW_CLASS_LEVEL / len(classes)
+        title = f"{RIGHT} for the new class '{label}'"
+        checks.append(Check.of(title, accuracy(outcomes), AT_LEAST, min(wanted, unlucky.sum() / groups)))
+    return sorted(checks, key=lambda check: check.room)[:1]
 
 
-def by_label(outcomes: Outcomes) -> dict[str, list[Outcome]]:
+def by_class(pairs: Pairs) -> dict[str, Pairs]:
+    """The pairs of each class, under its title as a part."""
     parts = defaultdict(list)
-    for outcome in outcomes:
-        parts[outcome.label].append(outcome)
-    return parts
-
-
-def _accuracies(pair: Pair) -> str:
-    return f"accuracy {accuracy(pair[1]):.0%} against {accuracy(pair[0]):.0%}"
+    for pair in pairs:
+        parts[f"'{pair[1].label}'"].append(pair)
+    return dict(sorted(parts.items()))

@@ -1,7 +1,6 @@
 """Scores, and their uncertainty."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vendimia.data.balance import group_weights
-from vendimia.data.records import PERSON, SET, SOURCE, TEST, TRAIN, VAL
+from vendimia.data.records import HEAP, PERSON, SET, SOURCE, TEST, TRAIN, VAL
 
 PERMUTATIONS = 500
 OUTCOMES = "outcomes.parquet"  # in a trained candidate's folder
@@ -58,6 +57,9 @@ class Outcome:
     def calibrates(self) -> bool:
         """Corrections were picked for being hard, so they say nothing about rates."""
         return self.may_decide and self.representative and not self.is_correction
+
+
+Outcomes = Sequence[Outcome]
 
 
 def macro_f1(truth: ArrayLike, predicted: ArrayLike, weights: NDArray | None = None) -> float:
@@ -109,14 +111,6 @@ def lead(first: Sequence[Outcome], second: Sequence[Outcome]) -> tuple[float, fl
 
     gaps = swapped(ours, theirs) - swapped(theirs, ours)
     return float(gaps[0]), float(np.sqrt(np.mean(gaps[1:] ** 2)))
-
-
-def wins_and_losses(first: Sequence[Outcome], second: Sequence[Outcome]) -> tuple[int, int]:
-    """The groups in which the first gets more pictures right than the second, and fewer."""
-    net: Counter[str] = Counter()
-    for ours, theirs in zip(first, second, strict=True):
-        net[ours.group] += ours.is_right - theirs.is_right
-    return len(+net), len(-net)
 
 
 def accuracy(outcomes: Sequence[Outcome]) -> float:
@@ -191,6 +185,12 @@ def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "precision": dict(zip(classes, precision.tolist(), strict=True)),
         "f1": dict(zip(classes, f1.tolist(), strict=True)),
     }
+
+
+def unsure_share(outcomes: Sequence[Outcome]) -> float:
+    """On the pictures most like those to come: a few-shot model's heap, or else all that are held out."""
+    kinds = ([each.unsure for each in outcomes if each.split in splits] for splits in ([HEAP], [VAL, TEST], [TRAIN]))
+    return float(np.mean(next(filter(None, kinds))))
 
 
 def held_out_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:

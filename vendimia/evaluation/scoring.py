@@ -1,6 +1,6 @@
 """Run a registered model on labelled pictures."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,11 +20,9 @@ class Scorer:
     cache: Path | None  # for frozen backbones' features; None keeps nothing
     title: str
 
-    def outcomes(
-        self, model: Classifier, examples: Sequence[Example], names: Sequence[str], among: Collection[str] = ()
-    ) -> list[Outcome]:
-        """`names` stands for the model's classes. With `among`, it may answer only with those."""
-        classes = sorted(set(among or names))
+    def outcomes(self, model: Classifier, examples: Sequence[Example], names: Sequence[str]) -> list[Outcome]:
+        """The model's answer for each example. `names` has what each of its classes is called now."""
+        classes = sorted(set(names))
         merging = np.array([[name == label for label in classes] for name in names], float)
         rows = zip(*model.scores(examples, self._features), strict=True) if examples else ()
         return [
@@ -37,6 +35,7 @@ class Scorer:
                 predicted=classes[(probabilities @ merging).argmax()],
                 confidence=float(probabilities.max()),
                 screened=bool(np.isinf(support)),
+                support=float(support),
                 similarity=float(similarity),
                 unsure=bool(model.bundle.card.thresholds.doubts(probabilities.max(), support, similarity)),
             )

@@ -11,8 +11,8 @@ from vendimia.data.balance import group_weights
 from vendimia.data.records import TEST, TRAIN, VAL, Example
 from vendimia.evaluation import race
 from vendimia.evaluation.calibration import thresholds_for
-from vendimia.evaluation.gate import TIE
 from vendimia.evaluation.metrics import Outcome, weights_of
+from vendimia.evaluation.selection import TIE
 from vendimia.models.bundle import Thresholds
 
 # The broad network sees this sample, as `race.SAMPLE` gives sizes, beside what the screen passes on.

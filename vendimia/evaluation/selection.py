@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vendimia.data.records import VAL
-from vendimia.evaluation.gate import MIN_SLICE, SLICE, SLICE_TIE, TIE, Outcomes
-from vendimia.evaluation.metrics import accuracy, group_f1, lead, weights_of
+from vendimia.evaluation.metrics import Outcomes, accuracy, group_f1, lead, weights_of
 
+# A candidate within TIE of the best macro-F1 wins if it is cheaper, and one within SLICE_TIE if it wins the slice.
+TIE, SLICE_TIE = 0.003, 0.01
+SLICE = "the pictures that are new in kind"
+MIN_SLICE = 5  # groups
 OUTLIER = 3  # robust standard deviations, of the log distance to the nearest training picture
 
 
 def choose_winner(outcomes: Mapping[str, Outcomes], gflops: Mapping[str, float]) -> tuple[str, str]:
-    """The winner, and why if its macro-F1 is not the best. Every candidate's outcomes are in the same order.
-
-    Its margins are the gate's, so the gate would pass the winner against the best.
-    """
+    """The winner, and why if its macro-F1 is not the best. Every candidate's outcomes are in the same order."""
     validation = {name: [each for each in rows if each.split == VAL] for name, rows in outcomes.items()}
     score = {name: group_f1(rows) for name, rows in validation.items()}
     best = max(sorted(score), key=score.__getitem__)

@@ -60,12 +60,20 @@ def _few_shot_sentences(metrics: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _unsure_sentence(metrics: Mapping[str, Any]) -> list[str]:
+    """The share of pictures that a person will have to look at. The metrics of earlier releases lack it."""
+    if "unsure" not in metrics:
+        return []
+    return [f"It will be unsure of about {metrics['unsure']:.0%} of pictures like these."]
+
+
 def headline(version: Version, metrics: Mapping[str, Any]) -> list[str]:
     classes, day = version.record["classes"], datetime.fromtimestamp(version.time, UTC).date()
     return [
         f"{version.version} ({version.record['winner']}), trained on {day}, knows {len(classes):,} classes: "
         f"{listed(classes)}.",
         *(_few_shot_sentences(metrics) if DRAWN in metrics else _test_sentences(classes, metrics)),
+        *_unsure_sentence(metrics),
         *(
             accuracy_sentence(scores, f"pictures of the saved set '{name}'")
             for name, scores in metrics.get("sets", {}).items()

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from vendimia.data.records import DRAWN, TEST, VAL
-from vendimia.workspace.registry import AFTER_FORGETTING, Registry, Version
 
 
 def duration(seconds: float) -> str:
@@ -41,21 +40,3 @@ def leaderboard(metrics: dict[str, Any]) -> list[dict[str, str]]:
         )
     blank = dict.fromkeys(rows[0], "")
     return rows + [blank | {"Candidate": key, "Verdict": f"skipped: {why}"} for key, why in metrics["skipped"].items()]
-
-
-def outcome(registry: Registry, latest: Version) -> str:
-    """What became of the model that the last run selected."""
-    champion, gate = registry.champion, latest.record["gate"]
-    subject = f"{latest.version} ({latest.record['winner']})"
-    if latest == champion and registry.assignments[-1].subject.startswith(AFTER_FORGETTING):
-        return f"{subject} is the champion, as the one before held a forgotten picture."
-    if latest == champion:
-        return f"{subject} is the champion: {gate['reason'] if gate['promote'] else 'it was promoted by hand'}."
-    live = (
-        f"{champion.version} is the champion"
-        if champion
-        else "there is no champion, so choose one with `vendimia promote`"
-    )
-    if registry.was_champion(latest):
-        return f"{subject} was promoted and later replaced; {live}."
-    return f"{subject} was not promoted, as {gate['reason']}; {live}."

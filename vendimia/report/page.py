@@ -24,9 +24,10 @@ from vendimia.report import freshness, plots
 from vendimia.report.gallery import Gallery
 from vendimia.report.headline import headline, is_too_few, tested
 from vendimia.report.heat import HeatMaps
-from vendimia.report.leaderboard import leaderboard, outcome
+from vendimia.report.leaderboard import leaderboard
 from vendimia.tables import read_rows
 from vendimia.workspace.registry import Registry
+from vendimia.workspace.standing import outcome
 
 FILES_PER_REASON = 200
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vendimia.data.records import DRAWN, TEST, VAL
+from vendimia.evaluation.verdict import Check, checks_of
 from vendimia.files import read_json
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
 from vendimia.report.headline import headline
-from vendimia.report.leaderboard import outcome
 from vendimia.workspace.registry import Registry
+from vendimia.workspace.standing import outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,7 @@ class RunResult:
     winner: str
     champion: str | None  # the same version, unless the gate held it back or a person chose another
     verdict: str
+    checks: list[Check]  # the table behind the verdict
     val: Scores | None  # a few-shot model has these two only if the source holds pictures out
     test: Scores | None
     drawn: Scores | None  # a few-shot model's, on the pictures that the queue drew at random
@@ -60,6 +62,7 @@ def result_of(workspace: Workspace, name: str, *, changed: bool) -> RunResult:
         winner=selected.record["winner"],
         champion=registry.champion.version if registry.champion else None,
         verdict=outcome(registry, selected),
+        checks=checks_of(selected.gate),
         **{key: Scores(**metrics[key]) if metrics.get(key) else None for key in (VAL, TEST, DRAWN)},
         sets={key: Scores(**scores) for key, scores in metrics["sets"].items()},
         headline=headline(selected, metrics),

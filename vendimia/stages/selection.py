@@ -9,7 +9,7 @@ from typing import Any
 
 from vendimia.data.records import DRAWN, TEST, TRAIN, VAL
 from vendimia.evaluation.calibration import few_shot_thresholds, mark_unsure, thresholds_for, usual_profiles
-from vendimia.evaluation.metrics import OUTCOMES, Outcome, drawn_scores, held_out_scores, scores
+from vendimia.evaluation.metrics import OUTCOMES, Outcome, drawn_scores, held_out_scores, scores, unsure_share
 from vendimia.evaluation.race import read_standings
 from vendimia.evaluation.selection import choose_winner, new_in_kind
 from vendimia.files import atomic, read_json, write_json, write_text
@@ -59,6 +59,7 @@ def select(context: Context) -> None:
             "winner": winner,
             "why": why,
             **{key: lines[winner][key] for key in (VAL, TEST, "sets", "new_in_kind")},
+            "unsure": unsure_share(outcomes[winner]),
             "usual": usual_profiles(outcomes[winner], thresholds[winner]),
             "candidates": lines,
             "skipped": {key: each.reason for key, each in standings.items() if key not in lines},
@@ -78,7 +79,9 @@ def select_few_shot(context: Context) -> None:
     scored = held_out_scores(outcomes) | {DRAWN: drawn_scores(outcomes), "labels": result["labels"]}
     line = scored | {key: result[key] for key in SERVING}
     metrics = {"format": METRICS_FORMAT, "winner": winner, **scored, "candidates": {winner: line}, "skipped": {}}
-    write_json(paths.metrics, metrics | {"usual": usual_profiles(outcomes, thresholds)})
+    write_json(
+        paths.metrics, metrics | {"unsure": unsure_share(outcomes), "usual": usual_profiles(outcomes, thresholds)}
+    )
     _write_plots(paths, result, (each for each in outcomes if each.drawn or each.split == TEST))
 
 

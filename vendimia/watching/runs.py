@@ -18,6 +18,8 @@ from vendimia.layout import Workspace
 FORMAT = 1
 RUNNING, SUCCEEDED, FAILED = "running", "succeeded", "failed"
 GRACE, LONGEST = 600, 86400  # seconds: how late a run may start, and after how long one counts as stuck
+_UNRECORDED = "unrecorded-run."
+Begin = Callable[[Iterable[str] | None], None]
 _ALL = "all data sets"  # which no data set can be called
 
 
@@ -58,8 +60,26 @@ def _lock(workspace: Workspace, timeout: float) -> FileLock:
 
 
 def _stored(workspace: Workspace) -> dict[str, LastRun]:
-    runs = read_json(file)["runs"] if (file := _file(workspace)).exists() else {}
-    return {name: LastRun(**fields) for name, fields in runs.items()}
+    stored = read_json(file)["runs"] if (file := _file(workspace)).exists() else {}
+    runs = {name: LastRun(**fields) for name, fields in stored.items()}
+    for mark in workspace.state.glob(f"{_UNRECORDED}*"):
+        name, when = mark.name.removeprefix(_UNRECORDED), mark.stat().st_mtime
+        cause = "The disk was full, so not even its end could be recorded: free some space and run again."
+        runs[name] = LastRun(FAILED, when, when, cause, runs[name].last_success if name in runs else None)
+    return runs
+
+
+def _save(workspace: Workspace, runs: Mapping[str, LastRun], changed: Iterable[str]) -> None:
+    """A full disk still takes an empty file, which then stands for the record of each data set that `changed`."""
+    with suppress(OSError):  # or this would hide the run's own error
+        try:
+            write_json(_file(workspace), {"format": FORMAT, "runs": {name: vars(run) for name, run in runs.items()}})
+        except OSError:
+            for name in changed:
+                (workspace.state / f"{_UNRECORDED}{name}").touch()
+        else:
+            for mark in workspace.state.glob(f"{_UNRECORDED}*"):
+                mark.unlink()
 
 
 def last_runs(workspace: Workspace) -> dict[str, LastRun]:
@@ -83,18 +103,16 @@ def dataset_names(workspace: Workspace) -> list[str]:
 
 
 @contextmanager
-def recorded(
-    workspace: Workspace, outcomes: Mapping[str, Exception | None]
-) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Record a run, which calls this with the data sets that it takes on, and puts those that end in `outcomes`."""
+def recorded(workspace: Workspace, outcomes: Mapping[str, Exception | None]) -> Iterator[Begin]:
+    """Record a run, which puts the data sets that end in `outcomes`.
+
+    It calls the yielded function with the data sets that it takes on, or with None if it turns out not to count.
+    """
     started, before, names = time.time(), last_runs(workspace), set[str]()
 
     def save(runs: Mapping[str, LastRun]) -> None:
         if workspace.params.exists():
-            with suppress(OSError):  # a full disk must not hide the run's own error
-                write_json(
-                    _file(workspace), {"format": FORMAT, "runs": {k: vars(r) for k, r in {**before, **runs}.items()}}
-                )
+            _save(workspace, {**before, **runs}, runs)
 
     def begun(name: str) -> LastRun:
         return LastRun(RUNNING, started, last_success=before[name].last_success if name in before else None)
@@ -105,8 +123,8 @@ def recorded(
         cause = describe(error) if isinstance(error, Exception) else "It was interrupted. The next run resumes it."
         return replace(begun(name), status=FAILED, ended=time.time(), error=cause)
 
-    def begin(more: Iterable[str]) -> None:
-        names.update(more)
+    def begin(more: Iterable[str] | None) -> None:
+        names.clear() if more is None else names.update(more)
         save({name: begun(name) for name in names})
 
     with _lock(workspace, 10):

@@ -2,6 +2,7 @@
 
 import html
 import re
+import shutil
 import sqlite3
 import time
 from contextlib import suppress
@@ -18,11 +19,14 @@ from vendimia.layout import Workspace
 from vendimia.watching import runs, servers
 from vendimia.watching.answers import AnswerLog, usual_for
 from vendimia.watching.collected import CAPS, Collected
+from vendimia.watching.outbox import Outbox
 from vendimia.watching.runs import FAILED, RUNNING, LastRun
-from vendimia.workspace import erasing
+from vendimia.workspace import erasing, promotion
 from vendimia.workspace.git import GitError
 from vendimia.workspace.registry import Registry, newest_registry
+from vendimia.workspace.standing import held_back
 
+MIN_FREE_BYTES = 2**20
 _ALERTS = re.compile(r'(?<=<div id="alerts">).*?(?=</div>)', re.DOTALL)
 
 
@@ -31,6 +35,7 @@ class Status:
     problems: list[str]  # none if all is well
     champion: str | None
     age_days: float | None  # since it was trained
+    held_back: str | None  # the verdict on a newer model that did not become the champion
     last_run: dict[str, Any] | None
     schedules: list[str]
     overdue_since: str | None
@@ -47,6 +52,7 @@ class Status:
         age = _span(self.age_days or 0)
         facts = {
             "Champion": f"{self.champion}, trained {age} ago" if self.champion else "none",
+            **({"Held back": self.held_back} if self.held_back and self.held_back not in self.problems else {}),
             "Last run": f"{run['status']} ({run[when] or run['started']})" if run else "none on this machine",
             "Schedule": ", ".join(self.schedules) + ", overdue" * bool(self.overdue_since) or "none",
             "Drift": f"{'yes' if self.drift else 'none'}; recent answers: {self.answers:,}"
@@ -76,6 +82,15 @@ def status_of(workspace: Workspace, name: str) -> Status:
     overdue = _moment(min(filter(None, (each.missed(run, now) for each in schedules)), default=None))
     running = servers.running(workspace, name)
     problems = [f"The last run, of {_moment(run.started)}, failed. {run.error}"] if run and run.status == FAILED else []
+    if (held := held_back(registry, promotion.selected(workspace, name))) and held.needs_person:
+        problems.append(held.text)
+    if shutil.disk_usage(workspace.root).free < MIN_FREE_BYTES:
+        problems.append("The disk is full, so the next run will fail: free some space.")
+    if undelivered := Outbox(workspace).waiting():
+        problems.append(
+            f"Notifications have not been delivered ({len(undelivered):,}, from '{undelivered[0].subject}' on): "
+            "check 'notify' in params.yaml. Every run tries again."
+        )
     if overdue:
         problems.append(f"The run due at {overdue} has not happened: start `vendimia schedule` again, or `--clear` it.")
     if evidence:
@@ -90,6 +105,7 @@ def status_of(workspace: Workspace, name: str) -> Status:
         problems=problems,
         champion=champion.version if champion else None,
         age_days=round(max(0, now - champion.time) / 86400, 3) if champion else None,
+        held_back=held.text if held else None,
         last_run={
             "status": run.status,
             "started": _moment(run.started),

@@ -1,7 +1,8 @@
 """Gate the selected model against the champion, and register it."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from vendimia import progress
@@ -9,9 +10,9 @@ from vendimia.config.params import load_params
 from vendimia.config.schema import Dataset, Params
 from vendimia.data import forgotten
 from vendimia.data.balance import examples_of
-from vendimia.data.records import DRAWN, TEST, VAL, SourceFile
-from vendimia.evaluation.gate import Verdict
+from vendimia.data.records import DRAWN, HEAP, TEST, TRAIN, VAL, Example, SourceFile
 from vendimia.evaluation.metrics import OUTCOMES, Outcome
+from vendimia.evaluation.verdict import Verdict
 from vendimia.files import digest, read_json
 from vendimia.layout import Workspace
 from vendimia.models.bundle import Bundle
@@ -19,6 +20,12 @@ from vendimia.tables import read_rows
 from vendimia.workspace import erasing, renames, setup, store
 from vendimia.workspace.git import Git
 from vendimia.workspace.registry import Registry, Version
+
+
+def selected(workspace: Workspace, name: str) -> Version | None:
+    """The latest version that holds the model which the last run selected. A clone that lacks that has its newest."""
+    registry, model = Registry(workspace, name), workspace.dataset(name).model
+    return registry.holding(Bundle.at(model).identity) if model.exists() else next(reversed(registry.versions), None)
 
 
 def registered(workspace: Workspace, name: str) -> Version | None:
@@ -46,23 +53,43 @@ def _is_back(registry: Registry, version: Version) -> bool:
     return not registry.manual_promotion and not registry.was_rolled_back(version)
 
 
-def gate(workspace: Workspace, params: Params, name: str) -> Verdict:
+def gate(workspace: Workspace, params: Params, name: str, *, accept_shrink: bool = False) -> Verdict:
     """Compare the selected model with the champion. A refusal names a finalist that would pass, if any would."""
-    paths, registry = workspace.dataset(name), Registry(workspace, name)
+    paths, registry, dataset = workspace.dataset(name), Registry(workspace, name), params.datasets[name]
     model, metrics = Bundle.at(paths.model), read_json(paths.metrics)
-    twins = [each for each in registry.versions if each.record.get("weights") == digest(model.card.sha256)]
-    undone = (each for each in twins if registry.was_rolled_back(each))
-    if registry.champion not in twins and (twin := next(undone, None)):
-        return Verdict(False, f"only its thresholds differ from {twin.version}, which was rolled back")
-    judge = _judge(workspace, name, params.datasets[name], paths.manifest, paths.shards.glob("*.parquet"))
+    if overruled := _overruled_twin(registry, _origins(workspace, name, dataset)):
+        same = f"the same pictures, labels and settings as {overruled.version}"
+        return Verdict(False, f"it learnt from {same}, and a person chose another champion over that")
+    judge = _judge(workspace, name, dataset, paths.manifest, paths.shards.glob("*.parquet"), accept_shrink)
     verdict = judge(model, paths.candidate(metrics["winner"]) / OUTCOMES)
     others = [key for key, line in metrics["candidates"].items() if "reason" not in line and key != metrics["winner"]]
-    for key in () if verdict.promote else others:
+    for key in () if verdict.promote or verdict.is_suspect else others:
         if judge(Bundle.at(paths.candidate(key) / "bundle"), paths.candidate(key) / OUTCOMES).promote:
-            return Verdict(
-                False, f"{verdict.reason} (`vendimia promote {name} {key}` takes a finalist that would pass)"
-            )
+            offer = f"though `vendimia promote {name} {key}` takes a finalist that would pass"
+            return replace(verdict, reason=f"{verdict.reason}, {offer}")
     return verdict
+
+
+def _origins(workspace: Workspace, name: str, dataset: Dataset) -> dict[str, str]:
+    """Digests of the selected model's weights, and of the pictures, labels and settings that it learnt from.
+
+    The second is blind to saved sets, test pictures, thresholds, releases and machines.
+    """
+    paths = workspace.dataset(name)
+    card, examples = Bundle.at(paths.model).card, read_rows(paths.examples, Example)
+    pictures = [(each.hash, each.label) for each in examples if each.split in (TRAIN, VAL, HEAP)]
+    recipe = [card.lineage.get(key) for key in ("settings", "base_weights", "names")]
+    basis = digest(pictures, recipe, dataset.model_dump(include={"split", "balance", "group_pattern"}))
+    return {"weights": digest(card.sha256), "basis": basis}
+
+
+def _overruled_twin(registry: Registry, origins: Mapping[str, str]) -> Version | None:
+    """A version of the same origin that a person rolled back or passed over, unless the champion has that origin."""
+    twins = [each for each in registry.versions if any(each.record.get(k) == v for k, v in origins.items())]
+    if registry.champion in twins:
+        return None
+    choice = registry.manual_promotion
+    return next((t for t in twins if registry.was_rolled_back(t) or (choice and t.time <= choice.time)), None)
 
 
 def gate_again(workspace: Workspace, name: str, version: Version) -> Verdict:
@@ -73,7 +100,7 @@ def gate_again(workspace: Workspace, name: str, version: Version) -> Verdict:
     shards = store.versioned_folder(workspace, name, version, paths.shards).values()
     outcomes = outcomes_of(workspace, name, version)
     verdict = _judge(workspace, name, dataset, manifest, shards)(store.bundle(workspace, name, version), outcomes)
-    version = registry.amend(version, version.record | {"gate": vars(verdict)})
+    version = registry.amend(version, version.record | {"gate": asdict(verdict)})
     if verdict.promote:
         registry.promote(version)
     return verdict
@@ -85,7 +112,12 @@ def outcomes_of(workspace: Workspace, name: str, version: Version) -> Path:
 
 
 def _judge(
-    workspace: Workspace, name: str, dataset: Dataset, manifest: Path, shards: Iterable[Path]
+    workspace: Workspace,
+    name: str,
+    dataset: Dataset,
+    manifest: Path,
+    shards: Iterable[Path],
+    accept_shrink: bool = False,
 ) -> Callable[[Bundle, Path], Verdict]:
     """A function from a challenger, and the file of its outcomes, to the verdict."""
     champion = Registry(workspace, name).champion
@@ -107,17 +139,18 @@ def _judge(
 
     comparison = Comparison(
         champion=model,
-        deficit=champion.gate.get("deficit", 0),
+        gate=champion.gate,
+        stored=read_rows(outcomes_of(workspace, name, champion), Outcome) if champion.record else [],
+        its_manifest=read_rows(
+            store.versioned(workspace, name, champion, workspace.dataset(name).manifest), SourceFile
+        ),
+        name_today=functools.cache(renames.since(workspace, name, champion, {each.label for each in examples})),
+        refit=refitted,
         examples=examples,
         manifest=rows,
         scorer=Scorer(pictures, workspace.cache, f"{name} gate"),
-        cache=workspace.cache,
         dataset=dataset,
-        name_today=renames.since(workspace, name, champion, {each.label for each in examples}),
-        refit=refitted,
-        stored=functools.cache(
-            lambda: read_rows(outcomes_of(workspace, name, champion), Outcome) if champion.record else []
-        ),
+        accept_shrink=accept_shrink,
     )
     return lambda challenger, outcomes: comparison.verdict(challenger, read_rows(outcomes, Outcome))
 
@@ -130,13 +163,13 @@ def register(workspace: Workspace, name: str, verdict: Verdict) -> Version:
     version = registry.register(
         {
             "identity": bundle.identity,
-            "weights": digest(bundle.card.sha256),
+            **_origins(workspace, name, load_params(workspace.params).datasets[name]),
             "winner": metrics["winner"],
             "classes": bundle.card.classes,
             "metrics": {split: metrics[split] for split in (VAL, TEST, "sets", DRAWN) if split in metrics},
             "usual": metrics["usual"],
             "lineage": bundle.card.lineage,
-            "gate": vars(verdict),
+            "gate": asdict(verdict),
         }
     )
     apply_verdict(workspace, name)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from vendimia import progress
-from vendimia.evaluation.gate import Verdict
+from vendimia.evaluation.verdict import Verdict
 from vendimia.layout import Workspace
 from vendimia.workspace import promotion
 from vendimia.workspace.registry import ROLLED_BACK, Assignment, Registry, Version
@@ -69,7 +69,7 @@ def gate_waiting(workspace: Workspace, name: str, unpublished: Collection[str]) 
     """Gate the versions that `reconcile` renumbered. If this is interrupted, the next call gates the rest."""
     registry = Registry(workspace, name)
     own = [entry for tag, entry in registry.tags().items() if tag in unpublished]
-    waiting = [each for each in registry.versions if each in own and each.gate == vars(_WAITING)]
+    waiting = [each for each in registry.versions if each in own and each.gate.get("reason") == _WAITING.reason]
     is_overruled = _last_manual_promotion(registry, own)
     for version in waiting:
         if is_overruled:

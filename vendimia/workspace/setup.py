@@ -2,7 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from vendimia.stage_table import DATA, MODELS
 from vendimia.workspace import dvc, pipeline
 from vendimia.workspace.git import Git
 from vendimia.workspace.guard import writing
+from vendimia.workspace.registry import Registry
 
 INPUTS_FORMAT = 1
 # DVC reads `/feedback/*/*/` as ignoring each data set's whole folder, and then neither pushes nor keeps its batches.
@@ -32,6 +34,8 @@ SCAFFOLD = {
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
 }
+Guard = Callable[[str], AbstractContextManager[object]]  # for a data set, by its name
+_saved: dict[Workspace, str] = {}  # the hash of the params.yaml that `configure` last wrote
 
 
 def with_source(workspace: Workspace, changes: Changes) -> Changes:
@@ -52,18 +56,29 @@ def with_source(workspace: Workspace, changes: Changes) -> Changes:
     return replace(changes, source=source, name=name)
 
 
-def configure(workspace: Workspace, changes: Changes, *, accept_shrink: bool = False, look: bool = True) -> list[str]:
-    """Check the settings and, with `look`, the sources; only then save. Returns the data sets to run."""
+def configure(
+    workspace: Workspace,
+    changes: Changes,
+    *,
+    accept_shrink: bool = False,
+    look: bool = True,
+    guard: Guard | None = None,
+) -> list[str]:
+    """Check the settings and, with `look`, the sources; only then save. Returns the data sets to run.
+
+    The look at each data set happens inside its `guard`, which may keep an error from stopping the others.
+    """
     document, params, names, is_changed = _with_changes(workspace, changes)
     for name in names:
         if params.budget(name) and not params.datasets[name].speed:
             document["datasets"][name].update(speed=cpu_speed(), gpu_speed=gpu_speed())
             is_changed = True
-    inputs = _inputs(workspace, params, names if look else [], accept_shrink)
+    inputs = _inputs(workspace, params, names if look else [], accept_shrink, guard or nullcontext)
     described = pipeline.render(workspace, params, inputs)
 
     if is_changed:
         write_text(workspace.params, settings.dump(document))
+        _saved[workspace] = file_hash(workspace.params)
     write_json(workspace.inputs, inputs)
     write_text(workspace.root / "dvc.yaml", described)
     _initialise(workspace)
@@ -71,6 +86,27 @@ def configure(workspace: Workspace, changes: Changes, *, accept_shrink: bool = F
         _drop_retired(workspace, params, name)
     _drop_retired_entries(workspace, params, inputs)
     return names
+
+
+@contextmanager
+def trying_options(workspace: Workspace, on_refusal: Callable[[], None]) -> Iterator[None]:
+    """Put the settings back if the block changes them and is then refused, or they would fail every later night.
+
+    They stay once they are committed, as a model was trained with them, and so does an edit made in the meantime.
+    """
+    files = [workspace.params, workspace.inputs, workspace.root / "dvc.yaml"]
+    before = {file: file.read_bytes() for file in files if file.exists()}
+    _saved.pop(workspace, None)
+    try:
+        yield
+    except UserError:
+        is_ours = workspace.params in before and _saved.get(workspace) == file_hash(workspace.params)
+        if is_ours and Git(workspace.root).changed(["params.yaml"]):
+            for file, content in before.items():
+                storage.write(str(file), content)
+            progress.say("The options of this command were not saved, as the run failed with them.")
+            on_refusal()
+        raise
 
 
 def dry_run(workspace: Workspace, changes: Changes) -> dict[str, Overview]:
@@ -125,17 +161,25 @@ def commit(workspace: Workspace, subject: str) -> None:
         git.commit(owned, subject)
 
 
-def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept_shrink: bool) -> dict[str, Any]:
+def _inputs(
+    workspace: Workspace, params: Params, scanned: Sequence[str], accept_shrink: bool, guard: Guard
+) -> dict[str, Any]:
     before: Any = read_json(workspace.inputs) if workspace.inputs.exists() else {"format": INPUTS_FORMAT, "sources": {}}
     if before["format"] != INPUTS_FORMAT:
         raise UserError(f"inputs.json has format {before['format']}: upgrade Vendimia to use this workspace.")
     sources = {name: before["sources"].get(name, {"pictures": 0}) for name in params.datasets}
-    for name in scanned:
-        summary = scan(workspace, name, params.datasets[name], announce=True).summary
-        check_not_shrunk(name, 0 if accept_shrink else sources[name]["pictures"], int(summary["pictures"]))
-        sources[name] = summary
     entrants = {name: params.entrants(name) for name in params.datasets}
-    weights = {key: _weights_hash(workspace, params, key) for keys in entrants.values() for key in keys}
+    weights = {key: before.get("weights", {}).get(key, "") for keys in entrants.values() for key in keys}
+    for name in scanned:
+        with guard(name):
+            summary = scan(workspace, name, params.datasets[name], announce=True).summary
+            if not accept_shrink:
+                check_not_shrunk(name, _expected(workspace, name, sources[name]["pictures"]), int(summary["pictures"]))
+            sources[name] = summary
+    for name, keys in entrants.items():
+        # A data set that does not run is no reason to fail.
+        with guard(name) if name in scanned else suppress(UserError):
+            weights |= {key: _weights_hash(workspace, params, key) for key in keys}
     return {
         "format": INPUTS_FORMAT,
         "code": pipeline.code_versions(),
@@ -151,6 +195,12 @@ def _inputs(workspace: Workspace, params: Params, scanned: Sequence[str], accept
         "weights": weights,
         "group_network": {name: params.grouping_fit(name) for name in params.datasets},
     }
+
+
+def _expected(workspace: Workspace, name: str, last: int) -> int:
+    """How many pictures a source should have. Junk that swelled it since the champion's run may go again."""
+    champion = Registry(workspace, name).champion if last else None
+    return min(last, (champion and champion.gate.get("settled")) or last)
 
 
 def _weights_hash(workspace: Workspace, params: Params, key: str) -> str:

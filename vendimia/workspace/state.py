@@ -55,6 +55,6 @@ def _stamp(workspace: Workspace, params: Params, names: Sequence[str]) -> str:
     return digest(names, sorted((path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats))
 
 
-def unfinished(workspace: Workspace, stale: dict[str, list[str]]) -> list[str]:
-    """The data sets with a stale stage, or with a selected model that has not been through the gate."""
-    return [name for name, stages in stale.items() if stages or not promotion.registered(workspace, name)]
+def is_unfinished(workspace: Workspace, name: str, stale: Sequence[str]) -> bool:
+    """Whether a data set has a stale stage, or a selected model that has not been through the gate."""
+    return bool(stale) or not promotion.registered(workspace, name)

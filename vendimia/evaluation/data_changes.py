@@ -1,0 +1,127 @@
+"""Compare today's labelled pictures with those that the champion was built from.
+
+Scores cannot show that two folders were swapped: a model learns wrong labels as well as right ones, and the champion
+then looks bad on them. Only the earlier data can, and it does not say which side is right.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from vendimia.data.balance import group_weights
+from vendimia.data.forgotten import FORGOTTEN
+from vendimia.data.names import listed
+from vendimia.data.records import CONFLICT, HEAP, OK, PERSON, SOURCE, SourceFile
+from vendimia.evaluation.metrics import Outcome
+from vendimia.evaluation.verdict import AT_MOST, Check
+
+MAX_RELABELLED, FEW_RELABELLED = 0.04, 3  # a share of the labels, and a number that is never too many
+MAX_LOSS = 0.3  # of one class
+_TWO_LABELS = "two labels at once"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataChanges:
+    checks: list[Check]
+    sentence: str
+    disputed: set[str]  # the pictures that the source now labels otherwise, and which can judge neither model
+    unsettled: dict[str, float]  # see `compare`
+    settled: int
+
+
+def compare(
+    before: Sequence[SourceFile],
+    today: Sequence[SourceFile],
+    *,
+    name_today: Callable[[str], str],
+    guesses: Sequence[Outcome],
+    unfamiliar: Sequence[str],
+    unsettled: Mapping[str, float],
+    vanished: Sequence[str],
+    accept_shrink: bool,
+) -> DataChanges:
+    """Check that few labels changed, and that no class lost much, between two manifests.
+
+    A class loses the pictures that now have another label, and as many as it has shrunk by. A picture that is new
+    counts as the class's if the champion's guess for it, among `guesses`, is that class and `ok`: a source that was
+    exported anew has no hash in common with the old one. Classes in `vanished` are lost whole.
+
+    Pictures that come `unfamiliar` to the champion may be a new kind or a flood of junk, so taking them away again
+    is no loss. `unsettled` has their weight in each of the champion's classes, and the result has today's.
+    """
+    forgotten = {row.hash for row in today if row.status == FORGOTTEN}
+    old, new = _weights([row for row in before if row.hash not in forgotten]), _weights(today)
+    was = {row.hash: name_today(row.label) for row in before if row.hash in old and row.status == OK}
+    now, corrected, earlier = _labels(today), _corrected(today), _corrected(before)
+    moves = {content: (label, now[content]) for content, label in was.items() if now.get(content, label) != label}
+    disputed, added = moves.keys() - corrected, new.keys() - old.keys()
+    removed = {content for content in old if content not in now}
+
+    def by_class(labels: Mapping[str, str], weights: Mapping[str, float], contents: Iterable[str]) -> Counter[str]:
+        sizes: Counter[str] = Counter()
+        for content in weights.keys() & contents:
+            sizes[labels[content]] += weights[content]  # type: ignore[assignment]  # a Counter adds floats too
+        return sizes
+
+    sure = {each.hash: each.predicted for each in guesses if each.hash in added and not each.unsure}
+    denied = {content: (label, now[content]) for content, label in sure.items() if now[content] != label}
+    gone, allowance = by_class(was, old, removed), Counter[str]()
+    for label, weight in unsettled.items():
+        allowance[name_today(label)] += weight  # type: ignore[assignment]
+    shrunk = Counter[str]() if accept_shrink else gone - allowance - by_class(now, new, added)
+    lost = shrunk + by_class(was, old, moves) + by_class(sure, new, denied)
+    sizes = by_class(was, old, old) - (allowance & gone) + by_class(sure, new, sure)
+    losses = {label: lost[label] / size for label, size in sorted(sizes.items())} | dict.fromkeys(vanished, 1.0)
+
+    checks = []
+    if kept := len(old) - len(removed):
+        limit = max(MAX_RELABELLED, FEW_RELABELLED / kept)
+        checks.append(Check.of("labels that the source changed", len(disputed) / kept, AT_MOST, limit))
+    if losses:
+        worst = max(losses, key=losses.__getitem__)
+        title = f"pictures that '{worst}' lost" if losses[worst] else "pictures that any class lost"
+        checks.append(Check.of(title, losses[worst], AT_MOST, MAX_LOSS))
+    pending = allowance - gone + by_class(now, new, added.intersection(unfamiliar))
+    parts = [
+        _counted("added", [now[content] for content in added]),
+        _counted("removed", [was[content] for content in removed]),
+        _counted("relabelled", [" → ".join(move) for move in moves.values()]),
+        _counted("new, with a label that the champion denies", [" → ".join(move) for move in denied.values()]),
+        _counted("labelled by a person", [now[content] for content in corrected.keys() - earlier]),
+        _counted("no longer labelled by a person", [earlier[content] for content in earlier.keys() - corrected]),
+        f"no class {listed([repr(label) for label in vanished])} any more" if vanished else "",
+    ]
+    heap = sum(row.split == HEAP and row.labelled_by == SOURCE for row in today)
+    return DataChanges(
+        checks=checks,
+        sentence="; ".join(filter(None, parts)) or "no label has changed",
+        disputed=set(disputed),
+        unsettled={label: round(weight, 2) for label, weight in sorted(pending.items())},
+        settled=max(0, round(len(new) + heap - pending.total())),
+    )
+
+
+def _weights(manifest: Sequence[SourceFile]) -> dict[str, float]:
+    """The source's labelled pictures that are used, by hash. A burst of frames weighs as much as a usual group."""
+    rows = [row for row in manifest if row.status == OK and row.labelled_by == SOURCE]
+    weights = group_weights([row.group for row in rows]).tolist() if rows else []
+    return {row.hash: weight for row, weight in zip(rows, weights, strict=True)}
+
+
+def _labels(manifest: Sequence[SourceFile]) -> dict[str, str]:
+    """Each picture's label, also where it is left out as a copy. The row that is used outranks the others."""
+    rows = (row for row in manifest if row.label and row.labelled_by in (SOURCE, PERSON))
+    ranked = sorted(rows, key=lambda row: row.status == OK)
+    return {row.hash: _TWO_LABELS if row.status == CONFLICT else row.label for row in ranked}
+
+
+def _corrected(manifest: Sequence[SourceFile]) -> dict[str, str]:
+    """The labels in use that are a person's, by hash."""
+    return {row.hash: row.label for row in manifest if row.labelled_by == PERSON and row.status == OK}
+
+
+def _counted(what: str, kinds: Sequence[str]) -> str:
+    """Such as `12 pictures removed (esca 10, rot 2)`, or nothing for none."""
+    counts = sorted(Counter(kinds).items(), key=lambda item: (-item[1], item[0]))
+    detail = listed([f"{kind} {count:,}" for kind, count in counts], 4)
+    return f"{len(kinds):,} picture{'' if len(kinds) == 1 else 's'} {what} ({detail})" if kinds else ""
