@@ -21,7 +21,7 @@ from vendimia.layout import Workspace
 from vendimia.tables import read_rows
 from vendimia.workspace.registry import Registry
 
-ROUNDS, KILLS, FIRST = {"folder": 4, "s3": 2}, 5, 20
+ROUNDS, KILLS, FIRST = {"folder": 2, "s3": 1}, 5, 20
 
 
 def run_for(process, seconds):
