@@ -288,7 +288,7 @@ def test_a_table_inside_a_source_opens_no_file_outside_it(read, tmp_path):
 def code_page_zip(path, contents):
     class Entry(zipfile.ZipInfo):
         def _encodeFilenameFlags(self):
-            return self.filename.encode("cp850"), self.flag_bits
+            return self.filename.encode("cp850"), 0  # without the flag that says UTF-8
 
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in contents.items():
