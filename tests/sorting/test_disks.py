@@ -1,6 +1,7 @@
 """Disks as macOS has them: they ignore letter case, and gather files of its own."""
 
 import os
+import shutil
 import unicodedata
 from pathlib import Path
 
@@ -11,13 +12,14 @@ from vendimia import storage
 from vendimia.config.schema import Dataset
 from vendimia.data import feedback
 from vendimia.data.sources import list_source
+from vendimia.data.synthetic import draw_leaf
 from vendimia.errors import UserError
 from vendimia.listing import visible
 from vendimia.sorting import filing
 from vendimia.sorting.corrections import learn
 from vendimia.sorting.job import open_job
 from vendimia.sorting.journal import Journal
-from vendimia.workspace import labels
+from vendimia.workspace import labels, store
 
 APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        \xff"
 
@@ -103,3 +105,13 @@ def test_stray_files_in_a_sorted_folder_and_in_the_feedback_change_nothing(works
     assert feedback.surplus(pointer) == 0
     pointer.write_text(pointer.read_text().replace("nfiles: 2", "nfiles: 3"))  # an earlier release counted one
     assert feedback.surplus(pointer) == 0
+
+
+def test_stray_files_all_over_a_workspace_change_nothing(workspace, leaves, tmp_path):
+    source = shutil.copytree(leaves, tmp_path / "source")
+    draw_leaf("rot", 900).save(source / "rot/new.jpg")
+    litter(workspace.root)
+    assert bench.run_here(workspace) == []
+    assert "train@leaves-tiny" in bench.run_here(workspace, source=str(source), name="leaves")
+    assert not any(name.startswith(".") for name in store.open_model(workspace, "leaves@v2").bundle.files)
+    assert "._" not in bench.git(workspace, "ls-files")

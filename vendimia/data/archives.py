@@ -64,7 +64,7 @@ def opened_zip(archive: Path, name: str) -> Iterator[tuple[list[Listed], Callabl
 def _explaining(name: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGED, RuntimeError, NotADirectoryError, FileExistsError) as error:
+    except (*_DAMAGED, RuntimeError, UnicodeDecodeError, NotADirectoryError, FileExistsError) as error:
         reason = "it needs a password" if "password" in str(error) else str(error).splitlines()[0].rstrip(":")
         raise UserError(f"{name} cannot be unpacked ({reason}): unpack it yourself and name the folder.") from None
 

@@ -17,6 +17,7 @@ from vendimia.data.scan import Scan
 from vendimia.data.sources import Found
 from vendimia.errors import TransientError
 from vendimia.files import atomic, digest, remove
+from vendimia.listing import visible
 from vendimia.parallel import ordered_map
 from vendimia.tables import read_rows, write_rows
 
@@ -26,9 +27,9 @@ PACK_BYTES = 64 * 2**20
 
 def ingest(scan: Scan, originals: Path, files: Path) -> None:
     originals.mkdir(parents=True, exist_ok=True)
-    for pack in filter(_is_redacted, sorted(originals.glob("*.zip"))):  # its name no longer says what it holds
+    for pack in filter(_is_redacted, visible(originals, "*.zip")):  # its name no longer says what it holds
         _drop_removed(pack, set(pack_contents(pack)))
-    packs = {pack: set(pack_contents(pack)) for pack in originals.glob("*.zip")}
+    packs = {pack: set(pack_contents(pack)) for pack in visible(originals, "*.zip")}
     stored = set().union(*packs.values())
     earlier = {(row.file, row.etag): row.hash for row in read_rows(files, SourceFile)} if files.exists() else {}
     wanted = [entry for entry in scan.found if entry.row.status == OK]

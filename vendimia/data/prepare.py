@@ -9,18 +9,19 @@ from vendimia.data.ingest import PACK_FILES, pack_contents
 from vendimia.data.shards import is_redacted, shard_contents, shard_of, subset_of
 from vendimia.data.spark import Site, run_tasks
 from vendimia.files import remove
+from vendimia.listing import visible
 
 
 def prepare(originals: Path, shards: Path, site: Site) -> None:
     """Write the shards that are missing."""
     code = version_of("shards")[:8]
-    wanted = {shards / f"{pack.stem}-{code}.parquet": pack for pack in sorted(originals.glob("*.zip"))}
+    wanted = {shards / f"{pack.stem}-{code}.parquet": pack for pack in visible(originals, "*.zip")}
     shards.mkdir(parents=True, exist_ok=True)
     for shard in wanted:
         if shard.exists() and is_redacted(shard):
             remove(shard)
     missing = {shard: pack for shard, pack in wanted.items() if not shard.exists()}
-    _reuse_rows(missing, [shard for shard in shards.glob(f"*-{code}.parquet") if shard not in wanted])
+    _reuse_rows(missing, [shard for shard in visible(shards, f"*-{code}.parquet") if shard not in wanted])
     jobs = [(pack, shard) for shard, pack in missing.items() if not shard.exists()]
     new = sum(len(pack_contents(pack)) for pack, _ in jobs)
     session = site.session() if jobs and site.repays(new, PACK_FILES * (len(wanted) - len(jobs))) else None

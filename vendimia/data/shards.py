@@ -21,6 +21,7 @@ from vendimia.images.decode import Unreadable, read, restored, storable
 from vendimia.images.fingerprint import difference_hash, thumbnail
 from vendimia.images.levels import Range, extent_of, kind_of, levels_for
 from vendimia.images.rendering import LATEST, Rendering
+from vendimia.listing import visible
 from vendimia.spilling import Spilled, scratch_file
 from vendimia.tables import read_column
 
@@ -125,7 +126,7 @@ class Pictures:
 
     @classmethod
     def at(cls, folder: Path) -> Self:
-        return cls(folder.glob("*.parquet"))
+        return cls(visible(folder, "*.parquet"))
 
     def __len__(self) -> int:
         return len(self._places)

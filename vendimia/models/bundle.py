@@ -19,6 +19,7 @@ from vendimia.caching import cache_path, mark_used
 from vendimia.config.schema import Settings
 from vendimia.errors import UserError
 from vendimia.files import digest, file_hash, write_json
+from vendimia.listing import visible
 from vendimia.models.centres import PATTERN, Centres
 from vendimia.models.engine import WEIGHTS
 from vendimia.models.graph_cache import WeightsFile, graph_files
@@ -68,7 +69,7 @@ class Bundle:
 
     @classmethod
     def at(cls, folder: Path) -> Self:
-        return cls({path.name: str(path) for path in folder.iterdir()})
+        return cls({path.name: str(path) for path in visible(folder)})
 
     @cached_property
     def _stored(self) -> dict[str, Any]:
@@ -181,13 +182,13 @@ def write_bundle(
         shutil.copyfile(path, folder / name)
     (folder / HEAD).write_bytes(safetensors.numpy.save({k: np.array(v, order="C") for k, v in tensors.items()}))
     centres.write(folder, shards)
-    members = sorted(path.name for path in folder.glob(f"*.{CARD}"))
+    members = sorted(path.name for path in visible(folder, f"*.{CARD}"))
     hashes = {name: file_hash(folder / name) for name in (*graphs, HEAD, *members)} | {CENTRES: centres.sha256}
     write_json(folder / CARD, Card(sha256=hashes, **card).model_dump())
 
 
 def add_member(folder: Path, role: str, member: Path) -> None:
     """Move a bundle into the folder where `write_bundle` will write another."""
-    for path in list(member.iterdir()):
+    for path in visible(member):
         path.rename(folder / f"{role}.{path.name}")
-    member.rmdir()
+    shutil.rmtree(member)

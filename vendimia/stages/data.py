@@ -15,6 +15,7 @@ from vendimia.data.shards import Pictures, read_fingerprints
 from vendimia.data.split import check_splits, describe_moves, place, place_heap
 from vendimia.errors import UserError
 from vendimia.files import read_json
+from vendimia.listing import visible
 from vendimia.stages import Context
 from vendimia.tables import read_rows, write_rows
 
@@ -33,7 +34,7 @@ def prepare(context: Context) -> None:
 def split(context: Context) -> None:
     paths = context.paths
     ledger = read_ledger(paths.ledger)
-    files, prints = read_rows(paths.files, SourceFile), read_fingerprints(paths.shards.glob("*.parquet"))
+    files, prints = read_rows(paths.files, SourceFile), read_fingerprints(visible(paths.shards, "*.parquet"))
     links = read_rows(paths.links, Link)
     rows, entries = place(files, prints, links, ledger, context.dataset.split, context.params.seed)
     try:
@@ -54,7 +55,7 @@ def split(context: Context) -> None:
 
 def split_heap(context: Context) -> None:
     paths = context.paths
-    files, prints = read_rows(paths.files, SourceFile), read_fingerprints(paths.shards.glob("*.parquet"))
+    files, prints = read_rows(paths.files, SourceFile), read_fingerprints(visible(paths.shards, "*.parquet"))
     rows = place_heap(files, prints, read_rows(paths.links, Link), named_classes(context.dataset))
     if not any(row.split == HEAP or (row.status, row.split) == (OK, TRAIN) for row in rows):
         raise UserError(f"The source {context.dataset.source} has no picture that can be read and is not held out.")

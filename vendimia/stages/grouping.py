@@ -19,6 +19,7 @@ from vendimia.data.resaving import is_same
 from vendimia.data.shards import Pictures, read_fingerprints
 from vendimia.features.cache import ArrayCache
 from vendimia.images.matching import Match
+from vendimia.listing import visible
 from vendimia.parallel import chunks
 from vendimia.spilling import DiskArray, Rows
 from vendimia.stage_table import FEATURES
@@ -31,7 +32,7 @@ def group(context: Context) -> None:
     if context.dataset.split.searches:
         cache = context.workspace.cache
         filled = context.start(FEATURES) if context.params.groups_with_network(context.name) else None
-        prints = read_fingerprints(paths.shards.glob("*.parquet"), whole=True, scratch=cache)
+        prints = read_fingerprints(visible(paths.shards, "*.parquet"), whole=True, scratch=cache)
         rows = read_rows(paths.files, SourceFile)
         own = pictures_of((row for row in rows if row.labelled_by != SAVED), prints)
         labels = {picture.hash: picture.label for picture in own}

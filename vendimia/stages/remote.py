@@ -18,6 +18,7 @@ from vendimia.config.schema import Params
 from vendimia.errors import UserError
 from vendimia.files import atomic, digest, file_hash, read_json, write_json
 from vendimia.layout import Workspace
+from vendimia.listing import visible
 from vendimia.parallel import ordered_map
 from vendimia.stage_table import TRAIN, Stage
 from vendimia.stages import run_stage
@@ -32,7 +33,7 @@ def send(
 ) -> str:
     """Upload what the job needs and S3 lacks. Returns the job's folder, which is named after all its inputs."""
     paths = workspace.dataset(name)
-    inputs = [paths.examples, *sorted(paths.shards.glob("*.parquet"))]
+    inputs = [paths.examples, *visible(paths.shards, "*.parquet")]
     if step is TRAIN:
         inputs.append(paths.order(key))
     files = {workspace.relative(path): path for path in inputs}
@@ -129,7 +130,7 @@ def _run(folder: str, workspace: Workspace) -> dict[str, Any]:
     files = [entry.name for entry in storage.listing(str(output))]
     for file in files:
         storage.copy(str(output / file), f"{folder}/output/{file}")
-    portable = {note.name: read_json(note) for note in workspace.portable(name).iterdir()}
+    portable = {note.name: read_json(note) for note in visible(workspace.portable(name))}
     return {"files": files, "result": result, "portable": portable}
 
 

@@ -22,6 +22,7 @@ from vendimia.evaluation.calibration import mark_unsure
 from vendimia.evaluation.metrics import OUTCOMES, Outcome, cross_entropy, held_out_scores
 from vendimia.evaluation.race import Trial
 from vendimia.files import atomic, digest, digest_of_rows, remove, write_json
+from vendimia.listing import visible
 from vendimia.models.bundle import CENTRES, TUNED, add_member, short_hashes, write_bundle
 from vendimia.models.centres import Centres
 from vendimia.models.engine import Engine
@@ -125,7 +126,7 @@ def _gflops(model: Model) -> float:
 
 
 def megabytes_of(bundle: Path) -> float:
-    return round(sum(file.stat().st_size for file in bundle.iterdir()) / 1e6, 1)
+    return round(sum(file.stat().st_size for file in visible(bundle)) / 1e6, 1)
 
 
 def seconds_of(job: Job, engine: Engine) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vendimia.files import read_json
 from vendimia.layout import Workspace
+from vendimia.listing import visible
 
 STALE_SECONDS = 30
 
@@ -24,7 +25,7 @@ def folder_of(workspace: Workspace, name: str) -> Path:
 
 def running(workspace: Workspace, name: str) -> list[Server]:
     servers = []
-    for file in sorted(folder_of(workspace, name).glob("*.json")):
+    for file in visible(folder_of(workspace, name), "*.json"):
         with suppress(FileNotFoundError):
             if time.time() - file.stat().st_mtime < STALE_SECONDS:
                 servers.append(Server(**read_json(file)))

@@ -15,6 +15,7 @@ from vendimia.evaluation.metrics import OUTCOMES, Outcome
 from vendimia.evaluation.verdict import Verdict
 from vendimia.files import digest, read_json
 from vendimia.layout import Workspace
+from vendimia.listing import visible
 from vendimia.models.bundle import Bundle
 from vendimia.tables import read_rows
 from vendimia.workspace import erasing, renames, setup, store
@@ -60,7 +61,7 @@ def gate(workspace: Workspace, params: Params, name: str, *, accept_shrink: bool
     if overruled := _overruled_twin(registry, _origins(workspace, name, dataset)):
         same = f"the same pictures, labels and settings as {overruled.version}"
         return Verdict(False, f"it learnt from {same}, and a person chose another champion over that")
-    judge = _judge(workspace, name, dataset, paths.manifest, paths.shards.glob("*.parquet"), accept_shrink)
+    judge = _judge(workspace, name, dataset, paths.manifest, visible(paths.shards, "*.parquet"), accept_shrink)
     verdict = judge(model, paths.candidate(metrics["winner"]) / OUTCOMES)
     others = [key for key, line in metrics["candidates"].items() if "reason" not in line and key != metrics["winner"]]
     for key in () if verdict.promote or verdict.is_suspect else others:

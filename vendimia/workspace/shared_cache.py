@@ -23,6 +23,7 @@ from vendimia.errors import TransientError, describe
 from vendimia.features.cache import ArrayCache, pictures_in
 from vendimia.files import atomic, digest, file_hash, read_json, write_text
 from vendimia.layout import Workspace
+from vendimia.listing import visible
 from vendimia.parallel import chunks, ordered_map
 from vendimia.tables import read_column
 from vendimia.workspace import dvc
@@ -63,7 +64,7 @@ class SharedCache:
 
     def push(self, name: str, pictures: Set[str]) -> None:
         """Upload what a data set's steps used. Of features, only its own pictures': the cache may hold others'."""
-        cache, notes = self._workspace.cache, sorted(self._workspace.portable(name).glob("*.json"))
+        cache, notes = self._workspace.cache, visible(self._workspace.portable(name), "*.json")
         uses = {f"{name}.{_cpu()}.{note.name}": read_json(note) for note in notes}
         present, hashes = self._listing("files") | self._listing("uses"), {}
         for file in sorted({file for files in uses.values() for file in files}):
