@@ -332,7 +332,9 @@ class Person:
         self.unzoom()
         if places := [place for place in self.screen.open() if self.screen.tiles[place]["second"]]:
             self.screen.cursor = place = self.random.choice(places)
-            self.hit(f".tile:nth-child({place + 1}) .second")
+            button = f".tile:nth-child({place + 1}) .second"  # in a low window, it may be behind the footer
+            self.page.locator(button).evaluate("button => button.scrollIntoView({block: 'nearest'})")
+            self.hit(button)
             self.mean({place: self.screen.tiles[place]["second"]})
 
     def search(self, label=None):

@@ -1,6 +1,7 @@
 """Which class each number key of the review page stands for. A class keeps its key for as long as it exists."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from vendimia.errors import UserError
 from vendimia.files import read_json, write_json
@@ -29,7 +30,7 @@ def assign(earlier: Sequence[str], sizes: Mapping[str, int]) -> list[str]:
 def number_keys(pool: Pool, sizes: Mapping[str, int]) -> list[str]:
     """`assign` for a data set, remembered in the workspace so that every tab and every later sitting agrees."""
     path = pool.workspace.state / "queue" / f"{pool.name}.keys.json"
-    stored = read_json(path) if path.exists() else {"format": FORMAT, "keys": [], "renames": []}
+    stored: dict[str, Any] = read_json(path) if path.exists() else {"format": FORMAT, "keys": [], "renames": []}
     if stored["format"] > FORMAT:
         raise UserError(f"{path} has format {stored['format']}: upgrade Vendimia to read it.")
     today = pool.naming.since(stored["renames"], sizes)
