@@ -365,6 +365,10 @@ def test_two_data_sets_then_letting_it_in_again_then_forgetting_it_again(workspa
     fresh = traces.clone(workspace, "fresh")
     assert bench.run_here(fresh, push=True) == []
     assert holders(needles[:1], fresh.root / "data/leaves/originals")
-    traces.check_versions(fresh, [], field)
+    packs = store.versioned_folder(
+        fresh, "leaves", Registry(fresh, "leaves").find("v2"), fresh.dataset("leaves").originals
+    )
+    assert any(needles[0] in pack.read_bytes() for pack in packs.values())
     forget(workspace, file)
     assert holders(needles, workspace.root, remote) == []
+    traces.check_versions(traces.clone(workspace, "last"), [file_hash(file)], field)

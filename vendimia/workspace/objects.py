@@ -44,7 +44,7 @@ class File:
 
     def open(self) -> IO[bytes]:
         """For reading a few parts. An object store's usual read-ahead would download it all."""
-        return self.filesystem.open(self.path, "rb", block_size=2**14)  # type: ignore[no-any-return]
+        return self.filesystem.open(self.path, "rb", block_size=2**14)
 
     def read(self) -> bytes:
         return bytes(self.filesystem.cat_file(self.path))
