@@ -4,7 +4,7 @@ from collections.abc import Set
 from contextlib import suppress
 
 from vendimia import progress
-from vendimia.data import forgotten
+from vendimia.data import feedback, forgotten
 from vendimia.data.records import SourceFile
 from vendimia.files import remove
 from vendimia.layout import Workspace
@@ -41,10 +41,14 @@ def erase(workspace: Workspace) -> erasing.Erasure:
 
 
 def remove_from_feedback(workspace: Workspace, gone: Set[str]) -> None:
-    """Delete their copies from the batches, and tell DVC. The indexes keep their names and labels."""
+    """Delete their copies from the batches, and tell DVC. The indexes keep their names and labels.
+
+    A batch that is checked out only in part keeps its pointer, which is all that names its other files.
+    """
     copies = [path for path in workspace.root.glob("feedback/*/[0-9]*/*") if path.name in gone] if gone else []
-    for folder in {copy.parent for copy in copies}:
-        remove(folder.with_suffix(".dvc"))  # first, so that after a kill `track` adds it again
+    for pointer in {copy.parent.with_suffix(".dvc") for copy in copies}:
+        if pointer.exists() and feedback.surplus(pointer) >= 0:
+            remove(pointer)  # first, so that after a kill `track` adds it again
     for copy in copies:
         copy.unlink()
     for name in {copy.parent.parent.name.removesuffix(".sets") for copy in copies}:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import random
 import shutil
 import subprocess
@@ -9,7 +10,9 @@ import tarfile
 import zipfile
 
 import numpy as np
+import psutil
 import pytest
+from dvc.fs import localfs
 
 import vendimia
 from tests import bench, traces
@@ -20,7 +23,7 @@ from vendimia.data.records import SourceFile
 from vendimia.data.synthetic import draw_leaf, draw_set
 from vendimia.errors import TransientError, UserError
 from vendimia.features.cache import ArrayCache
-from vendimia.files import file_hash
+from vendimia.files import file_hash, write_text
 from vendimia.flows import forgetting, launch
 from vendimia.labelling import answers, queue
 from vendimia.layout import Workspace
@@ -235,6 +238,45 @@ def test_a_remote_that_is_away_and_data_of_the_users_own(workspace, leaves, tmp_
     backup.rename(tmp_path / "away")  # it is known to be clean, so that is no longer a problem
     hooks.after_run(workspace)
     assert erasing.problems(workspace) == []
+
+
+def test_a_users_stage_that_reads_our_outputs_and_a_stray_file_in_the_ledger_hide_nothing(workspace, leaves):
+    needles = traces.of(workspace, file := in_split(workspace, leaves, "train"))
+    outputs = store.recorded_outputs((workspace.root / "dvc.lock").read_text())
+    deps = "".join(f"    - path: ../{path}\n      hash: md5\n      md5: {md5}\n" for path, md5 in outputs.items())
+    write_text(workspace.root / "study/dvc.lock", f"schema: '2.0'\nstages:\n  plot:\n    cmd: ls\n    deps:\n{deps}")
+    write_text(workspace.forgotten / "desktop.ini", "")
+    assert (erase(workspace, file).pending, holders(needles, workspace.root)) == ([], [])
+
+
+def test_a_users_own_model_in_the_registry_and_a_linked_cache_are_not_ours(workspace, leaves, tmp_path):
+    file = in_split(workspace, leaves, "train")
+    bench.git(workspace, "tag", "-am", "Registering artifact detector version v1.0.0", "detector@v1.0.0")
+    storage.write(mine := str(workspace.root / "data/detector/leaf.jpg"), file.read_bytes())
+    (cache := workspace.root / ".dvc/cache").symlink_to(cache.rename(tmp_path / "shared"))
+    storage.write(theirs := str(cache / objects.object_name("f" * 32)), file.read_bytes())
+    assert erase(workspace, file).pending == []
+    assert (storage.exists(mine), storage.exists(theirs)) == (True, True)
+
+
+def test_a_batch_that_is_checked_out_in_part_keeps_its_labels(workspace, tmp_path):
+    draw_leaf("rot", 999).save(given := tmp_path / "given.png")
+    label(workspace, given)
+    [index] = workspace.dataset("leaves").feedback.glob("*/*.json")
+    index.unlink()
+    recorded = (pointer := index.parent.with_suffix(".dvc")).read_text()
+    hooks.remove_from_feedback(workspace, {file_hash(given)})
+    assert (pointer.read_text(), list(index.parent.iterdir())) == (recorded, [])
+
+
+def test_a_draft_is_abandoned_though_a_later_process_has_its_owners_number(tmp_path, monkeypatch):
+    """As in a container, where every run has the same."""
+    (draft := tmp_path / f".0.{os.getpid()}.partial").touch()
+    sweep, listed = sweeping.Sweep(Workspace(tmp_path), set(), {}), lambda: objects.files_below(localfs, str(tmp_path))
+    for started, stays in ((draft.stat().st_ctime - 1, True), (draft.stat().st_ctime + 3600, False)):
+        monkeypatch.setattr(psutil.Process, "create_time", lambda _, at=started: at)
+        sweep.without_drafts("here", listed(), listed)
+        assert draft.exists() == stays
 
 
 def test_another_workspaces_objects_and_what_is_staged(workspace, leaves, bucket, tmp_path):

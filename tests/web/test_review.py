@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import bench, heaps
-from vendimia.data import feedback
+from vendimia.data import feedback, forgotten
 from vendimia.data.records import NONE
 from vendimia.labelling.sitting import Answer, Sitting
 from vendimia.layout import Workspace
@@ -196,6 +196,14 @@ def test_a_step_that_arrives_again_is_not_stored_again_even_after_its_undo_or_a_
         assert sitting.undo("a1", {answers[0].hash: ""}) == {}
         assert sitting.save(answers, "a1") == saved
     assert (stored(named), len(labels.batches(named, "colours"))) == ({}, 2)
+
+
+def test_a_picture_that_was_forgotten_since_it_was_shown_is_not_stored_and_the_others_are(named):
+    sitting = Sitting(named, "colours")
+    gone, kept = (each.entry.hash for each in sitting.guesses().queue(2))
+    forgotten.add(named, [gone])
+    assert sitting.save([Answer(hash=each, label="Red") for each in (gone, kept)]).labels == {kept: "Red"}
+    assert not list(named.dataset("colours").feedback.rglob(gone))
 
 
 def test_a_label_is_stored_in_the_names_of_its_time(named):

@@ -13,7 +13,7 @@ _TOMBSTONE = b"Forgotten: "
 
 
 def hashes(workspace: Workspace) -> set[str]:
-    return {path.name for path in workspace.forgotten.glob("[0-9a-f]*")}
+    return {path.name for path in workspace.forgotten.glob("[0-9a-f]" * 64)}
 
 
 def add(workspace: Workspace, contents: Iterable[str]) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from vendimia.data import feedback
+from vendimia.data import feedback, forgotten
 from vendimia.data.feedback import Batch, Label
 from vendimia.data.names import label_key, tidy
 from vendimia.data.naming import Naming
@@ -77,9 +77,9 @@ class Sitting:
         """
         pool = self.learner.pool
         contents: dict[str, bytes] = {}
-        for each in answers:
+        for content in ({each.hash for each in answers} & pool.entries.keys()) - forgotten.hashes(self.workspace):
             with suppress(TransientError):  # its file has moved since it was shown, and the others are still saved
-                contents |= {each.hash: pool.read(each.hash)} if each.hash in pool.entries else {}
+                contents[content] = pool.read(content)
         columns = self._guesses[1].columns if self._guesses else pool.classes
         spellings = {label_key(label): label for label in (NONE, *columns)}
         with labels.inbox_lock(self.workspace):

@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import re
 from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,7 +84,7 @@ def ever_forgotten(workspace: Workspace) -> set[str]:
     """The hashes of the forgotten pictures, and of those that were forgotten once and have been let in again."""
     folder = workspace.relative(workspace.forgotten)
     paths = Git(workspace.root).ask("log", "--format=", "--name-only", "--no-renames", "--", folder) or ""
-    return {Path(path).name for path in paths.split()} | forgotten.hashes(workspace)
+    return set(re.findall("[0-9a-f]{64}", paths)) | forgotten.hashes(workspace)
 
 
 def erase(workspace: Workspace) -> Erasure:

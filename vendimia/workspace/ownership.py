@@ -13,7 +13,7 @@ from typing import Any
 from vendimia.layout import Workspace
 from vendimia.workspace.git import Git
 from vendimia.workspace.objects import MD5, File, Listing, Store, files_below, listing_of, object_name
-from vendimia.workspace.registry import TAGS, dataset_names
+from vendimia.workspace.registry import TAGS, Registry, dataset_names
 
 CLAIMS = "vendimia-claims-1"  # with its format's number
 # The name of a file that only the listing of some workspace's packs, shards, bundle or batch has.
@@ -35,9 +35,15 @@ class Recorded:
 
 
 def all_names(workspace: Workspace) -> set[str]:
-    """The data sets that have ingested pictures or have versions, whether or not params.yaml still has them."""
+    """The data sets that have ingested pictures or have versions, whether or not params.yaml still has them.
+
+    A model of the user's own may have tags like a data set's, but with no run's record in them.
+    """
     packs = workspace.root.glob(f"data/*/originals/{'[0-9a-f]' * 20}.zip")
-    return {*dataset_names(Git(workspace.root).refs(TAGS)), *(pack.parents[1].name for pack in packs)}
+    ingested = {pack.parents[1].name for pack in packs}
+    tagged = set(dataset_names(Git(workspace.root).refs(TAGS))) - ingested
+    versions = {name: Registry(workspace, name).versions for name in tagged}
+    return ingested | {name for name in tagged if any(each.body.startswith("{") for each in versions[name])}
 
 
 def recorded(workspace: Workspace, commits: str = "--all") -> Recorded:
@@ -54,7 +60,7 @@ def recorded(workspace: Workspace, commits: str = "--all") -> Recorded:
     own_folders = {(folder, name) for name in all_names(workspace) for folder in ("data", "runs", "models")}
     for path, md5 in re.findall(rf"- path: (.*)\n(?:.* hash: md5\n)?.* md5: ({MD5})", text_of("dvc.lock")):
         (ours if tuple(path.split("/")[:2]) in own_folders else users).add(md5)
-    return Recorded(ours, users)
+    return Recorded(ours, users - ours)  # a lock file also has what the user's stages read
 
 
 def claim(workspace: Workspace, cache: Path, filesystem: Any, remote: str) -> None:

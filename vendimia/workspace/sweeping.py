@@ -10,7 +10,7 @@ import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,7 @@ from vendimia.workspace.redaction import Finding, Kind, examine, redacted
 
 WORKSPACE = "the workspace"
 DRAFT_SECONDS = 2  # a draft that does not grow in this time is abandoned
+CLOCK_SECONDS = 60  # how far a disk's clock may be behind this machine's
 # What DVC was still copying, or an archive that was yet to be unpacked.
 _DRAFT = re.compile(r"\.[\w-]{22}\.tmp$|/\.vendimia/sources/[^/]+/download$")
 
@@ -131,7 +132,7 @@ class Sweep:
         others, drafts = [], set()
         for file in files:
             owners = list(filter(None, map(draft_owner, file.path.split("/"))))
-            if _DRAFT.search(file.path) or (owners and not any(map(psutil.pid_exists, owners))):
+            if _DRAFT.search(file.path) or (owners and not any(_may_be_writing(owner, file) for owner in owners)):
                 drafts.add(file.stamp)
             elif not owners:
                 others.append(file)
@@ -163,6 +164,13 @@ class Sweep:
         except Exception as error:
             if not (path and isinstance(error, FileNotFoundError)):  # another process has just removed it
                 self.failures.setdefault(title, f"{path}: {describe(error)}" if path else describe(error))
+
+
+def _may_be_writing(process: int, draft: File) -> bool:
+    """Whether this process is running, and is older than the draft: in a container, every run has the same number."""
+    with suppress(psutil.NoSuchProcess, FileNotFoundError):
+        return bool(psutil.Process(process).create_time() < Path(draft.path).stat().st_ctime + CLOCK_SECONDS)
+    return False
 
 
 def centres_by_head(names: Collection[str]) -> dict[str, list[str]]:

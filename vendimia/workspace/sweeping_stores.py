@@ -164,7 +164,8 @@ def _open_stores(sweep: Sweep) -> tuple[list[Store], dict[str, Listing]]:
     workspace, stores, listings = sweep.workspace, [], dict[str, Listing]()
 
     def cache(title: str, folder: Path) -> Store:
-        return Store(title, localfs, str(folder), is_remote=False, is_private=folder.is_relative_to(workspace.root))
+        is_private = folder.resolve().is_relative_to(workspace.root.resolve())
+        return Store(title, localfs, str(folder), is_remote=False, is_private=is_private)
 
     def remote(title: str, name: str) -> Store:
         return Store(title, *dvc.filesystem(workspace, name=name), is_remote=True, is_private=False)
