@@ -202,7 +202,7 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
         "server-drift": script("serving", "drift", trained, "set", data / "grape", field),
         "loop": partial(loop, trained, field),
         "gate": tests("tests/evaluation/test_gate.py", "-k", "share_of_challengers or a_year"),
-        "year": lambda folder: _printed(folder, "-m", "tests.year", logos, data / "tomato", folder),
+        "year": lambda folder: _printed(folder, "-m", "tests.year", logos, data / "tomato", folder, "365", "2"),
         "sorting-memory": tests("tests/drills/test_faults.py", "-m", "drill", "-k", "sorting_ten_times"),
         "kills": tests("tests/drills/test_kills.py", "-m", "drill"),
         **{f"heap-{trial}-{source}": script("heaps", trial, "SCRATCH", data / source) for trial, source in HEAP_TRIALS},

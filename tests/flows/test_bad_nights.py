@@ -68,11 +68,11 @@ def test_a_half_copied_class_is_held_back_until_a_person_says_yes(workspace, sou
 def test_near_misses_need_a_person_only_when_several_come_in_a_row(workspace):
     registry, needs = Registry(workspace, "leaves"), []
     gate = {"promote": False, "reason": "it is worse", "checks": [vars(Check.of("right", 0.88, AT_LEAST, 0.89))]}
-    for _ in range(MAX_HELD):
+    for is_mishap in (True, True, *[False] * MAX_HELD):
         bench.git(workspace, "commit", "--allow-empty", "-m", "More")
-        version = registry.register({"winner": "tiny", "gate": gate})
+        version = registry.register({"winner": "tiny", "gate": gate | {"needs_person": is_mishap}})
         needs.append(held_back(registry, version).needs_person)
-    assert needs == [False] * (MAX_HELD - 1) + [True]
+    assert needs == [True, True, *[False] * (MAX_HELD - 1), True]
 
 
 def test_a_saved_set_changes_nothing_that_is_learnt_and_undoes_no_rollback(workspace, leaves, tmp_path):

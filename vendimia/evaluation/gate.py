@@ -55,8 +55,12 @@ class Shares:
 
     @property
     def margin(self) -> float:
-        """The largest loss that is a tie."""
-        return max(TIE, NOISE * self.error)
+        """The largest loss that is a tie: one that noise explains, or that is less than the share itself is known to.
+
+        Without the latter, a champion whose figure was lucky would outlast many nights of equally good models, as
+        they are all judged on much the same pictures.
+        """
+        return max(TIE, NOISE * self.error, self.spread)
 
 
 def _shares(pairs: Pairs) -> dict[str, Shares]:

@@ -23,7 +23,7 @@ def held_back(registry: Registry, selected: Version | None) -> Held | None:
     waiting = list(_unanswered(registry))
     if selected is None or selected not in waiting:
         return None
-    is_stuck = len(waiting) >= MAX_HELD
+    is_stuck = sum(not each.gate.get("needs_person") for each in waiting) >= MAX_HELD  # a mended mishap is over
     text = outcome(registry, selected) + (f" That makes {len(waiting)} models in a row." if is_stuck else "")
     return Held(selected, text, is_stuck or bool(selected.gate.get("needs_person")))
 
