@@ -24,15 +24,11 @@ class Work:
 
     changes: Changes
     accept_shrink: bool = False
+    has_options: bool = False  # whether the command changes settings, as against a night's run, which takes them
     stale: dict[str, list[str]] = field(default_factory=dict)  # each data set's stale stages
     due: list[str] = field(default_factory=list)  # the data sets with something to do
     failures: dict[str, Exception] = field(default_factory=dict)
     outcomes: dict[str, Exception | None] = field(default_factory=dict)  # the same, and None once one is published
-
-    @property
-    def has_options(self) -> bool:
-        """Whether the command changes settings, as against a night's run, which takes them as they are."""
-        return self.changes != Changes(name=self.changes.name)
 
     @contextmanager
     def recording_failure(self, name: str) -> Iterator[None]:
@@ -54,7 +50,7 @@ def run(
     accept_shrink: bool = False,
 ) -> dict[str, RunResult]:
     """`pipeline` is that of pipeline.py, or a wrapper that starts Prefect first. It is skipped if nothing is due."""
-    work = Work(changes, accept_shrink)
+    work = Work(changes, accept_shrink, setup.would_change(workspace, changes))
     with notifier.on_failure(), exclusive(workspace), _watched(workspace, work, notifier) as begin:
         steps.call("pull", routine.catch_up, workspace)
         with setup.trying_options(workspace, on_refusal=lambda: begin(None)):
@@ -63,7 +59,6 @@ def run(
             with notifier.on_new_champion(work.stale), closing(Runner(workspace)) as runner:
                 (pipeline if work.due else finish)(runner, work)
         if work.due:
-            pruning.prune(workspace)
             with suppress(UserError, TransientError):  # only so that the next run can tell at once that nothing changed
                 state.stale_stages(workspace, list(work.stale))
         return {name: result_of(workspace, name, changed=name in work.due) for name in work.stale}
@@ -87,7 +82,8 @@ def _watched(workspace: Workspace, work: Work, notifier: Notifier) -> Iterator[r
     try:
         with runs.recorded(workspace, work.outcomes) as begin:
             if not work.has_options:
-                begin(name for name in runs.dataset_names(workspace) if work.changes.name in (None, name))
+                only = setup.with_source(workspace, work.changes).name
+                begin(name for name in runs.dataset_names(workspace) if only in (None, name))
             yield begin
     except Exception:
         with suppress(Exception):  # which would hide the run's own error; the next run erases, and `status` knows
@@ -99,9 +95,12 @@ def _watched(workspace: Workspace, work: Work, notifier: Notifier) -> Iterator[r
 
 def _conclude(workspace: Workspace, work: Work, notifier: Notifier) -> None:
     """What is still to do after any run that was not stopped from outside, a failed one too."""
-    notifier.tell_problems(work.outcomes)
-    for name in work.outcomes:
+    notifier.tell_problems(names := sorted({*work.stale, *work.outcomes}))
+    for name in names:
         announce_drift(notifier, workspace, name)
+    if work.due:
+        with suppress(UserError, OSError):  # the run has failed on it too
+            pruning.prune(workspace)
     for name in runs.dataset_names(workspace):
         status.show_in_report(workspace, name)
 

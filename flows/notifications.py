@@ -48,20 +48,25 @@ class Notifier:
     def post(self, *messages: Message) -> None:
         """Deliver what waits in the outbox and then these, in order, and leave there what cannot be."""
         outbox, unsaved = Outbox(self._workspace), []
-        is_wanted = self._block or block_name(self._workspace)
-        for message in messages if is_wanted else ():
+        if not self._block and not block_name(self._workspace):
+            with suppress(UserError, OSError):  # settings that cannot be read have turned nothing off
+                if not peek(self._workspace.params).get("notify"):
+                    outbox.clear()
+            return
+        for message in messages:
             try:
                 outbox.add(message)
             except OSError:  # a full disk may be the very news
                 unsaved.append(message)
         with suppress(OSError):  # another process is delivering them
             for message in (*outbox.waiting(), *unsaved):
-                if is_wanted and not self.send(message.subject, message.body):
+                if self.send(message.subject, message.body):
+                    outbox.delivered(message)
+                elif not self._block:  # otherwise it may be only this message that is refused
                     return
-                outbox.delivered(message)
 
     def tell_problems(self, names: Iterable[str]) -> None:
-        """Tell once of each model that was held back and of each erasure that is stuck, as a run leaves them."""
+        """Tell of each model that was held back and of each erasure that is stuck, as a run leaves them."""
         workspace, messages = self._workspace, []
         for name in names if block_name(workspace) else ():
             with suppress(UserError, GitError, OSError):  # the run has failed on it, and says so

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vendimia.data.records import CONFLICT, SourceFile
-from vendimia.evaluation.data_changes import compare
+from vendimia.evaluation.data_changes import SETTLING, compare
 from vendimia.evaluation.metrics import Outcome
 
 RELABELLED = "labels that the source changed"
@@ -33,7 +33,7 @@ NEW = pictures("a", range(100, 200))
 
 
 def changes(today, before=A + B + C, **options):
-    usual = {"name_today": str, "guesses": [], "unfamiliar": [], "unsettled": {}, "vanished": []}
+    usual = {"name_today": str, "guesses": [], "unfamiliar": set(), "unsettled": [], "vanished": []}
     return compare(before, today, **usual | {"accept_shrink": False} | options)
 
 
@@ -93,12 +93,42 @@ def test_a_swap_shows_in_the_champions_answers_when_every_file_is_new():
     assert failed(a + b + C, guesses=guessed(a, "b", unsure=True)) == []
 
 
-def test_only_pictures_that_came_unfamiliar_may_go_again():
-    for unfamiliar, expected in (([row.hash for row in NEW], []), ([], [lost("a")])):
-        flooded = changes(A + B + C + NEW, unfamiliar=unfamiliar)
-        assert flooded.settled == 400 - len(unfamiliar)
+def doubted(rows):
+    """What the champion says of pictures that are unlike any of its own."""
+    return {"guesses": guessed(rows, "a", unsure=True), "unfamiliar": {row.hash for row in rows}}
+
+
+def test_only_pictures_that_came_unfamiliar_may_go_again_and_a_sample_stands_for_them():
+    for answers, settled, expected in ((doubted(NEW[:10]), 300, []), ({}, 400, [lost("a")])):
+        flooded = changes(A + B + C + NEW, **answers)
+        assert flooded.settled == settled
         assert failed(A + B + C, A + B + C + NEW, unsettled=flooded.unsettled) == expected
         assert failed(A[:60] + B + C, A + B + C + NEW, unsettled=flooded.unsettled) == [lost("a")]
+
+
+def test_unfamiliar_pictures_may_go_only_once_and_not_after_they_have_settled():
+    everything = A + B + C + NEW
+    unsettled = changes(everything, **doubted(NEW)).unsettled
+    assert not any(changes(A + B + C, everything, unsettled=unsettled).unsettled)
+    for _ in range(SETTLING):
+        assert failed(A + B + C, everything, unsettled=unsettled) == []
+        unsettled = changes(everything, everything, unsettled=unsettled).unsettled
+    assert failed(A + B + C, everything, unsettled=unsettled) == [lost("a")]
+
+
+def test_junk_does_not_replace_a_class():
+    assert failed(NEW + B + C, **doubted(NEW[:10])) == [lost("a")]
+
+
+def test_a_saved_set_has_no_say_in_the_sources_labels():
+    rows = A + B + C + under("b", A[:40], labelled_by="saved")
+    assert failed(rows, rows) == []
+
+
+def test_a_small_class_may_lose_a_picture_or_two_and_a_person_may_correct_any_number():
+    assert failed(A[:4] + under("b", A[4:6]) + B + C, A[:6] + B + C) == []
+    assert failed(A[:3] + B + C, A[:6] + B + C) == [lost("a")]
+    assert failed(A + under("b", A[:60], labelled_by="person") + B + C) == []
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 5), st.booleans()), min_size=1))

@@ -14,6 +14,7 @@ from vendimia.data.records import SourceFile
 from vendimia.data.synthetic import draw_set
 from vendimia.errors import UserError
 from vendimia.evaluation.verdict import AT_LEAST, Check
+from vendimia.files import read_json
 from vendimia.layout import Workspace
 from vendimia.report.results import result_of
 from vendimia.tables import read_rows
@@ -126,6 +127,24 @@ def test_a_missing_source_stops_no_other_data_set(workspace, source):
         run_here(workspace)
     assert len(Registry(workspace, "leaves").versions) == 2
     assert (status_of(workspace, "leaves").last_run["status"], len(problems(workspace, "gone"))) == ("succeeded", 1)
+
+
+def test_a_nightly_command_that_repeats_its_options_is_recorded_as_any_other(workspace, source):
+    run_here(workspace, source=str(source), name="leaves", until="refresh")
+    shutil.rmtree(source)
+    with pytest.raises(UserError) as raised:
+        run_here(workspace, source=str(source))
+    assert str(raised.value) in problems(workspace)[0]
+
+
+def test_a_flood_of_unreadable_files_may_go_again(workspace, source):
+    for number in range(100):
+        (source / f"rot/flood-{number}.jpg").write_text(f"not a picture {number}")
+    run_here(workspace, source=str(source), name="leaves", until="refresh")
+    for file in source.glob("rot/flood-*"):
+        file.unlink()
+    run_here(workspace, until="refresh")
+    assert read_json(workspace.inputs)["sources"]["leaves"]["pictures"] == sum(bench.LEAVES.values())
 
 
 def test_a_run_that_cannot_even_record_its_failure_fails_status(workspace, monkeypatch):

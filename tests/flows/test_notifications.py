@@ -21,7 +21,7 @@ from vendimia.flows.retrain import retrain
 from vendimia.flows.server import _drain
 from vendimia.tasks import routine
 from vendimia.tasks.runner import Runner
-from vendimia.watching.outbox import Message
+from vendimia.watching.outbox import Message, Outbox
 from vendimia.watching.status import status_of
 from vendimia.workspace import promotion, setup, sync
 from vendimia.workspace.registry import Registry
@@ -176,3 +176,26 @@ def test_a_model_that_is_held_back_is_told_once_with_the_gates_table(workspace, 
     [message] = inbox
     assert message.startswith("Vendimia needs a person: leaves: v2.0.0 (hopeless) was held back, as it is worse")
     assert re.search(r"\n- Right answers: [\d.]+%, limit at least [\d.]+%: failed\n", message)
+
+
+def test_a_model_that_is_held_back_is_told_though_the_push_fails(workspace, inbox, monkeypatch):
+    unregister(workspace)
+    monkeypatch.setattr(Runner, "run", lambda *args: None)
+    monkeypatch.setattr(promotion, "gate", lambda *args, **options: Verdict(False, "it is odd", needs_person=True))
+    monkeypatch.setattr(routine, "update_report", lambda *args: None)
+    monkeypatch.setattr(sync, "push", raising(UserError("No access.")))
+    with pytest.raises(UserError, match="No access"):
+        DRIVERS["command"](workspace)
+    assert [message.partition(":")[0] for message in inbox] == ["Vendimia needs a person", "A Vendimia run failed"]
+
+
+def test_waiting_messages_outlast_unreadable_settings_and_one_that_is_refused(workspace, inbox, refusals):
+    settings = workspace.params.read_text()
+    for subject in ("First", "Second"):
+        Outbox(workspace).add(Message(subject, "news", key=subject))
+    workspace.params.write_text("a: [")
+    Notifier(workspace).post()
+    workspace.params.write_text(settings)
+    refusals.append(400)
+    Notifier(workspace).post()
+    assert (len(inbox), len(Outbox(workspace).waiting())) == (1, 1)

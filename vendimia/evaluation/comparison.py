@@ -104,13 +104,14 @@ class Comparison:
         labelled = {row.label for row in self.its_manifest if row.labelled_by == SOURCE}
         needed = (label for label in self.champion.classes if label in labelled or not challenger.is_few_shot)
         bar = self.champion.bundle.card.thresholds.similarity
+        guesses = [each for each in self._fresh if each.label in self._names]  # a new class is bound to be unfamiliar
         return data_changes.compare(
             self.its_manifest,
             self.manifest,
             name_today=self.name_today,
-            guesses=[each for each in self._fresh if each.label in self._names],
-            unfamiliar=[each.hash for each in self._fresh if (each.similarity or 0) < bar],
-            unsettled=self.gate.get("unsettled", {}),
+            guesses=guesses,
+            unfamiliar={each.hash for each in guesses if (each.similarity or 0) < bar},
+            unsettled=self.gate.get("unsettled", []),
             vanished=sorted(set(map(self.name_today, needed)) - set(challenger.card.classes)),
             accept_shrink=self.accept_shrink,
         )

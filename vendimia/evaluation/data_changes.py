@@ -5,7 +5,7 @@ then looks bad on them. Only the earlier data can, and it does not say which sid
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from vendimia.data.balance import group_weights
@@ -15,8 +15,10 @@ from vendimia.data.records import CONFLICT, HEAP, OK, PERSON, SOURCE, SourceFile
 from vendimia.evaluation.metrics import Outcome
 from vendimia.evaluation.verdict import AT_MOST, Check
 
-MAX_RELABELLED, FEW_RELABELLED = 0.04, 3  # a share of the labels, and a number that is never too many
+MAX_RELABELLED = 0.04  # of all labels
 MAX_LOSS = 0.3  # of one class
+FEW = 3  # pictures, which loosen both limits where there are very few in all
+SETTLING = 30  # champions in a row, after which unfamiliar pictures are a class's own
 _TWO_LABELS = "two labels at once"
 
 
@@ -25,7 +27,7 @@ class DataChanges:
     checks: list[Check]
     sentence: str
     disputed: set[str]  # the pictures that the source now labels otherwise, and which can judge neither model
-    unsettled: dict[str, float]  # see `compare`
+    unsettled: list[dict[str, float]]  # see `compare`
     settled: int
 
 
@@ -35,53 +37,56 @@ def compare(
     *,
     name_today: Callable[[str], str],
     guesses: Sequence[Outcome],
-    unfamiliar: Sequence[str],
-    unsettled: Mapping[str, float],
+    unfamiliar: Set[str],
+    unsettled: Sequence[Mapping[str, float]],
     vanished: Sequence[str],
     accept_shrink: bool,
 ) -> DataChanges:
     """Check that few labels changed, and that no class lost much, between two manifests.
 
-    A class loses the pictures that now have another label, and as many as it has shrunk by. A picture that is new
-    counts as the class's if the champion's guess for it, among `guesses`, is that class and `ok`: a source that was
-    exported anew has no hash in common with the old one. Classes in `vanished` are lost whole.
+    A class loses the pictures that the source now labels otherwise, and as many as it has shrunk by. `guesses` are the
+    champion's answers for a sample of the new pictures. One counts as a class's if the guess is that class and `ok`,
+    since a source that was exported anew has no hash in common with the old one. Classes in `vanished` are lost whole.
 
-    Pictures that come `unfamiliar` to the champion may be a new kind or a flood of junk, so taking them away again
-    is no loss. `unsettled` has their weight in each of the champion's classes, and the result has today's.
+    New pictures that are `unfamiliar` to the champion may be a new kind or a flood of junk. So they make up for no
+    removal, and taking them away again is no loss. `unsettled` has their weight by class for each recent champion, the
+    oldest first, and the result adds today's.
     """
     forgotten = {row.hash for row in today if row.status == FORGOTTEN}
-    old, new = _weights([row for row in before if row.hash not in forgotten]), _weights(today)
-    was = {row.hash: name_today(row.label) for row in before if row.hash in old and row.status == OK}
+    used = [row for row in before if row.hash not in forgotten and row.status == OK and row.labelled_by == SOURCE]
+    old, new, was = _weights(used), _weights(today), {row.hash: name_today(row.label) for row in used}
     now, corrected, earlier = _labels(today), _corrected(today), _corrected(before)
     moves = {content: (label, now[content]) for content, label in was.items() if now.get(content, label) != label}
     disputed, added = moves.keys() - corrected, new.keys() - old.keys()
     removed = {content for content in old if content not in now}
-
-    def by_class(labels: Mapping[str, str], weights: Mapping[str, float], contents: Iterable[str]) -> Counter[str]:
-        sizes: Counter[str] = Counter()
-        for content in weights.keys() & contents:
-            sizes[labels[content]] += weights[content]  # type: ignore[assignment]  # a Counter adds floats too
-        return sizes
-
     sure = {each.hash: each.predicted for each in guesses if each.hash in added and not each.unsure}
     denied = {content: (label, now[content]) for content, label in sure.items() if now[content] != label}
-    gone, allowance = by_class(was, old, removed), Counter[str]()
-    for label, weight in unsettled.items():
-        allowance[name_today(label)] += weight  # type: ignore[assignment]
-    shrunk = Counter[str]() if accept_shrink else gone - allowance - by_class(now, new, added)
-    lost = shrunk + by_class(was, old, moves) + by_class(sure, new, denied)
-    sizes = by_class(was, old, old) - (allowance & gone) + by_class(sure, new, sure)
-    losses = {label: lost[label] / size for label, size in sorted(sizes.items())} | dict.fromkeys(vanished, 1.0)
+
+    arrived, odd = _by_class(now, new, added), _by_class(now, new, added & unfamiliar)
+    asked = _by_class(now, new, added.intersection(each.hash for each in guesses))
+    strange = _summed((label, arrived[label] * weight / asked[label]) for label, weight in odd.items())
+    gone = shrunk = _by_class(was, old, removed)
+    pending = []
+    for stored in unsettled:
+        came = _summed((name_today(label), weight) for label, weight in stored.items())
+        pending.append(came - shrunk)
+        shrunk = shrunk - came
+    pending = [*pending, strange][-SETTLING:]
+    sizes = _by_class(was, old, old) - (gone - shrunk) + _by_class(sure, new, sure)
+    lost = _by_class(was, old, disputed) + _by_class(sure, new, denied)
+    if not accept_shrink:
+        lost += shrunk - (arrived - strange)
+    losses = {label: (lost[label] / size, max(MAX_LOSS, FEW / (size + FEW))) for label, size in sorted(sizes.items())}
+    losses |= dict.fromkeys(vanished, (1.0, MAX_LOSS))
 
     checks = []
     if kept := len(old) - len(removed):
-        limit = max(MAX_RELABELLED, FEW_RELABELLED / kept)
+        limit = max(MAX_RELABELLED, FEW / kept)
         checks.append(Check.of("labels that the source changed", len(disputed) / kept, AT_MOST, limit))
     if losses:
-        worst = max(losses, key=losses.__getitem__)
-        title = f"pictures that '{worst}' lost" if losses[worst] else "pictures that any class lost"
-        checks.append(Check.of(title, losses[worst], AT_MOST, MAX_LOSS))
-    pending = allowance - gone + by_class(now, new, added.intersection(unfamiliar))
+        worst = max(losses, key=lambda label: losses[label][0] / losses[label][1])
+        share, limit = losses[worst]
+        checks.append(Check.of(f"pictures that {repr(worst) if share else 'any class'} lost", share, AT_MOST, limit))
     parts = [
         _counted("added", [now[content] for content in added]),
         _counted("removed", [was[content] for content in removed]),
@@ -96,9 +101,22 @@ def compare(
         checks=checks,
         sentence="; ".join(filter(None, parts)) or "no label has changed",
         disputed=set(disputed),
-        unsettled={label: round(weight, 2) for label, weight in sorted(pending.items())},
-        settled=max(0, round(len(new) + heap - pending.total())),
+        unsettled=[{label: round(weight, 2) for label, weight in sorted(each.items())} for each in pending],
+        settled=max(0, round(len(new) + heap - sum(each.total() for each in pending))),
     )
+
+
+def _summed(weights: Iterable[tuple[str, float]]) -> Counter[str]:
+    """The sum for each label, as a Counter, whose subtraction stops at zero."""
+    sums: Counter[str] = Counter()
+    for label, weight in weights:
+        sums[label] += weight  # type: ignore[assignment]  # it adds floats too
+    return sums
+
+
+def _by_class(labels: Mapping[str, str], weights: Mapping[str, float], contents: Iterable[str]) -> Counter[str]:
+    """The weight of these pictures in each class. Both mappings are by hash."""
+    return _summed((labels[content], weights[content]) for content in sorted(weights.keys() & contents))
 
 
 def _weights(manifest: Sequence[SourceFile]) -> dict[str, float]:

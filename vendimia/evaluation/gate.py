@@ -109,7 +109,7 @@ def decide(evidence: Evidence, settings: Dataset) -> Verdict:
         needs_person=bool(contradictions or clear_losses) or is_far_behind,
         # A person who promotes a model that was held back accepts its losses.
         deficits={measure: round(value, 6) for measure, value in deficits.items() if promote and value > 0},
-        unsettled=evidence.data.unsettled if evidence.data else {},
+        unsettled=evidence.data.unsettled if evidence.data else [],
         settled=evidence.data.settled if evidence.data else None,
     )
 

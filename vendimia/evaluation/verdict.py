@@ -49,7 +49,7 @@ class Verdict:
     needs_person: bool = False  # it was held back for more than a near miss, which more data might make up for
     # What the next gate must know, once this model is the champion.
     deficits: dict[str, float] = field(default_factory=dict)  # by measure: how far it is below the best before it
-    unsettled: dict[str, float] = field(default_factory=dict)  # by class: pictures that came unlike all the others
+    unsettled: list[dict[str, float]] = field(default_factory=list)  # unfamiliar arrivals: see `data_changes.compare`
     settled: int | None = None  # the source's other usable pictures, in all
 
 

@@ -1,5 +1,6 @@
 """Make a folder a workspace, and keep its generated files in step with params.yaml and the sources."""
 
+import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -54,6 +55,14 @@ def with_source(workspace: Workspace, changes: Changes) -> Changes:
     if name in known and known[name].source != source:
         raise UserError(f"The data set '{name}' has another source: give --name {name} to replace it, or a new --name.")
     return replace(changes, source=source, name=name)
+
+
+def would_change(workspace: Workspace, changes: Changes) -> bool:
+    """Whether these options differ from the saved settings, or are a mistake. A nightly command may repeat them."""
+    try:
+        return changes != Changes(name=changes.name) and _with_changes(workspace, with_source(workspace, changes))[-1]
+    except UserError:
+        return True
 
 
 def configure(
@@ -200,7 +209,12 @@ def _inputs(
 def _expected(workspace: Workspace, name: str, last: int) -> int:
     """How many pictures a source should have. Junk that swelled it since the champion's run may go again."""
     champion = Registry(workspace, name).champion if last else None
-    return min(last, (champion and champion.gate.get("settled")) or last)
+    if champion is None:
+        return last
+    if (then := champion.gate.get("settled")) is None:  # it met no gate, or that of an earlier release
+        inputs = json.loads(Git(workspace.root).ask("show", f"{champion.commit}:./inputs.json") or "{}")
+        then = inputs.get("sources", {}).get(name, {}).get("pictures", last)
+    return int(min(last, then))
 
 
 def _weights_hash(workspace: Workspace, params: Params, key: str) -> str:

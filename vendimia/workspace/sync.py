@@ -24,6 +24,7 @@ _PUBLISHED = "refs/vendimia/published"
 # For each DVC remote, the last commit whose data it has. Release 0.1.0 kept this in `pushed`, and could be wrong.
 _PUSHED = "refs/vendimia/uploaded"
 PUSH_ATTEMPTS = 5
+HOOK_SECONDS = 600  # how long a push may be silent if the user's hook runs first
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def pull(workspace: Workspace) -> None:
     git = Git(workspace.root)
     if upstream := (workspace.root / ".git").exists() and _upstream(workspace, git):
         if clones.may_lack_tags(git):
-            clones.complete(git)  # if that fails, so does the next line
+            clones.complete(git)
         _catch_up(workspace, git, upstream)
         try:
             _gate_waiting(workspace, git)
@@ -208,13 +209,14 @@ def _push_git(workspace: Workspace, git: Git, upstream: _Upstream, tags: Collect
     """Returns False if another clone was first. Its work is then merged here, ready for another try."""
     if not tags and git.commit_of(upstream.tracking) == git.commit_of("HEAD"):
         return True
+    refs, hook = (f"HEAD:{upstream.target}", *(f"{TAGS}/{tag}" for tag in tags)), git.hook("pre-push")
     try:
         with writing(workspace):
-            git.run("push", "--atomic", upstream.remote, f"HEAD:{upstream.target}", *(f"{TAGS}/{tag}" for tag in tags))
+            git.reach("push", "--atomic", upstream.remote, *refs, patience=HOOK_SECONDS if hook else 0)
     except GitError as error:
         if _catch_up(workspace, git, upstream):
             return False
-        hint = f" Your hook {hook} may have stopped it." if (hook := git.hook("pre-push")) else ""
+        hint = f" Your hook {hook} may have stopped it." if hook else ""
         raise TransientError(f"Could not push to the Git remote '{upstream.remote}' ({error}).{hint}") from None
     _fetch(workspace, git, upstream)
     return True
