@@ -91,7 +91,7 @@ def test_a_saved_set_changes_nothing_that_is_learnt_and_undoes_no_rollback(works
 
 def test_a_resaved_copy_under_another_class_conflicts_as_an_exact_one_does(workspace, source):
     Image.open(source / "rot/leaf-0003.jpg").save(source / "mildew/again.jpg", quality=95)
-    run_here(workspace, source=str(source), name="leaves", until="split")
+    run_here(workspace, source=str(source), name="leaves", until="oversample")
     rows = read_rows(workspace.dataset("leaves").manifest, SourceFile)
     assert {row.file: row.status for row in rows if row.status != "ok"} == dict.fromkeys(
         ("mildew/again.jpg", "rot/leaf-0003.jpg"), "conflicting labels"

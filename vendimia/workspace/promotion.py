@@ -8,7 +8,6 @@ from pathlib import Path
 from vendimia import progress
 from vendimia.config.params import load_params
 from vendimia.config.schema import Dataset, Params
-from vendimia.data import forgotten
 from vendimia.data.balance import examples_of
 from vendimia.data.records import DRAWN, HEAP, TEST, TRAIN, VAL, Example, SourceFile
 from vendimia.evaluation.metrics import OUTCOMES, Outcome
@@ -18,7 +17,7 @@ from vendimia.layout import Workspace
 from vendimia.listing import visible
 from vendimia.models.bundle import Bundle
 from vendimia.tables import read_rows
-from vendimia.workspace import erasing, renames, setup, store
+from vendimia.workspace import renames, setup, store
 from vendimia.workspace.git import Git
 from vendimia.workspace.registry import Registry, Version
 
@@ -33,8 +32,6 @@ def registered(workspace: Workspace, name: str) -> Version | None:
     """The version that holds the selected model, unless that is to be registered, for the first time or anew."""
     registry = Registry(workspace, name)
     found = registry.holding(Bundle.at(workspace.dataset(name).model).identity)
-    if found and erasing.in_data(workspace, name, found, forgotten.hashes(workspace)):
-        return None  # its data is about to be erased
     return None if found and _is_back(registry, found) else found
 
 
