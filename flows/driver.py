@@ -58,6 +58,8 @@ def run(
             begin([*work.stale, *work.failures])
             with notifier.on_new_champion(work.stale), closing(Runner(workspace)) as runner:
                 (pipeline if work.due else finish)(runner, work)
+        if accept_shrink and not work.due:
+            progress.say("--accept-shrink has no bearing on a model that is registered already: `promote` takes that.")
         if work.due:
             with suppress(UserError, TransientError):  # only so that the next run can tell at once that nothing changed
                 state.stale_stages(workspace, list(work.stale))

@@ -37,6 +37,7 @@ class Plan:
     unknown: list[str]  # the names of those that no version has
     mates: list[str]  # other pictures of their groups, which stay
     datasets: list[str]  # to retrain
+    chosen: list[str]  # of those, the ones whose latest model was rolled back
     versions: list[str]  # those that lose the pictures
     in_source: list[str]  # the files of the source that hold them, which only its owner can delete
 
@@ -48,6 +49,7 @@ class Plan:
             "Copies or photos of the same subject, which stay unless you name them too": self.mates,
             "Versions that lose them, keep their other pictures and stay usable": self.versions,
             "Data sets to retrain": self.datasets,
+            "Of those, rolled back, which a new model that passes the gate will end": self.chosen,
         }
         return [f"{title}: {listed(values, 30)}." for title, values in facts.items() if values]
 
@@ -82,6 +84,7 @@ def plan(workspace: Workspace, name: str, named: Sequence[str]) -> Plan:
         unknown=[pictures[content] for content in sorted(hashes - repeated - seen)],
         mates=sorted({row.file for row in rows if row.group in groups and row.hash not in hashes}),
         datasets=sorted(affected & datasets.keys()),
+        chosen=[r.name for r in registries if r.name in affected and r.versions and r.was_rolled_back(r.versions[-1])],
         versions=versions,
         in_source=sorted({row.file for row in named_rows if row.labelled_by == SOURCE}),
     )

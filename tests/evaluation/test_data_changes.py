@@ -33,7 +33,7 @@ NEW = pictures("a", range(100, 200))
 
 
 def changes(today, before=A + B + C, **options):
-    usual = {"name_today": str, "guesses": [], "unfamiliar": set(), "unsettled": [], "vanished": []}
+    usual = {"name_today": str, "guesses": [], "unfamiliar": {}, "unsettled": [], "vanished": []}
     return compare(before, today, **usual | {"accept_shrink": False} | options)
 
 
@@ -93,13 +93,18 @@ def test_a_swap_shows_in_the_champions_answers_when_every_file_is_new():
     assert failed(a + b + C, guesses=guessed(a, "b", unsure=True)) == []
 
 
-def doubted(rows):
-    """What the champion says of pictures that are unlike any of its own."""
-    return {"guesses": guessed(rows, "a", unsure=True), "unfamiliar": {row.hash for row in rows}}
+JUNK = {"unfamiliar": {"a": 1.0}}
 
 
-def test_only_pictures_that_came_unfamiliar_may_go_again_and_a_sample_stands_for_them():
-    for answers, settled, expected in ((doubted(NEW[:10]), 300, []), ({}, 400, [lost("a")])):
+def test_a_flood_of_unfamiliar_pictures_waits_for_a_person_but_a_few_do_not():
+    assert failed(A + B + C + NEW[:50], **JUNK) == ["pictures of 'a' that are new and unlike the champion's"]
+    assert failed(A + B + C + NEW[:40], **JUNK) == []
+    assert failed(A + B + C + NEW, unfamiliar={"a": 0.2}) == []
+    assert failed(A[:5] + B + C + NEW[:12], A[:5] + B + C, **JUNK) == []
+
+
+def test_only_pictures_that_came_unfamiliar_may_go_again():
+    for answers, settled, expected in ((JUNK, 300, []), ({}, 400, [lost("a")])):
         flooded = changes(A + B + C + NEW, **answers)
         assert flooded.settled == settled
         assert failed(A + B + C, A + B + C + NEW, unsettled=flooded.unsettled) == expected
@@ -108,7 +113,7 @@ def test_only_pictures_that_came_unfamiliar_may_go_again_and_a_sample_stands_for
 
 def test_unfamiliar_pictures_may_go_only_once_and_not_after_they_have_settled():
     everything = A + B + C + NEW
-    unsettled = changes(everything, **doubted(NEW)).unsettled
+    unsettled = changes(everything, **JUNK).unsettled
     assert not any(changes(A + B + C, everything, unsettled=unsettled).unsettled)
     for _ in range(SETTLING):
         assert failed(A + B + C, everything, unsettled=unsettled) == []
@@ -117,7 +122,7 @@ def test_unfamiliar_pictures_may_go_only_once_and_not_after_they_have_settled():
 
 
 def test_junk_does_not_replace_a_class():
-    assert failed(NEW + B + C, **doubted(NEW[:10])) == [lost("a")]
+    assert lost("a") in failed(NEW + B + C, **JUNK)
 
 
 def test_a_saved_set_has_no_say_in_the_sources_labels():

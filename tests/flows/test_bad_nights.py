@@ -66,6 +66,12 @@ def test_a_half_copied_class_is_held_back_until_a_person_says_yes(workspace, sou
     assert problems(workspace) == []
 
 
+def test_a_flood_of_junk_is_held_back(workspace, source):
+    heaps.draw(source / "rot", 6)
+    run_here(workspace, source=str(source), name="leaves")
+    assert "pictures of 'rot' that are new and unlike the champion's: 44.4%" in problems(workspace)[0]
+
+
 def test_near_misses_need_a_person_only_when_several_come_in_a_row(workspace):
     registry, needs = Registry(workspace, "leaves"), []
     gate = {"promote": False, "reason": "it is worse", "checks": [vars(Check.of("right", 0.88, AT_LEAST, 0.89))]}

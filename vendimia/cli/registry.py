@@ -80,7 +80,7 @@ def promote(context: Context, name: str, version: Annotated[str, Argument(metava
 
 
 def rollback(context: Context, name: str) -> None:
-    """Go back to the champion before this one. Repeat it to go further."""
+    """Go back to the champion before this one. Repeat it to go further. It stands until the data or settings change."""
     _move_champion(context.obj, name, None)
 
 

@@ -5,9 +5,10 @@ each group left out. So the champion is run only on the pictures that it has not
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from vendimia.config.schema import Dataset
@@ -103,18 +104,40 @@ class Comparison:
         """A few-shot model may drop a class that is only a name, but not one whose pictures the source labelled."""
         labelled = {row.label for row in self.its_manifest if row.labelled_by == SOURCE}
         needed = (label for label in self.champion.classes if label in labelled or not challenger.is_few_shot)
-        bar = self.champion.bundle.card.thresholds.similarity
         guesses = [each for each in self._fresh if each.label in self._names]  # a new class is bound to be unfamiliar
         return data_changes.compare(
             self.its_manifest,
             self.manifest,
             name_today=self.name_today,
             guesses=guesses,
-            unfamiliar={each.hash for each in guesses if (each.similarity or 0) < bar},
+            unfamiliar=self._unfamiliar_shares(guesses),
             unsettled=self.gate.get("unsettled", []),
             vanished=sorted(set(map(self.name_today, needed)) - set(challenger.card.classes)),
             accept_shrink=self.accept_shrink,
         )
+
+    def _unfamiliar_shares(self, guesses: Outcomes) -> dict[str, float]:
+        """By class, the share of the source's new pictures that `predict` calls unlike the champion's training ones.
+
+        That is beyond the share among the class's earlier pictures, which is large if the class is small or hard.
+        """
+
+        def shares(outcomes: Iterable[Outcome]) -> dict[str, float]:
+            doubted = defaultdict(list)
+            for each in outcomes:
+                is_known = each.support is None or not self._its_thresholds.doubts(1.0, each.support, each.similarity)
+                doubted[each.label].append(not is_known)
+            return {label: fmean(flags) for label, flags in doubted.items()}
+
+        had = {row.hash for row in self.its_manifest}
+        earlier = (each for each in self.stored if each.may_decide)
+        usual = shares(replace(each, label=self.name_today(each.label)) for each in earlier)
+        new = shares(each for each in guesses if each.hash not in had and each.labelled_by == SOURCE)
+        return {
+            label: (share - before) / (1 - before)
+            for label, share in new.items()
+            if share > (before := usual.get(label, 0.0))
+        }
 
     def _thresholds(self, model: Bundle, outcomes: Outcomes) -> Thresholds:
         """Under today's `unsure` settings, for both models: a person who asks for more doubt gets it."""

@@ -5,7 +5,7 @@ then looks bad on them. Only the earlier data can, and it does not say which sid
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from vendimia.data.balance import group_weights
@@ -18,8 +18,10 @@ from vendimia.evaluation.verdict import AT_MOST, Check
 MAX_RELABELLED = 0.04  # of all labels
 MAX_LOSS = 0.3  # of one class
 FEW = 3  # pictures, which loosen both limits where there are very few in all
+FLOOD = 12  # fewer unfamiliar pictures are never too many: so many make a new kind familiar
 SETTLING = 30  # champions in a row, after which unfamiliar pictures are a class's own
 _TWO_LABELS = "two labels at once"
+_IF_RENAMED = " (if it was only renamed, `--set rename.OLD=NEW` says so)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,20 +39,20 @@ def compare(
     *,
     name_today: Callable[[str], str],
     guesses: Sequence[Outcome],
-    unfamiliar: Set[str],
+    unfamiliar: Mapping[str, float],
     unsettled: Sequence[Mapping[str, float]],
     vanished: Sequence[str],
     accept_shrink: bool,
 ) -> DataChanges:
-    """Check that few labels changed, and that no class lost much, between two manifests.
+    """Check that few labels changed, and that no class lost much or was flooded, between two manifests.
 
     A class loses the pictures that the source now labels otherwise, and as many as it has shrunk by. `guesses` are the
     champion's answers for a sample of the new pictures. One counts as a class's if the guess is that class and `ok`,
     since a source that was exported anew has no hash in common with the old one. Classes in `vanished` are lost whole.
 
-    New pictures that are `unfamiliar` to the champion may be a new kind or a flood of junk. So they make up for no
-    removal, and taking them away again is no loss. `unsettled` has their weight by class for each recent champion, the
-    oldest first, and the result adds today's.
+    `unfamiliar` has the share of each class's new pictures that are unlike the champion's. They may be a new kind or
+    junk. So a person must agree to many of them, they make up for no removal, and taking them away again is no loss.
+    `unsettled` has their weight by class for each recent champion, the oldest first, and the result adds today's.
     """
     forgotten = {row.hash for row in today if row.status == FORGOTTEN}
     used = [row for row in before if row.hash not in forgotten and row.status == OK and row.labelled_by == SOURCE]
@@ -62,9 +64,8 @@ def compare(
     sure = {each.hash: each.predicted for each in guesses if each.hash in added and not each.unsure}
     denied = {content: (label, now[content]) for content, label in sure.items() if now[content] != label}
 
-    arrived, odd = _by_class(now, new, added), _by_class(now, new, added & unfamiliar)
-    asked = _by_class(now, new, added.intersection(each.hash for each in guesses))
-    strange = _summed((label, arrived[label] * weight / asked[label]) for label, weight in odd.items())
+    arrived = _by_class(now, new, added)
+    strange = +_summed((label, arrived[label] * share) for label, share in unfamiliar.items())
     gone = shrunk = _by_class(was, old, removed)
     pending = []
     for stored in unsettled:
@@ -83,18 +84,20 @@ def compare(
     if kept := len(old) - len(removed):
         limit = max(MAX_RELABELLED, FEW / kept)
         checks.append(Check.of("labels that the source changed", len(disputed) / kept, AT_MOST, limit))
-    if losses:
-        worst = max(losses, key=lambda label: losses[label][0] / losses[label][1])
-        share, limit = losses[worst]
-        checks.append(Check.of(f"pictures that {repr(worst) if share else 'any class'} lost", share, AT_MOST, limit))
+    checks += _nearest_to_limit(losses, "pictures that {} lost")
+    totals = _by_class(now, new, new)
+    floods = {
+        label: (weight / totals[label], max(MAX_LOSS, FLOOD / totals[label])) for label, weight in strange.items()
+    }
+    checks += _nearest_to_limit(floods, "pictures of {} that are new and unlike the champion's")
     parts = [
         _counted("added", [now[content] for content in added]),
         _counted("removed", [was[content] for content in removed]),
         _counted("relabelled", [" → ".join(move) for move in moves.values()]),
-        _counted("new, with a label that the champion denies", [" → ".join(move) for move in denied.values()]),
+        _counted("added against the champion's sure answer", [" → ".join(move) for move in denied.values()]),
         _counted("labelled by a person", [now[content] for content in corrected.keys() - earlier]),
         _counted("no longer labelled by a person", [earlier[content] for content in earlier.keys() - corrected]),
-        f"no class {listed([repr(label) for label in vanished])} any more" if vanished else "",
+        f"no class {listed([repr(label) for label in vanished])} any more{_IF_RENAMED}" if vanished else "",
     ]
     heap = sum(row.split == HEAP and row.labelled_by == SOURCE for row in today)
     return DataChanges(
@@ -104,6 +107,15 @@ def compare(
         unsettled=[{label: round(weight, 2) for label, weight in sorted(each.items())} for each in pending],
         settled=max(0, round(len(new) + heap - sum(each.total() for each in pending))),
     )
+
+
+def _nearest_to_limit(shares: Mapping[str, tuple[float, float]], title: str) -> list[Check]:
+    """The check of the one class, if there is any, whose share has used most of its limit. `title` takes its name."""
+    ranked = sorted(shares.items(), key=lambda item: (-item[1][0] / item[1][1], item[0]))
+    return [
+        Check.of(title.format(f"'{label}'" if share else "any class"), share, AT_MOST, limit)
+        for label, (share, limit) in ranked[:1]
+    ]
 
 
 def _summed(weights: Iterable[tuple[str, float]]) -> Counter[str]:

@@ -1,5 +1,6 @@
 """`vendimia diff`: what changed between two versions."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -62,14 +63,15 @@ def diff(workspace: Workspace, name: str, first: str, second: str) -> Diff:
     shards = store.versioned_folder(workspace, name, versions[1], paths.shards).values()
     scorer = Scorer(Pictures(shards), workspace.cache, "Comparing")
     earlier, later = (renames.naming_at(workspace, name, each) for each in versions)
-    names = list(map(later.since(earlier.renames, models[1].classes), models[0].classes)), models[1].classes
+    name_later = functools.cache(later.since(earlier.renames, models[1].classes))
+    names = list(map(name_later, models[0].classes)), models[1].classes
     answers = [scorer.outcomes(model, examples, classes) for model, classes in zip(models, names, strict=True)]
     return Diff(
         before=versions[0].version,
         after=versions[1].version,
         added=[Change(row.file, None, row.label) for content, row in new.items() if content not in old],
         removed=[Change(row.file, row.label, None) for content, row in old.items() if content not in new],
-        relabelled=[Change(b.file, a.label, b.label) for a, b in both if a.label != b.label],
+        relabelled=[Change(b.file, a.label, b.label) for a, b in both if name_later(a.label) != b.label],
         moved=[Change(b.file, _use(a), _use(b)) for a, b in both if _use(a) != _use(b)],
         settings=[
             Change(key, before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)

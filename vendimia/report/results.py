@@ -56,13 +56,14 @@ def result_of(workspace: Workspace, name: str, *, changed: bool) -> RunResult:
     assert selected
     # A run may select a registered model again, on other test pictures.
     metrics = read_json(workspace.dataset(name).metrics)
+    is_replaced = selected != registry.champion and registry.was_champion(selected)  # its table would mislead
     return RunResult(
         changed=changed,
         version=selected.version,
         winner=selected.record["winner"],
         champion=registry.champion.version if registry.champion else None,
         verdict=outcome(registry, selected),
-        checks=checks_of(selected.gate),
+        checks=[] if is_replaced else checks_of(selected.gate),
         **{key: Scores(**metrics[key]) if metrics.get(key) else None for key in (VAL, TEST, DRAWN)},
         sets={key: Scores(**scores) for key, scores in metrics["sets"].items()},
         headline=headline(selected, metrics),

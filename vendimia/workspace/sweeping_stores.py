@@ -135,7 +135,7 @@ class StoresSweep:
 
         DVC would not store an object that it seems to have. `outputs` has the present outputs' MD5s, by their paths.
         """
-        root, working = self._sweep.workspace.root, {}
+        root, working = self._sweep.workspace.root, dict[str, Path]()
         for path, key in outputs.items():
             working |= {md5: root / path / name for name, md5 in self._listings.get(key, {"": key}).items()}
         lacking = {md5 for store in self._stores if store.is_remote for md5 in self._needed[store] - store.md5s}
