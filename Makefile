@@ -30,8 +30,10 @@ lint: setup
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p vendimia
 	$(BIN)/cfn-lint infra/cloudformation.yaml
 
+# The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q vendimia flows tasks
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 	@if $(BIN)/python -c 'from vendimia.machine import has_gpu; exit(not has_gpu())'; then $(MAKE) test-gpu; fi
 
 # Installs nothing, so that it works without a network. It uses .venv if there is one, and otherwise $(PYTHON).

@@ -66,3 +66,10 @@ def test_an_entry_that_could_not_reach_the_source_is_refused_only_when_it_is_add
     Naming([{"a": "b"}, SHIFT], ["a", "b"], is_new=True).check_last_change()
     Naming([{"a": "b"}, SHIFT], ["a"]).check_last_change()
     Naming([SHIFT], ["a"], is_new=True).check_last_change()
+
+
+def test_a_new_entry_that_renames_nothing_is_pointed_out():
+    naming = Naming([{"lotos": "lily", "llama": "lama", "emu": "bird"}], ["lotus", "llama"], is_new=True)
+    assert naming.unused(["lotus", "lama", "bird"]) == [
+        "The setting 'rename' has 'lotos', which is no class: did you mean 'lotus'?"
+    ]

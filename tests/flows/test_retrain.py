@@ -95,8 +95,8 @@ def test_a_failed_candidate_is_named_while_the_others_are_kept_and_nothing_is_pr
     assert stages_of(again) == [("v1.0.0", "prod")]
     kept = trained_at(again)
     assert kept["tiny"] != before["tiny"]
-    # The old settings are in DVC's run cache, so nothing trains now.
-    done = vendimia(again, "run", "--only", "tiny")
+    assert "1.0e+30" not in again.params.read_text()  # or every later night would fail
+    done = vendimia(again, "run", "--only", "tiny", *sets("tiny.size=24"))
     assert trained_at(again)["tiny"] == kept["tiny"]
     assert "v2.0.0 (tiny)" in done.stdout
 

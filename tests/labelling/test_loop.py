@@ -151,7 +151,7 @@ def test_the_gate_holds_back_names_that_the_labels_show_to_be_worse(named):
 def test_with_enough_labels_the_data_set_goes_over_to_an_ordinary_candidate(named):
     answer(named, asked(named, 120))
     bench.run_here(named)
-    bench.run_here(named, *bench.TINY, "few_shot=false", only="tiny")
+    bench.run_here(named, *bench.TINY, *bench.NEVER_UNSURE, "few_shot=false", only="tiny")
     metrics = read_json(named.dataset("colours").metrics)
     assert (metrics["winner"], sorted(metrics["val"]["recall"])) == ("tiny", ["Blue", "Green", "Red"])
     assert Registry(named, "colours").champion.version == "v3.0.0"
@@ -249,7 +249,7 @@ def test_a_skipped_picture_is_not_asked_again(named):
 def test_a_list_that_misses_a_labelled_class_does_not_replace_the_champion(workspace):
     bench.run_here(workspace, name="leaves", classes="healthy, mildew, rott, None of these")
     result = result_of(workspace, "leaves", changed=True)
-    assert (result.champion, "does not know the class 'rot'" in result.verdict) == ("v1.0.0", True)
+    assert (result.champion, "no class 'rot' any more" in result.verdict) == ("v1.0.0", True)
     assert vendimia.load("leaves@v2", workspace.root).classes == ["healthy", "mildew", "rott"]
 
 

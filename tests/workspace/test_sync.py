@@ -29,6 +29,12 @@ def first(workspace, tmp_path):
     return workspace
 
 
+@pytest.fixture
+def seeds_tie(monkeypatch):
+    """For tests in which two seeds stand for two equally good models. On 74 pictures they are points apart."""
+    monkeypatch.setattr("vendimia.evaluation.gate.TIE", 0.2)
+
+
 def clone(tmp_path, name):
     command("git", "clone", tmp_path / "origin", tmp_path / name)
     return Workspace(tmp_path / name)
@@ -157,6 +163,7 @@ def test_a_rollback_that_comes_later_than_the_other_clones_promotion_stands(firs
     assert registry_of(first) == registry_of(second) == (registry_of(first)[0], 1)
 
 
+@pytest.mark.usefixtures("seeds_tie")
 def test_a_conflict_that_needs_a_person_changes_no_tag_and_its_advice_works(first, tmp_path):
     second = clone(tmp_path, "second")
     run_here(first, "seed=1")
@@ -293,6 +300,7 @@ def test_a_version_that_arrives_during_the_push_is_no_undo(first, tmp_path, monk
         assert published(tmp_path) == ["leaves@v1.0.0", "leaves@v2.0.0"]
 
 
+@pytest.mark.usefixtures("seeds_tie")
 def test_an_undo_survives_a_race_to_push(first, tmp_path, monkeypatch):
     run_here(first, "seed=1", push=True)
     second = clone(tmp_path, "second")
@@ -303,6 +311,7 @@ def test_an_undo_survives_a_race_to_push(first, tmp_path, monkeypatch):
     assert (models[3], champion) == (models[0], 4)
 
 
+@pytest.mark.usefixtures("seeds_tie")
 def test_an_undo_takes_effect_in_a_shallow_clone(first, tmp_path):
     run_here(first, "seed=1")
     commit_a_note(first, "note.txt")

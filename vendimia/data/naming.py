@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
 
-from vendimia.config.schema import Dataset
+from vendimia.config.schema import Dataset, suggestion
 from vendimia.data.names import label_key, tidy
 from vendimia.errors import UserError
 from vendimia.files import read_json
@@ -93,6 +93,19 @@ class Naming:
                     f"The setting 'rename' is applied once, to the source's names, and there '{new}' is called "
                     f"'{old}'. To call that class '{newer}', write `{old}: {newer}` in place of `{old}: {new}`."
                 )
+
+    def unused(self, labels: Iterable[str]) -> list[str]:
+        """A sentence for each new entry that renames nothing. That is no error, as its class may be yet to come.
+
+        `labels` are those of today's pictures, people's too, under their new names.
+        """
+        earlier, present = _last(self.renames[:-1]), _keys(labels)
+        known = _keys([*self.in_source, *earlier, *earlier.values()])
+        return [
+            f"The setting 'rename' has '{old}', which is no class: {suggestion(old, sorted(self.in_source))}"
+            for old, new in (_last(self.renames).items() if self.is_new else ())
+            if label_key(old) not in known and label_key(new) not in present
+        ]
 
 
 def _last(renames: Renames) -> Rename:

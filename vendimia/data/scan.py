@@ -94,8 +94,10 @@ def scan(
     """With `forgetting`, as it would be without those pictures too."""
     scratch = workspace.state / "sources" / name
     source = inspect(workspace, name, dataset, scratch / "unpacked")
-    for line in Overview.of(source, dataset).lines(name) if announce else ():
-        progress.say(line)
+    if announce:
+        unused = source.naming.unused(entry.row.label for entry in source.found)
+        for line in (*Overview.of(source, dataset).lines(name), *unused):
+            progress.say(line)
     source.unpack()
     _identify(source.found, scratch)
     gone = forgotten.hashes(workspace) | set(forgetting)
