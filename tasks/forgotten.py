@@ -10,6 +10,7 @@ from vendimia.files import remove
 from vendimia.layout import Workspace
 from vendimia.report import freshness
 from vendimia.tables import read_rows
+from vendimia.watching.answers import AnswerLog
 from vendimia.workspace import erasing, labels, ownership
 
 
@@ -37,7 +38,7 @@ def erase(workspace: Workspace) -> erasing.Erasure:
         for name in ownership.all_names(workspace):
             if _may_show(workspace, name, gone):
                 remove(workspace.dataset(name).report)
-    return erasing.erase(workspace)
+    return erasing.erase(workspace, AnswerLog)
 
 
 def remove_from_feedback(workspace: Workspace, gone: Set[str]) -> None:

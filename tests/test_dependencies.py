@@ -22,6 +22,7 @@ def write_empty_wheel(folder, name, version, *requirements):
         wheel.writestr(f"{name}-{version}.dist-info/WHEEL", "Wheel-Version: 1.0")
 
 
+@pytest.mark.drill
 def test_pip_resolves_without_constraints_while_boto3_is_ahead_of_aiobotocore(tmp_path):
     (ahead := tmp_path / "ahead").mkdir()
     for version in (f"1.999.{patch}" for patch in range(30)):

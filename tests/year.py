@@ -1,8 +1,9 @@
 """Nights of growth and mishaps through the real commands, judged on fresh pictures that no run sees.
 
-python -m tests.year TABLE JUNK SCRATCH [NIGHTS [SEED]]
+python -m tests.year TABLE JUNK SCRATCH [NIGHTS [SEED [ONE_IN]]]
 
-TABLE is a CSV of `file,label,group`, and JUNK a folder of pictures of something else.
+TABLE is a CSV of `file,label,group`, and JUNK a folder of pictures of something else. A mishap starts on
+one night in ONE_IN.
 """
 
 import csv
@@ -247,13 +248,13 @@ def check(nights):
     assert found["good nights that failed status"] <= 0.02 * found["good nights"], found
 
 
-def main(table, junk, scratch, nights=365, seed=0):
+def main(table, junk, scratch, nights=365, seed=0, one_in=8):
     with Path(table).open(newline="") as stream:
         pictures = [Picture(Path(table).parent / r["file"], r["label"], r["group"]) for r in csv.DictReader(stream)]
     shutil.rmtree(folder := Path(scratch).resolve() / "year", ignore_errors=True)
     files = [path for path in Path(junk).rglob("*") if path.is_file()]
     played = []
-    for night in Year(pictures, files, folder, ["--preset", "quick"], int(seed)).play(int(nights)):
+    for night in Year(pictures, files, folder, ["--preset", "quick"], int(seed)).play(int(nights), int(one_in)):
         played.append(night)
         print(json.dumps(vars(night), ensure_ascii=False), flush=True)
     print(json.dumps(summary(played), indent=1))

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import httpx
+import pytest
 
 import vendimia
 from tests import bench
@@ -11,6 +12,7 @@ from tests.bench import ROOT, command
 from vendimia.layout import Workspace
 
 
+@pytest.mark.drill
 def test_a_small_environment_serves_a_fresh_clone_from_s3_with_a_filter(workspace, leaves, bucket, tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     for name in (line[1:].rstrip("/") for line in (ROOT / ".dockerignore").read_text().split() if line[0] == "!"):

@@ -4,9 +4,10 @@ import functools
 import io
 import json
 import re
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vendimia import storage
 from vendimia.config.params import load_params
@@ -18,6 +19,9 @@ from vendimia.tables import read_rows
 from vendimia.workspace import ownership, store
 from vendimia.workspace.git import Git
 from vendimia.workspace.registry import Version
+
+if TYPE_CHECKING:
+    from vendimia.workspace.sweeping import Database
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +91,8 @@ def ever_forgotten(workspace: Workspace) -> set[str]:
     return set(re.findall("[0-9a-f]{64}", paths)) | forgotten.hashes(workspace)
 
 
-def erase(workspace: Workspace) -> Erasure:
-    """Sweep every place. A place that fails does not stop the others."""
+def erase(workspace: Workspace, log_of: Callable[[Workspace, str], "Database"]) -> Erasure:
+    """Sweep every place. One that fails does not stop the others. `log_of` gives a data set's log of answers."""
     from vendimia.workspace.sweeping import Sweep  # these import DVC and PyArrow
     from vendimia.workspace.sweeping_stores import StoresSweep
 
@@ -99,7 +103,7 @@ def erase(workspace: Workspace) -> Erasure:
     memory = workspace.state / "swept.json"
     sweep = Sweep(workspace, hashes, read_json(memory).get(pictures, {}) if memory.exists() else {})
     sweep.working_files(names := ownership.all_names(workspace))
-    sweep.databases(names)
+    sweep.databases(log_of(workspace, name) for name in names)
     stores = StoresSweep(sweep)
     stores.erase()
     if (let_in := ever_forgotten(workspace) - hashes) and (lock := workspace.root / "dvc.lock").exists():

@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import psutil
@@ -27,7 +28,6 @@ from vendimia.models.bundle import HEAD
 from vendimia.models.centres import PATTERN
 from vendimia.models.stand_ins import NOBODY, hashes_in
 from vendimia.parallel import ordered_map
-from vendimia.watching.answers import AnswerLog
 from vendimia.workspace import dvc, shared_cache
 from vendimia.workspace.objects import THREADS, File, files_below
 from vendimia.workspace.redaction import Finding, Kind, examine, redacted
@@ -37,6 +37,15 @@ DRAFT_SECONDS = 2  # a draft that does not grow in this time is abandoned
 CLOCK_SECONDS = 60  # how far a disk's clock may be behind this machine's
 # What DVC was still copying, or an archive that was yet to be unpacked.
 _DRAFT = re.compile(r"\.[\w-]{22}\.tmp$|/\.vendimia/sources/[^/]+/download$")
+
+
+class Database(Protocol):
+    """An SQLite file with rows for pictures."""
+
+    path: Path
+
+    def drop(self, hashes: Set[str]) -> None:
+        """Delete the rows of these pictures."""
 
 
 class Sweep:
@@ -70,13 +79,12 @@ class Sweep:
                 with self.at(WORKSPACE, path):
                     self._working_file(files[path], [files[each] for each in centres.get(path, ())])
 
-    def databases(self, names: Collection[str]) -> None:
-        """Delete their rows from the caches, and from these data sets' logs of answers."""
+    def databases(self, others: Iterable[Database]) -> None:
+        """Delete their rows from the caches, and from these other databases."""
         caches = [
             ArrayCache(path) for path in self.workspace.cache.glob("*/*.sqlite") if FILE_NAME.fullmatch(path.name)
         ]
-        logs = [AnswerLog(self.workspace, name) for name in names]
-        for path, drop in [(each.path, each.drop) for each in caches] + [(each.path, each.drop) for each in logs]:
+        for path, drop in [(each.path, each.drop) for each in (*caches, *others)]:
             with self.at(WORKSPACE, str(path)):
                 for file in files_below(localfs, str(path)):
                     if file.stamp not in self._known:
