@@ -52,10 +52,17 @@ def sure(confidence, right, **fields):
 def test_the_confidence_bar_rises_until_what_passes_is_right_and_corrections_do_not_raise_it():
     confidence = np.linspace(0.5, 1, 501)
     calibrated, overconfident = sure(confidence, confidence > 0.9), sure(confidence, confidence > 0.98)
-    assert thresholds_for(calibrated, Unsure()).confidence == 0.96  # from there on, 2% are expected to be wrong
+    assert thresholds_for(calibrated, Unsure()).confidence == pytest.approx(0.96, abs=0.0015)  # 2% are expected wrong
     assert thresholds_for(overconfident, Unsure()).confidence == pytest.approx(0.98, abs=0.002)
     hard = sure(confidence, confidence < 0, split="train", cross_validated=True, labelled_by="person")
     assert thresholds_for(sure(confidence, confidence > 0) + hard, Unsure()).confidence == 0.8
+
+
+def test_one_more_mistake_hardly_moves_the_bar():
+    confidence = np.linspace(1, 0.5, 1001)
+    wrong = (np.isin(np.arange(1001), np.arange(5, 80, 10)[:count]) for count in range(1, 8))
+    bars = [thresholds_for(sure(confidence, ~each), Unsure()).confidence for each in wrong]
+    assert max(np.diff(bars)) < 0.005
 
 
 @pytest.mark.parametrize(("lowest", "bar"), [(0.9, 0.65 * 0.95), (0.0, 0.05)])

@@ -12,6 +12,7 @@ from vendimia.cli import checks
 from vendimia.data import forgotten
 from vendimia.features.cache import ArrayCache
 from vendimia.layout import Workspace
+from vendimia.watching.answers import AnswerLog
 from vendimia.workspace import erasing, shared_cache
 
 
@@ -92,7 +93,7 @@ def test_erasing_reaches_a_remote_that_is_no_longer_the_default(workspace, tmp_p
         command("dvc", "remote", "add", "-d", name, tmp_path / name, cwd=workspace.root)
         run_here(workspace, push=True)
     forgotten.add(workspace, [gone := min(hashes := features(workspace).stored())])
-    erasing.erase(workspace)
+    erasing.erase(workspace, AnswerLog)
     for name in ("old", "new"):
         assert features(pulled(str(tmp_path / name), tmp_path / f"from-{name}")).stored() == hashes - {gone}
 

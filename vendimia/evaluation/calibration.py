@@ -16,6 +16,7 @@ from vendimia.models.bundle import Thresholds
 
 # Where supports spread widely, as with hundreds of classes, the default bar doubts only this share of right answers.
 NEEDLESS_DOUBTS = 0.05
+TRUSTED_MISTAKES = 20  # the calibration counts for as much as so many mistakes that came as expected
 MIN_LEAD = 0.15  # of a few-shot model's best class over none of the classes
 
 
@@ -91,16 +92,18 @@ def _confidence_bar(confidence: NDArray, weights: NDArray, is_wrong: NDArray, se
 
     That goes by the mistakes that their calibrated confidences lead one to expect. The mistakes that were seen are so
     few that one more would move the bar, and the share of unsure pictures, by several points from night to night.
-    They only keep an overconfident model in check, and may exceed the allowance by two standard deviations.
+    They only keep an overconfident model in check: if those that pass are more than expected, the expectation is
+    scaled up by that ratio, which a prior draws towards one, and the bar is set again.
     """
-
-    def holds(bar: float) -> bool:
-        passing = weights * (confidence >= bar)
-        allowed = settings.max_error * passing.sum()
-        return bool(passing @ (1 - confidence) <= allowed and passing @ is_wrong <= allowed + 2 * allowed**0.5)
-
     bars = np.linspace(settings.min_confidence, max(0.99, settings.min_confidence), 191)
-    return round(float(next(filter(holds, bars), bars[-1])), 4)
+
+    def lowest(scale: float) -> float:
+        excess = weights * (scale * (1 - confidence) - settings.max_error)
+        return float(next((bar for bar in bars if excess[confidence >= bar].sum() <= 0), bars[-1]))
+
+    passing = weights * (confidence >= lowest(1))
+    seen, expected = passing @ is_wrong, passing @ (1 - confidence)
+    return round(lowest(max(1, (seen + TRUSTED_MISTAKES) / (expected + TRUSTED_MISTAKES))), 4)
 
 
 def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:
