@@ -81,7 +81,7 @@ class Sweep:
 
     def databases(self, others: Iterable[Database]) -> None:
         """Delete their rows from the caches, and from these other databases."""
-        caches = [
+        caches: list[Database] = [
             ArrayCache(path) for path in self.workspace.cache.glob("*/*.sqlite") if FILE_NAME.fullmatch(path.name)
         ]
         for path, drop in [(each.path, each.drop) for each in (*caches, *others)]:
