@@ -42,7 +42,9 @@ _DRAFT = re.compile(r"\.[\w-]{22}\.tmp$|/\.vendimia/sources/[^/]+/download$")
 class Database(Protocol):
     """An SQLite file with rows for pictures."""
 
-    path: Path
+    @property
+    def path(self) -> Path:
+        """Where the file is."""
 
     def drop(self, hashes: Set[str]) -> None:
         """Delete the rows of these pictures."""
