@@ -108,10 +108,8 @@ stages:
     foreach:
       grape-mobilenet: {dataset: grape, candidate: mobilenet}
       grape-siglip2: {dataset: grape, candidate: siglip2}
-      grape-siglip2-dinov2: {dataset: grape, candidate: siglip2-dinov2}
       logos-mobilenet: {dataset: logos, candidate: mobilenet}
       logos-siglip2: {dataset: logos, candidate: siglip2}
-      logos-siglip2-dinov2: {dataset: logos, candidate: siglip2-dinov2}
     do:
       cmd: vendimia stage train ${item.dataset} ${item.candidate}
       deps:

@@ -49,14 +49,14 @@ datasets:
 candidates:
   mobilenet: {architecture: mobilenetv3_large_100.ra_in1k, pooling: stages, presets: [quick, default, best]}
   # The screen answers what it is sure of, and passes the rest on. It trains alone only if a budget allows no more.
-  siglip2: {architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, presets: [default, best]}
+  siglip2: {architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, pooling: layers, precision: int8, screen: mobilenet, presets: [default, best]}
 
   # Tried only when the candidate that they refine leads the race. Under a budget, the first ones come first.
-  siglip2-dinov2: {refines: siglip2, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, partner: dinov2-b, presets: [default, best]}
+  siglip2-dinov2: {refines: siglip2, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, pooling: layers, precision: int8, screen: mobilenet, partner: dinov2-b, presets: [best]}
   siglip2-tuned: {refines: siglip2, architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, screen: mobilenet, partner: dinov2-b, recipe: finetune, head: kernel, unfreeze: 20, views: 2, epochs: 6, frozen_epochs: 1, learning_rate: 0.0001, head_rate_factor: 20, presets: [best]}
 
   # For a data set that starts from the names of its classes, whatever its preset.
-  heap: {architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, precision: int8, partner: mobilenet}
+  heap: {architecture: vit_base_patch16_siglip_224.v2_webli, fit: squash, pooling: layers, precision: int8}
 
   # In no preset, for `only`.
   dinov2-b: {architecture: vit_base_patch14_dinov2.lvd142m, size: 224, precision: int8}
@@ -119,6 +119,7 @@ candidates:
     schedule: plateau
     epochs: 15
     patience: 5
+    oversample: false
   inception-v3:
     architecture: inception_v3.tv_in1k
     presets: [logo-study]
@@ -133,6 +134,7 @@ candidates:
     epochs: 6
     frozen_epochs: 2
     patience: 3
+    oversample: false
   nasnet-large:
     architecture: nasnetalarge.tf_in1k
     presets: [logo-study]
@@ -147,6 +149,7 @@ candidates:
     epochs: 6
     frozen_epochs: 2
     patience: 3
+    oversample: false
   resnet50v2:
     architecture: resnetv2_50.a1h_in1k
     presets: [logo-study]
@@ -161,6 +164,7 @@ candidates:
     epochs: 6
     frozen_epochs: 2
     patience: 3
+    oversample: false
   resnet101:
     architecture: resnet101.a1h_in1k
     presets: [logo-study]
@@ -175,3 +179,4 @@ candidates:
     epochs: 6
     frozen_epochs: 2
     patience: 3
+    oversample: false

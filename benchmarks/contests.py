@@ -173,6 +173,7 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
         "logos-default": on(logos, default_and_nights),
         "tomato-default": on_tomato(cold),
         "tomato-best": on_tomato(cold, "--preset", "best"),
+        "suite": script("suite", data, "SCRATCH", "test"),
         "cluster": on(grape, cluster.features),
         "scaling": on(grape, scaling),
         **{f"rows-{count}": partial(million.stages, grape, count) for count in (10_000, 100_000, 1_000_000)},

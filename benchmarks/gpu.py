@@ -26,6 +26,7 @@ from vendimia.data.shards import Pictures, shard_of
 from vendimia.data.synthetic import DEMO, draw_leaf
 from vendimia.machine import has_gpu
 from vendimia.models import networks
+from vendimia.models.task import SingleLabel
 from vendimia.training.batches import PixelBatches, Row
 from vendimia.training.loop import Learner, Loop
 from vendimia.training.weights import spec_of
@@ -67,7 +68,13 @@ def ours(candidate: Candidate, folder: Path, rows: list[Row], *, compiled: bool)
     with torch.no_grad():
         head = nn.Linear(backbone(torch.zeros(1, 3, spec.size, spec.size)).shape[1], len(DEMO))
     layers = list(networks.last_layers(backbone, None).values())
-    learner = Learner(body=nn.Sequential(networks.Normalise(spec), backbone), head=head, layers=layers, whole=True)
+    learner = Learner(
+        body=nn.Sequential(networks.Normalise(spec), backbone),
+        head=head,
+        layers=layers,
+        whole=True,
+        task=SingleLabel([]),
+    )
     batches = PixelBatches(Pictures.at(folder), spec, folder / "cache", 0, augment=True)
     batches.cache(sorted({row.hash for row in rows}), "")
     loop = Loop(learner, batches, candidate, 0, "")

@@ -69,7 +69,11 @@ def show(title: str, rows: list[Row], classes: list[str]) -> None:
         f"{len(filed) / len(listed):.1%} filed",
     ]
     parts += [f"{1 - fmean(filed):.1%} of those wrong"] if filed else []
-    parts += [f"{fmean(row['status'] != 'ok' for row in others):.1%} of the others not filed"] if others else []
+    parts += (
+        [f"{fmean(row['status'] != 'ok' or row['label'] == NONE for row in others):.1%} of the others in no class"]
+        if others
+        else []
+    )
     print(f"{title}: {', '.join(parts)}", flush=True)
 
 

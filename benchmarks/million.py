@@ -61,7 +61,7 @@ def generate(workspace: Workspace, table: Path, count: int) -> None:
         (paths.shards / f"{stored[0]['hash'][:20]}-00000000.parquet").write_bytes(shards.serialised(stored))
         features = (kinds[kind] + 0.5 * rng.normal(size=(len(kind), LATENT))).astype(np.float32) @ mixing
         hashes = [each["hash"] for each in stored]
-        cache_of(model.engine.key, workspace.cache).add(zip(hashes, features.astype(np.float16), strict=True))
+        cache_of(model.first.engine.key, workspace.cache).add(zip(hashes, features.astype(np.float16), strict=True))
     write_rows(paths.files, files)
 
 

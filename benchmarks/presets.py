@@ -43,10 +43,11 @@ def rates(scratch, table):
         vendimia(scratch / "ws", "run", table, "--name", preset, "--preset", preset)
         print(scores(scratch / "ws", preset), flush=True)
     quick, default = (load(preset, scratch / "ws") for preset in ("quick", "default"))
-    spec = default.engine.spec
+    engine = default.model.networks[-1].engine
+    spec = engine.spec
 
     def alone(file):
-        return default.engine.run(spec.pixels(decode(Path(file).read_bytes(), spec.bound, spec.rendering)))
+        return engine.run(spec.pixels(decode(Path(file).read_bytes(), spec.bound, spec.rendering)))
 
     contestants = {
         "quick": lambda: quick.predict(files),

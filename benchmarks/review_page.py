@@ -32,7 +32,7 @@ def grow(heap: Heap, folder: Path) -> None:
     for number, name in zip(range(PICTURES), itertools.cycle(heap.truth)):
         (folder / f"{number}.jpg").write_bytes(data := (heap.folder / name).read_bytes() + str(number).encode())
         originals[hashlib.sha256(data).hexdigest()] = name
-    for network in load("heap", workspace).networks:
+    for network in load("heap", workspace).model.networks:
         cache = cache_of(network.engine.key, Workspace.at(workspace).cache)
         features = dict(zip(heap.truth, cache.read(heap.truth), strict=True))
         cache.add((content, features[name]) for content, name in originals.items())

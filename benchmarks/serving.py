@@ -27,6 +27,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import psutil
 from common import vendimia
 
@@ -102,16 +103,18 @@ def speed(root: Path, name: str, files: list[Path]) -> None:
     model.predict(pictures[:16])
     start = time.perf_counter()
     model.predict(pictures)
-    rate, spec = len(pictures) / (time.perf_counter() - start), model.engine.spec
+    rate, spec = len(pictures) / (time.perf_counter() - start), model.first.engine.spec
     start = time.perf_counter()
     vendimia(root, "predict", name, *files)
     whole = len(files) / (time.perf_counter() - start)
-    passed = {picture for picture in pictures[:200] if model.screen and model.screen.predict(picture)[0].status != "ok"}
+    seen = [model.look(picture) for picture in pictures[:200]]
+    screened = np.broadcast_to(model.model.score(seen, model.features).screened, len(seen))
+    kept = set(itertools.compress(pictures, screened))
 
     def forward(picture: bytes) -> None:
         """Through the networks that `predict` runs for this picture."""
         pixels = spec.pixels(decode(picture, spec.bound, spec.rendering))
-        for each in [model.screen, *model.networks * (picture in passed)] if model.screen else model.networks:
+        for each in [model.first] if picture in kept else model.model.networks:
             each.engine.run(pixels)
 
     bare = median_ms(forward, pictures[:200])

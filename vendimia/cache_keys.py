@@ -26,7 +26,7 @@ CACHED = {
     "features": Cached(2, ("squares",), (*_NETWORKS, "onnxruntime", "opencv-python-headless")),  # and ONNX graphs
     "links": Cached(1, ("shards", "features"), ("opencv-python-headless",)),  # evidence that pictures belong together
     "costs": Cached(1, ("features",)),  # a backbone's operation counts
-    "models": Cached(4, ("features", "views", "weights", "costs"), ("numpy", "scipy", "scikit-learn")),
+    "models": Cached(5, ("features", "views", "weights", "costs"), ("numpy", "scipy", "scikit-learn")),
 }
 
 

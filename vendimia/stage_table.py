@@ -29,7 +29,6 @@ class Output:
 class Stage:
     name: str
     function: str  # `module:function` in vendimia.stages, imported only where it runs
-    few_shot_function: str = ""  # takes its place for a few-shot data set
     place: Place
     per_candidate: bool = False
     reads: Callable[[DatasetPaths], Sequence[Path]] = lambda paths: ()
@@ -76,17 +75,15 @@ GROUP = Stage(
 SPLIT = Stage(
     name="split",
     function="data:split",
-    few_shot_function="data:split_heap",
     place=Place.DRIVER,
     reads=lambda paths: [paths.files, paths.shards, paths.links],
-    version=3,
+    version=4,
     settings=["seed", *_own("split", *_NAMES)],
     writes=lambda paths: [Output(paths.placed), Output(paths.ledger, persist=True, in_git=True)],
 )
 OVERSAMPLE = Stage(
     name="oversample",
     function="data:oversample",
-    few_shot_function="data:list_heap",
     place=Place.DRIVER,
     reads=lambda paths: [paths.placed],
     settings=_own("balance"),
@@ -111,7 +108,6 @@ RACE = Stage(
 TRAIN = Stage(
     name="train",
     function="training:train",
-    few_shot_function="training:train_few_shot",
     place=Place.WORKER_OR_BATCH,
     per_candidate=True,
     reads=lambda paths: [paths.examples, paths.shards, paths.order(CANDIDATE)],
@@ -123,7 +119,6 @@ TRAIN = Stage(
 SELECT = Stage(
     name="select",
     function="selection:select",
-    few_shot_function="selection:select_few_shot",
     place=Place.WORKER,
     reads=lambda paths: [paths.candidates, paths.standings],
     settings=_own("unsure", "choice"),
@@ -147,9 +142,7 @@ LOAD = Stage(name="load", function="training:load", place=Place.WORKER, per_cand
 COSTS = Stage(name="costs", function="training:costs", place=Place.WORKER, per_candidate=True)
 WEIGHTS = Stage(name="weights", function="training:weight_files", place=Place.WORKER, per_candidate=True)
 TRIAL = Stage(name="trial", function="training:trial", place=Place.WORKER_OR_BATCH, per_candidate=True)
-REPORT = Stage(
-    name="report", function="reporting:report", few_shot_function="reporting:report_heap", place=Place.WORKER
-)
+REPORT = Stage(name="report", function="reporting:report", place=Place.WORKER)
 
 STEPS = (CHECK, GRAPH, FEATURES, LOAD, COSTS, WEIGHTS, TRIAL, REPORT)
 

@@ -12,7 +12,7 @@ import numpy as np
 import vendimia
 
 if __name__ == "__main__":
-    engine, count = vendimia.load(sys.argv[2], sys.argv[1]).engine, int(sys.argv[3])
+    engine, count = vendimia.load(sys.argv[2], sys.argv[1]).first.engine, int(sys.argv[3])
     square = np.random.default_rng(0).integers(0, 256, (engine.spec.size, engine.spec.size, 3), np.uint8)
     started = time.monotonic()
     list(engine.run_all([square] * count))

@@ -19,7 +19,7 @@ def test_presets_hold_the_candidates_that_the_design_names():
         return params.validate(changed(preset=preset)).entrants("g")
 
     assert len(entrants("quick")) == 1
-    assert entrants("Default") == ["mobilenet", "siglip2", "siglip2-dinov2"]
+    assert entrants("Default") == ["mobilenet", "siglip2"]
     assert entrants("grape-study") == ["googlenet", "resnet50", "grape-cnn"]
     assert entrants("logo-study") == ["logo-cnn", "inception-v3", "nasnet-large", "resnet50v2", "resnet101"]
 
@@ -37,6 +37,14 @@ def test_a_workspace_takes_new_presets_only_when_asked_and_keeps_its_own_changes
     once = params.dump(document)
     params.apply(document, Changes(update_presets=True))
     assert params.dump(document) == once
+
+
+def test_new_presets_bring_the_new_settings_of_a_candidate_that_the_user_left_alone():
+    document = changed("siglip2.pooling=own", "siglip2.presets=[default, mine]", "heap.pooling=own")
+    params.apply(document, Changes(update_presets=True))
+    siglip2, heap = (params.validate(document).candidates[key] for key in ("siglip2", "heap"))
+    assert (siglip2.pooling, siglip2.presets) == ("layers", ["default", "best", "mine"])
+    assert heap.pooling == "own"  # no release defined it so
 
 
 def test_a_screen_is_the_frozen_backbone_of_a_candidate_whatever_its_recipe():

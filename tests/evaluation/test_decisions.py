@@ -9,9 +9,11 @@ from sklearn.metrics import f1_score
 
 from tests.outcomes import answers, outcomes
 from vendimia.config.schema import Unsure
-from vendimia.evaluation.calibration import fit_temperature, thresholds_for
-from vendimia.evaluation.metrics import accuracy_interval, calibration_error, group_f1, lead, macro_f1
+from vendimia.evaluation.calibration import calibrate, thresholds_for
+from vendimia.evaluation.metrics import accuracy_interval, calibration_error, group_f1, macro_f1
+from vendimia.evaluation.paired import compare, in_common
 from vendimia.evaluation.selection import choose_winner
+from vendimia.models.task import SingleLabel
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("abcd")), min_size=1))
@@ -39,9 +41,10 @@ def test_the_temperature_undoes_overconfidence_and_few_pictures_prove_little():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(4000, 4))
     targets = np.array([rng.choice(4, p=row) for row in softmax(logits, axis=1)])
-    assert fit_temperature(3 * logits, targets, np.ones(4000)) == pytest.approx(3, rel=0.07)
-    temperature = fit_temperature(np.eye(2)[[0, 1] * 4], np.array([0, 1] * 4), np.ones(8))
-    assert softmax(np.eye(2)[0] / temperature)[0] == pytest.approx(0.9, abs=1e-3)
+    task, ones = SingleLabel("abcd"), np.ones(4000)
+    assert calibrate(task, 3 * logits, targets, ones, None).temperature == pytest.approx(3, rel=0.07)
+    assert calibrate(task, 3 * logits[:4], targets[:4], ones[:4], None).temperature < 2
+    assert calibrate(task, logits[:0], targets[:0], ones[:0], np.zeros(4)).temperature == 0.12
 
 
 def sure(confidence, right, **fields):
@@ -84,8 +87,9 @@ def test_the_error_among_sure_answers_holds_on_pictures_that_did_not_set_the_bar
 
 
 def test_the_standard_error_counts_groups():
-    assert lead(outcomes(), outcomes(range(16))) == pytest.approx((0.016, 0.004), rel=0.1)
-    assert lead(outcomes(per_group=4), outcomes(range(16), per_group=4)) == pytest.approx((0.016, 0.008), rel=0.1)
+    for size, error in ((1, 0.004), (4, 0.008)):
+        means = compare(in_common(outcomes(range(16), per_group=size), outcomes(per_group=size)))
+        assert (means.gain, means.error) == pytest.approx((0.016, error))
 
 
 def test_a_burst_weighs_as_one_picture_in_decisions():

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from tests.outcomes import answers
 from vendimia.data.records import Example
 from vendimia.evaluation import screening
+from vendimia.models.bundle import Thresholds
+from vendimia.models.model import Answers, cascade
 
 
 def screen_outcomes(seed, count=3000, noise=0.0, rare=0.5):
@@ -55,7 +57,7 @@ def test_a_rare_class_is_not_given_up_for_speed():
 
 
 @given(st.integers(0, 9), st.none() | st.integers(0, 200))
-def test_every_held_out_picture_that_is_passed_on_gets_the_broad_answer(seed, max_passed):
+def test_the_broad_network_sees_the_corrections_and_every_held_out_picture_that_is_passed_on(seed, max_passed):
     screen = screen_outcomes(seed, 300, noise=0.02, rare=0.2)[0]
     screen = [replace(each, split=("train", "train", "val", "test")[n % 4]) for n, each in enumerate(screen)]
     screen[0] = replace(screen[0], labelled_by="person")
@@ -63,12 +65,23 @@ def test_every_held_out_picture_that_is_passed_on_gets_the_broad_answer(seed, ma
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screening, "SAMPLE", {"train": (20, 1), "val": (10, 1)})
         seen = screening.for_broad(examples_of(screen), screen, bars, max_passed)
-    broad = {row: replace(screen[row], confidence=0.123) for row in seen}
     assert 0 in seen
     assert max_passed is None or sum(each.split == "train" for each in seen.values()) <= 21 + max_passed
-    outcomes = screening.combined(screen, broad, bars)
-    assert all(outcomes[row].may_decide for row, each in seen.items() if each.split != "test")
-    assert len({each.calibrates for each in outcomes[1:] if each.split == "train"}) == 1
-    for first, outcome in zip(screen, outcomes, strict=True):
-        if outcome.may_decide or outcome.split == "test":
-            assert (outcome.confidence == 0.123) == screening.passes(first, bars) == (not outcome.screened)
+    passed = {row for row, each in enumerate(screen) if screening.passes(each, bars)}
+    assert {row for row in passed if max_passed is None or screen[row].split != "train"} <= seen.keys()
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1))
+def test_the_broad_model_answers_what_is_passed_on_unless_it_never_saw_it(rows):
+    passed, seen = np.array(rows).T
+
+    def model(column, confidence):
+        return Answers(np.eye(2)[[column] * len(confidence)], confidence, *np.ones((2, len(confidence))))
+
+    first, bars = model(0, np.where(passed, 0.5, 0.9)), Thresholds(confidence=0.8, support=0, similarity=0)
+    for known, by_broad in ((None, passed), (seen, passed & seen)):
+        joined = cascade(first, bars, lambda asked: model(1, np.full(len(asked), 0.7)), known)
+        assert (joined.probabilities.argmax(1) == by_broad).all()
+        assert ((joined.confidence == 0.7) == by_broad).all()
+        assert (joined.screened != by_broad).all()
+        assert (np.isfinite(joined.support) == (passed if known is None else seen)).all()

@@ -30,7 +30,9 @@ def test_a_picture_leaves_a_shared_cache_when_the_last_workspace_has_lost_it(wor
 
 def test_features_that_are_dropped_while_they_are_read_are_computed_again(workspace):
     paths = workspace.dataset("leaves")
-    features = Features(store.open_model(workspace, "leaves").engine, Pictures.at(paths.shards), workspace.cache, "")
+    features = Features(
+        store.open_model(workspace, "leaves").first.engine, Pictures.at(paths.shards), workspace.cache, ""
+    )
     views = [(row.hash, 0) for row in read_rows(paths.files, SourceFile)[:4]]
     expected, reading = list(features.of(views)), features.of(views)
     features.cached.cache.drop({views[2][0]})

@@ -32,7 +32,6 @@ from vendimia.stage_table import TRAIN
 from vendimia.stages import remote, run_stage
 from vendimia.storage import walk
 from vendimia.tables import read_rows
-from vendimia.training import fitting
 from vendimia.training.refit import refit
 
 CANDIDATES = (
@@ -48,7 +47,6 @@ def small_sample():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screening, "SAMPLE", {"train": (30, 1), "val": (15, 1)})
         patch.setattr(screening, "MIN_PICTURES", 200)
-        patch.setattr(fitting, "PARTNER_WEIGHTS", (0.25, 0.5))
         yield
 
 
@@ -190,7 +188,8 @@ def test_the_screen_trains_alone_if_the_budget_allows_no_more(copy):
 
 def test_with_few_pictures_there_is_no_screen(copy, leaves):
     bench.run_here(copy, source=str(leaves), name="few", preset="c")
-    assert vendimia.load("few", copy.root).screen is None
+    assert vendimia.load("few", copy.root).bundle.member("screen") is None
+    assert read_json(copy.dataset("few").metrics)["skipped"] == {"small": "too few pictures for it to screen broad"}
     run_stage(copy, "report", "few")
     page = (copy.root / "reports/few/index.html").read_text()
     assert ("Its screen" in page, "Its partner, other," in page) == (False, True)

@@ -44,7 +44,7 @@ def test_the_race_and_the_budget_leave_candidates_out_and_say_why(verdicts):
     slow = "candidates.slow={architecture: resnet18, recipe: scratch, size: 512, presets: r}"
     said = verdicts(candidates, slow, "speed=100", budget="80s")
     assert said["good"] == "winner"
-    assert re.fullmatch(r"dropped: [\d.]+ points of macro-F1 behind good on the sample", said["blind"])
+    assert re.fullmatch(r"dropped: [\d.]+ points behind good on the sample", said["blind"])
     assert said["finer"] == "skipped: it refines blind, which does not lead the race"
     assert re.fullmatch(r"skipped: it does not fit in the budget; alone it needs about \d+m", said["slow"])
 
@@ -59,8 +59,8 @@ def test_the_leaders_refinements_are_tried_within_the_presets_budget_and_kept_if
     }
     said = verdicts(candidates, "speed=100", "budgets.r=2m")
     assert said["tuned"] == "winner"
-    assert said["blind"].startswith("dropped: outclassed")
-    assert said["idle"].startswith("dropped: it does not pay")
+    assert "points behind tuned" in said["blind"]
+    assert said["idle"].startswith("dropped: it costs more than blind")
     assert said["endless"] == "skipped: it does not fit in the budget"
 
 
@@ -71,7 +71,7 @@ def test_with_few_pictures_the_trials_take_them_all_and_the_winner_is_not_tuned_
     tuning = "good.safetensors, refines: blind, recipe: finetune, head: kernel, unfreeze: 1, views: 1, epochs: 2"
     said = verdicts({"blind": "blind.safetensors", "tuned": tuning})
     assert (said["tuned"], epochs) == ("winner", [0, 1])
-    assert said["blind"].startswith("dropped: outclassed")
+    assert "points behind tuned" in said["blind"]
     assert not workspace.checkpoints("more", "tuned").exists()
 
 
@@ -89,9 +89,9 @@ def test_a_candidate_that_cannot_load_leaves_the_race_to_the_others_and_is_tried
     assert result.stat().st_mtime_ns == trained_at
 
 
-def test_the_race_gives_the_same_orders_without_a_flow_or_cached_trials(verdicts, workspace):
+def test_the_race_gives_the_same_orders_without_a_flow_or_earlier_trials(verdicts, workspace):
     verdicts({"good": "good.safetensors", "blind": "blind.safetensors"})
     orders = {path.name: path.read_text() for path in workspace.dataset("more").orders.iterdir()}
-    shutil.rmtree(workspace.cache / "trials")
+    workspace.dataset("more").trials.unlink()
     run_stage(workspace, "race", "more")
     assert {path.name: path.read_text() for path in workspace.dataset("more").orders.iterdir()} == orders

@@ -137,6 +137,6 @@ def test_a_cascade_predicts_on_the_gpu_as_on_the_cpu(card, drawn, tmp_path, trai
         monkeypatch.setattr(machine, "has_gpu", lambda: True)
     monkeypatch.setattr(Engine, "run_trunk", lambda *args: pytest.fail("the CPU's engine ran"))
     found = (on_gpu := Classifier(on_cpu.bundle, gpu=True)).predict(files)
-    assert {weight.device.type for weight in on_gpu.screen.engine._halves.parameters()} == {card}
+    assert {weight.device.type for weight in on_gpu.first.engine._halves.parameters()} == {card}
     assert (found[-1].status, [each.label for each in found]) == ("unreadable", [each.label for each in expected])
     assert np.median([abs(a.confidence - b.confidence) for a, b in zip(found, expected, strict=True)]) < 0.01

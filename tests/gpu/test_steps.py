@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from vendimia.config.schema import Candidate
+from vendimia.models.task import SingleLabel
 from vendimia.training.loop import Learner, Loop
 from vendimia.training.optimizers import OPTIMIZERS
 
@@ -15,7 +16,7 @@ def small_loop(*, width=8, batch_size=8, optimizer="sgd"):
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, width, 3, padding=1), nn.Conv2d(width, width, 3, padding=1)]
     body = nn.Sequential(layers[0], nn.Tanh(), layers[1], nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    learner = Learner(body=body, head=nn.Linear(width, 2), layers=layers, whole=True)
+    learner = Learner(body=body, head=nn.Linear(width, 2), layers=layers, whole=True, task=SingleLabel([]))
     settings = {"optimizer": optimizer, "batch_size": batch_size, "learning_rate": 0.01}
     loop = Loop(learner, None, Candidate(architecture="grape-cnn", recipe="scratch", **settings), 0, "loop")
     set_scale(loop, 1024.0)

@@ -18,7 +18,7 @@ from vendimia.labelling import answers, queue
 from vendimia.labelling.sitting import Answer, Sitting
 from vendimia.models import export
 from vendimia.models.engine import Engine
-from vendimia.report import diff, heap
+from vendimia.report import diff, page
 from vendimia.report.results import result_of
 from vendimia.sorting import corrections
 from vendimia.sorting.job import open_job
@@ -48,7 +48,7 @@ def answer(workspace, rows, truth=heaps.truth, name="colours"):
 
 def filed(workspace, files):
     predictions = vendimia.load("colours", workspace.root).predict(files)
-    return [each.label if each.status == "ok" else NONE for each in predictions]
+    return [each.label if each.status == "ok" else "" for each in predictions]
 
 
 def share_right(workspace, truth=heaps.truth):
@@ -60,7 +60,7 @@ def test_names_alone_give_a_champion_that_says_its_accuracy_is_unknown(colours, 
     result = result_of(colours, "colours", changed=True)
     assert (result.champion, result.val, result.test, result.drawn) == ("v1.0.0", None, None, None)
     assert "accuracy is unknown" in result.headline[1]
-    assert "accuracy is unknown" in heap.render(colours, "colours")
+    assert "accuracy is unknown" in page.render(colours, load_params(colours.params), "colours")
     assert "unknown" in bench.vendimia(colours, "models", "colours").stdout
     assert share_right(colours) >= 0.95
     manifest = bench.rows(bench.vendimia(colours, "manifest", "colours").stdout)
@@ -81,7 +81,7 @@ def test_the_bundle_answers_as_its_fit_did_and_sort_reads_the_cache(named, tmp_p
         assert each.confidence == round(predicted[each.file].confidence, 4)
         assert each.confidence == pytest.approx(outcomes[each.hash].confidence, abs=1e-3)
     by_people = {(each.label, each.folder) for each in decisions if each.by == "person"}
-    assert by_people == {("Red", "Red"), ("Green", "Green"), ("Blue", "Blue"), (NONE, "_unsure")}
+    assert by_people == {("Red", "Red"), ("Green", "Green"), ("Blue", "Blue"), (NONE, NONE)}
 
 
 def test_labels_take_over_from_misleading_names_and_only_the_drawn_ones_are_scored(named):
@@ -153,7 +153,7 @@ def test_with_enough_labels_the_data_set_goes_over_to_an_ordinary_candidate(name
     bench.run_here(named)
     bench.run_here(named, *bench.TINY, *bench.NEVER_UNSURE, "few_shot=false", only="tiny")
     metrics = read_json(named.dataset("colours").metrics)
-    assert (metrics["winner"], sorted(metrics["val"]["recall"])) == ("tiny", ["Blue", "Green", "Red"])
+    assert (metrics["winner"], vendimia.load("colours", named.root).classes) == ("tiny", ["Blue", "Green", "Red", NONE])
     assert Registry(named, "colours").champion.version == "v3.0.0"
 
 
@@ -173,7 +173,7 @@ def test_a_partly_labelled_source_and_a_new_name(named, tmp_path):
     }
     assert {file: f"{rows[file]['label']} {rows[file]['split']} {rows[file]['status']}" for file in wanted} == wanted
     assert (rows["copy.png"]["status"], rows["broken.png"]["status"][:10]) == ("duplicate", "unreadable")
-    assert vendimia.load("colours", named.root).classes == ["Blue", "Green", "Grey", "Red"]
+    assert vendimia.load("colours", named.root).classes == ["Blue", "Green", "Grey", "Red", NONE]
     assert result_of(named, "colours", changed=True).test.pictures == 1
     assert len(asked(named, 500)) == 118
 
@@ -195,8 +195,7 @@ def test_an_ordinary_data_set_queues_what_a_sort_left_unsure(workspace, tmp_path
     assert not all(Path(row["file"]).exists() for row in rows)  # and the answers are taken all the same
     answer(workspace, rows, lambda file: "rot" if "leaf-" in file else "none", "leaves")
     bench.run_here(workspace)
-    assert vendimia.load("leaves@latest", workspace.root).classes == ["healthy", "mildew", "rot"]
-    assert bench.vendimia(workspace, "manifest", "leaves").stdout.count("none of the classes") == 8
+    assert vendimia.load("leaves@latest", workspace.root).classes == ["healthy", "mildew", NONE, "rot"]
     assert not [row for row in asked(workspace, 50, "leaves") if "sorted" in row["file"]]
 
 
@@ -250,7 +249,7 @@ def test_a_list_that_misses_a_labelled_class_does_not_replace_the_champion(works
     bench.run_here(workspace, name="leaves", classes="healthy, mildew, rott, None of these")
     result = result_of(workspace, "leaves", changed=True)
     assert (result.champion, "no class 'rot' any more" in result.verdict) == ("v1.0.0", True)
-    assert vendimia.load("leaves@v2", workspace.root).classes == ["healthy", "mildew", "rott"]
+    assert vendimia.load("leaves@v2", workspace.root).classes == ["healthy", "mildew", NONE, "rott"]
 
 
 def test_a_model_with_neither_names_nor_labels_does_not_replace_the_champion(named):

@@ -21,7 +21,7 @@ from vendimia.models import export, networks
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import TRUNK, WEIGHTS
 from vendimia.tables import read_rows
-from vendimia.training import fitting, solvers, weights
+from vendimia.training import assembly, regression, weights
 
 TUNED_VIT = {
     "architecture": "vit_tiny_patch16_224",
@@ -98,8 +98,8 @@ def test_predict_imports_nothing_heavy_and_writes_nothing(workspace, leaves, tmp
 
 def test_a_bundle_answers_the_same_after_the_code_that_made_it_changes(trained, tmp_path, monkeypatch):
     settings = {"architecture": "test_vit", "pretrained": False, "size": 64, "pooling": "both"}
-    monkeypatch.setattr(solvers, "KERNEL_WIDTH", 2.0)
-    monkeypatch.setattr(fitting, "MAX_EMBEDDING", 32)
+    monkeypatch.setattr(regression, "WIDTH", 2.0)
+    monkeypatch.setattr(assembly, "MAX_EMBEDDING", 32)
     monkeypatch.setattr(weights, "BOUND", 60 * 60)
     monkeypatch.setattr(weights, "MAX_ASPECT", 1)
     monkeypatch.setitem(networks.POOLINGS, "both", lambda *args: None)
@@ -114,7 +114,7 @@ def test_a_bundle_answers_the_same_after_the_code_that_made_it_changes(trained, 
     squeezed = np.asarray(bounded.resize((64, 64), Image.Resampling.BICUBIC))
 
     def confidences(squares):
-        return model.scores(squares, lambda model, squares: map(model.engine.run, squares))[0].max(1).tolist()
+        return model.model.score(squares, lambda network, some: map(network.engine.run, some)).confidence.tolist()
 
     assert [each.confidence for each in model.predict(wide)] == confidences([squeezed])
     scored, pictures = (
@@ -122,7 +122,7 @@ def test_a_bundle_answers_the_same_after_the_code_that_made_it_changes(trained, 
         Pictures.at(trained.dataset("leaves").shards),
     )
     scored = [each for each in scored if not each.cross_validated]
-    squares = [model.engine.spec.pixels(pictures[each.hash]) for each in scored]
+    squares = [model.first.engine.spec.pixels(pictures[each.hash]) for each in scored]
     assert confidences(squares) == pytest.approx([each.confidence for each in scored])
 
 
@@ -185,7 +185,7 @@ def test_the_manuals_snippet_runs_the_export_to_the_same_answers(trained, leaves
     assert list(labels) == [each.label for each in expected]
     assert confidences == pytest.approx([each.confidence for each in expected], abs=0.03 if is_rounded else 2e-3)
     if is_rounded:  # so the flags are compared on the very squares that `predict` makes
-        spec = model.engine.spec
+        spec = model.first.engine.spec
         squares = np.stack([spec.pixels(decode(Path(file).read_bytes())) for file in files])
         doubts = snippet["session"].run(None, {"pixels": squares})[1]
     assert list(doubts) == [each.status == "unsure" for each in expected]

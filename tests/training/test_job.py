@@ -31,6 +31,7 @@ RECIPES = {
     "scratch": SCRATCH,
     "filtered": {**SCRATCH, "filters": [Filter(name="gaussian-noise"), Filter(name="sobel")]},
     "int8": {**VIT, "precision": "int8", "pooling": "both"},
+    "layers": {**VIT, "pooling": "layers", "members": {"partner": FROZEN}},
     "tuned-transformer": {**TUNED_VIT, "unfreeze": 7},
     "stages": {**FROZEN, "architecture": "resnet10t", "pooling": "stages", "fit": "crop", "views": 1},
     "tuned-int8-kernel": {**TUNED_VIT, "precision": "int8", "head": "kernel", "unfreeze": 4},
@@ -46,7 +47,7 @@ def outcomes(folder):
 def test_predict_on_the_files_gives_what_training_reported(trained, leaves, tmp_path, recipe):
     model = train(trained, tmp_path, **RECIPES[recipe])
     files = {row.hash: leaves / row.file for row in read_rows(trained.dataset("leaves").manifest, SourceFile)}
-    reported = [each for each in outcomes(tmp_path) if not each.cross_validated]
+    reported = [each for each in outcomes(tmp_path) if each.split != "train"]
     predicted = model.predict([files[each.hash] for each in reported])
     assert [(p.label, p.status == "unsure") for p in predicted] == [(o.predicted, o.unsure) for o in reported]
     assert [p.confidence for p in predicted] == pytest.approx([o.confidence for o in reported], abs=1e-5)
@@ -58,7 +59,7 @@ def test_no_picture_passes_a_frozen_backbone_twice_and_the_cache_changes_nothing
     train(trained, tmp_path, **FROZEN, examples=examples[5:])
     run_trunk = Engine.run_trunk
     monkeypatch.setattr(Engine, "run_trunk", lambda self, pixels: passed.append(1) or run_trunk(self, pixels))
-    monkeypatch.setattr("vendimia.training.job.seconds_of", lambda job, engine: 1)  # it times a few pictures
+    monkeypatch.setattr("vendimia.training.job._seconds", lambda network: 1)  # it times a few pictures
     assert train(trained, tmp_path, **FROZEN).bundle.identity == cold
     assert len(passed) == 5
 

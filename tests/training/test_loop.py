@@ -16,6 +16,7 @@ from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
 from vendimia.files import read_json
 from vendimia.models.spec import BackboneSpec
+from vendimia.models.task import SingleLabel
 from vendimia.training import batches, device
 from vendimia.training.batches import Row, shuffled, steps_per_epoch
 from vendimia.training.checkpoints import Checkpoint
@@ -34,7 +35,7 @@ def validations(folder):
 def small_loop(**settings):
     torch.manual_seed(0)
     body = nn.Linear(4, 4)
-    learner = Learner(body=body, head=nn.Linear(4, 2), layers=[body], whole=True)
+    learner = Learner(body=body, head=nn.Linear(4, 2), layers=[body], whole=True, task=SingleLabel([]))
     return Loop(learner, None, Candidate(**{**FINETUNE, "learning_rate": 0.05, **settings}), 0, "loop")
 
 

@@ -85,7 +85,7 @@ def test_another_kind_of_cpu_takes_the_graphs_but_not_the_features(workspace, tm
     push(workspace, place := str(tmp_path / "shared"))
     monkeypatch.setattr(machine, "processor", lambda: "another")
     assert {path.name for path in pulled(place, tmp_path / "other").cache.iterdir()} == {"graphs", "matches", "weights"}
-    assert vendimia.load("leaves", workspace.root).engine.key != features(workspace).path.stem
+    assert vendimia.load("leaves", workspace.root).first.engine.key != features(workspace).path.stem
 
 
 def test_erasing_reaches_a_remote_that_is_no_longer_the_default(workspace, tmp_path):

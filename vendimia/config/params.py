@@ -198,20 +198,27 @@ def _update_presets(document: Any) -> None:
     """Give the template's presets its candidates. No name is removed, and what the user changed stays as it is."""
     ours, template = _section(document, "candidates"), read_document(TEMPLATE)["candidates"]
     built_in = {preset for candidate in template.values() for preset in candidate.get("presets", [])}
-    before = validate(document).candidates
+    before, former = validate(document).candidates, read_document(TEMPLATE.with_name("former.yaml"))
     for key, new in template.items():
         if key not in ours:
             ours[key] = inline(json.loads(json.dumps(new)))  # without the template's comments
             progress.say(f"The new presets add the candidate {key}.")
             continue
-        old = before[key]
-        if old.model_dump(exclude={"presets"}) != Candidate.model_validate(new).model_dump(exclude={"presets"}):
+        old, released = before[key], [new, *former.get(key, [])]
+        if _definition(old) not in (_definition(Candidate.model_validate(each)) for each in released):
             progress.say(f"The candidate {key} has settings of yours, and stays as it is.")
-        elif set(presets := [*new.get("presets", []), *(p for p in old.presets if p not in built_in)]) != {
-            *old.presets
-        }:
+            continue
+        presets = [*new.get("presets", []), *(preset for preset in old.presets if preset not in built_in)]
+        if _definition(old) != _definition(Candidate.model_validate(new)):
+            ours[key] = inline(json.loads(json.dumps(new)) | {"presets": old.presets})
+            progress.say(f"The candidate {key} gets this release's settings.")
+        if set(presets) != set(old.presets):
             ours[key]["presets"] = inline(presets)
             progress.say(f"The new presets have the candidate {key} in {', '.join(presets) or 'no preset'}.")
+
+
+def _definition(candidate: Candidate) -> dict[str, Any]:
+    return candidate.model_dump(exclude={"presets"})
 
 
 def complete(document: Any) -> None:

@@ -237,7 +237,7 @@ class Candidate(Settings):
     weights: str | None = None
     size: Annotated[int, Field(ge=16, le=1024)] | None = None
     fit: Annotated[Literal["pad", "crop", "squash"], AnyCase] = "pad"
-    pooling: Annotated[Literal["own", "both", "stages"], AnyCase] = "own"
+    pooling: Annotated[Literal["own", "both", "stages", "layers"], AnyCase] = "own"
     precision: Annotated[Literal["fp32", "int8"], AnyCase] = "fp32"
     head: Annotated[Literal["kernel", "linear", "hidden"], AnyCase] | None = None
     hidden_width: Count = 256

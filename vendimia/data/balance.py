@@ -1,5 +1,6 @@
 """Oversampling: how many times an epoch shows each training picture. A class's size is its `group_weights`."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,12 +19,12 @@ CLASSES_PER_TASK = 64
 def group_weights(groups: ArrayLike) -> NDArray:
     """Each picture's weight, (N,), such that no group weighs more than one of the median size. A burst is one."""
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return np.minimum(1, np.quantile(sizes, 0.5, method="lower") / sizes)[members]
+    return np.minimum(1, statistics.median_low(sizes.tolist() or [1]) / sizes)[members]
 
 
 def targets(counts: Mapping[str, float], settings: Balance) -> dict[str, float]:
     """For each minority class, the size that it is raised to."""
-    largest = max(counts.values())
+    largest = max(counts.values(), default=0)
     minorities = {label: n for label, n in counts.items() if n < settings.minority_below * largest}
     return {label: min(largest, n * settings.max_repeats) for label, n in minorities.items() if settings.oversample}
 

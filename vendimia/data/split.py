@@ -1,7 +1,7 @@
 """Decide which files are used, and in which split. A pure function of the files and the ledger."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from vendimia.config.schema import Split
@@ -17,7 +17,6 @@ from vendimia.data.records import (
     MIN_PER_CLASS,
     MODEL,
     NO_LABEL,
-    NONE,
     OK,
     PERSON,
     SAVED,
@@ -44,20 +43,31 @@ def place(
     ledger: Sequence[Entry],
     settings: Split,
     seed: int,
+    names: Collection[str] | None = None,
 ) -> tuple[list[SourceFile], list[Entry]]:
-    """The files with their group, split and status, and the entries to add to the ledger."""
-    by_group = settings.by == "group"
-    rows = _with_problems(files, prints)
+    """The files with their group, split and status, and the entries to add to the ledger.
+
+    A few-shot data set has its classes' `names`. Nothing is drawn for it, so it needs no ledger: every person's label
+    trains unless the user held it out, and the pictures without a label are its heap.
+    """
+    is_heap = names is not None
+    by_group, rows = is_heap or settings.by == "group", _with_problems(files, prints)
     for row in rows:
         if not by_group and row.labelled_by not in (MODEL, SAVED):
             row.split = row.group = ""
     saved = [row for row in rows if row.status == OK and row.labelled_by == SAVED]
     own = [row for row in rows if row.labelled_by != SAVED]
     declared, all_declared, hashes = _declared_pairs(own), _declared_pairs(rows), {row.hash for row in own}
-    members = _without_small_classes(_one_per_picture(own, links))
+    for row in own if is_heap else ():
+        if row.status == OK and row.labelled_by == MODEL:
+            row.status = "model-labelled, which a few-shot model does not learn from"
+    members = _one_per_picture([row for row in own if row.label], links)
+    members = members if is_heap else _without_small_classes(members)
 
-    known = {entry.hash: entry for entry in ledger if entry.by == settings.by}
+    known = {entry.hash: entry for entry in ledger if entry.by == settings.by and not is_heap}
     for content, member in members.items():
+        if is_heap:
+            member.split = member.declared or TRAIN
         # The user moves a picture by declaring another split than before.
         if (entry := known.get(content)) and (member.declared in ("", entry.declared) or member.is_guess):
             member.split = entry.split
@@ -67,7 +77,7 @@ def place(
     roots = find_groups(inner, declared, allowed_splits(list(members.values())), users)
     outer = [(link.first, link.second) for link in links if link.first not in hashes or link.second not in hashes]
     kin = Components([*((content, roots[content]) for content in hashes), *outer, *all_declared] if saved else ())
-    training = {kin[content] for content, member in members.items() if member.split == TRAIN}
+    training = {kin[content] for content, member in members.items() if member.split == TRAIN and not is_heap}
     reserved = {kin[row.hash]: row for row in saved if kin[row.hash] not in training}
     groups: dict[str, Group] = defaultdict(list)
     for content, member in members.items():
@@ -78,10 +88,14 @@ def place(
     placed = [member for group in groups.values() for member in group]
     departed = [entry for content, entry in known.items() if content not in members] if by_group else []
     predecessors = _predecessors([each for each in placed if not each.split], departed, prints, settings.near_copies)
-    assign(list(groups.values()), predecessors, settings, seed)
+    if is_heap:
+        _write_heap(own, members, roots, lambda content: reserved.get(kin[content]))
+    else:
+        assign(list(groups.values()), predecessors, settings, seed)
 
     _write_groups(rows, groups, roots, members, links)
-    _write_saved(saved, placed, kin, members, {m.row.label for m in members.values() if m.row.status == OK})
+    classes = {*(names or ()), *(member.row.label for member in members.values() if member.row.status == OK)}
+    _write_saved(saved, placed, kin, members, classes)
     entries = [
         Entry(
             hash=member.row.hash,
@@ -91,52 +105,13 @@ def place(
             group=" ".join(sorted(map(digest, member.declared_groups))),
             dhash=prints[member.row.hash].dhash.hex(),
         )
-        for member in placed
+        for member in (() if is_heap else placed)
         if member.row.status == OK or not member.is_guess  # or a person's later label would find it "in training"
         if not (entry := known.get(member.row.hash))
         or member.split != entry.split
         or (member.declared not in ("", entry.declared) and not member.is_guess)
     ]
     return rows, entries
-
-
-def place_heap(
-    files: Sequence[SourceFile], prints: Mapping[str, Fingerprint], links: Sequence[Link], classes: Collection[str]
-) -> list[SourceFile]:
-    """For a few-shot data set: every label trains, unless the user held it out. Nothing is drawn, so no ledger."""
-    rows = _with_problems(files, prints)
-    kin = Components([*_declared_pairs(rows), *((link.first, link.second) for link in links)])
-    hashes = {row.hash for row in rows if row.labelled_by != SAVED}
-    inner = ((link.first, link.second) for link in links if link.first in hashes and link.second in hashes)
-    roots = Components([*_declared_pairs([row for row in rows if row.labelled_by != SAVED]), *inner])
-    usable = [row for row in rows if row.status == OK]
-    saved, unlabelled = [row for row in usable if row.labelled_by == SAVED], [row for row in usable if not row.label]
-    members = _one_per_picture([row for row in usable if row.label and row.labelled_by in (PERSON, SOURCE)], links)
-    reserved, groups = {kin[row.hash]: row for row in saved}, defaultdict(list)
-    for content, member in members.items():
-        member.split = member.declared or TRAIN
-        if kin[content] in reserved:
-            member.row.status, member.row.twin = _IN_SAVED_SET, reserved[kin[content]].file
-        else:
-            groups[roots[content]].append(member)
-    first: dict[str, SourceFile] = {}
-    for row in usable:
-        row.group = row.group if row.labelled_by == SAVED else roots[row.hash][:12]
-        row.status = (
-            "model-labelled, which a few-shot model does not learn from" if row.labelled_by == MODEL else row.status
-        )
-    for row in unlabelled:
-        twin = members[row.hash].row if row.hash in members else first.setdefault(row.hash, row)
-        if twin is not row:
-            row.status, row.twin = LABELLED_ELSEWHERE if twin.labelled_by == PERSON else "duplicate", twin.file
-        elif kin[row.hash] in reserved:
-            row.status, row.twin = _IN_SAVED_SET, reserved[kin[row.hash]].file
-        else:
-            row.status, row.split = NO_LABEL, HEAP
-    _write_groups(rows, groups, roots, members, links)
-    placed = [member for group in groups.values() for member in group]
-    _write_saved(saved, placed, kin, members, {*classes, *(member.row.label for member in members.values())})
-    return [replace(row, repeats=int(row.status == OK)) for row in rows]
 
 
 def describe_moves(ledger: Sequence[Entry], entries: Sequence[Entry]) -> list[str]:
@@ -218,9 +193,7 @@ def _without_small_classes(pictures: dict[str, Member]) -> dict[str, Member]:
     sizes = Counter(row.label for row in rows if row.labelled_by != MODEL)
     in_source = {row.label for row in rows if row.labelled_by == SOURCE}
     for row in rows:
-        if row.label == NONE and row.label not in in_source:
-            row.status = "none of the classes"
-        elif row.label not in in_source and sizes[row.label] < MIN_PER_CLASS:
+        if row.label not in in_source and sizes[row.label] < MIN_PER_CLASS:
             row.status = f"its class has fewer than {MIN_PER_CLASS} pictures"
     return {content: picture for content, picture in pictures.items() if picture.row.status == OK}
 
@@ -237,6 +210,27 @@ def _predecessors(
             if i < len(new) <= j:
                 splits.setdefault(new[i].row.hash, departed[j - len(new)].split)
     return splits
+
+
+def _write_heap(
+    rows: Sequence[SourceFile],
+    members: Mapping[str, Member],
+    roots: Components,
+    saved_twin: Callable[[str], SourceFile | None],
+) -> None:
+    """Each picture that has no label joins the heap once, unless it is a copy of a saved set's."""
+    first: dict[str, SourceFile] = {}
+    for row in (row for row in rows if row.hash and not row.status.startswith("unreadable")):
+        row.group = roots[row.hash][:12]
+        if row.status != OK or row.label:
+            continue
+        twin = members[row.hash].row if row.hash in members else first.setdefault(row.hash, row)
+        if twin is not row:
+            row.status, row.twin = LABELLED_ELSEWHERE if twin.labelled_by == PERSON else "duplicate", twin.file
+        elif saved := saved_twin(row.hash):
+            row.status, row.twin = _IN_SAVED_SET, saved.file
+        else:
+            row.status, row.split = NO_LABEL, HEAP
 
 
 def _write_groups(

@@ -1,23 +1,30 @@
-"""Temperature scaling, and the thresholds for unsure pictures. Both are fitted on pictures that `calibrates`."""
+"""Calibrate a head's scores, and set the thresholds for unsure pictures."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 
 from vendimia.config.schema import Unsure
 from vendimia.data.records import HEAP, PERSON, TRAIN, VAL
 from vendimia.evaluation.drift import MIN_ANSWERS, Answer, Profile
 from vendimia.evaluation.metrics import Outcome, weights_of
 from vendimia.models.bundle import Thresholds
+from vendimia.models.task import Task
 
+# A regression's scores usually need about this temperature. To stray from it by a factor of e costs so much log loss.
+USUAL_TEMPERATURE, STRAYING = 0.12, 4
 # Where supports spread widely, as with hundreds of classes, the default bar doubts only this share of right answers.
 NEEDLESS_DOUBTS = 0.05
 TRUSTED_MISTAKES = 20  # the calibration counts for as much as so many mistakes that came as expected
-MIN_LEAD = 0.15  # of a few-shot model's best class over none of the classes
+
+
+class Calibration(NamedTuple):
+    temperature: float
+    gains: NDArray  # a factor for each class's scores, (K,)
+    loss: float  # the sum over the pictures, and the cost of straying
 
 
 def enough_to_calibrate(classes: int) -> int:
@@ -25,69 +32,55 @@ def enough_to_calibrate(classes: int) -> int:
     return max(4096, 2**19 // classes)
 
 
-def _loss(logits: NDArray, targets: NDArray, weights: NDArray, temperature: float) -> float:
-    """Cross-entropy of logits (N, K) with Platt's smoothed targets, which keep the temperature above zero."""
-    log_probabilities = log_softmax(logits / temperature, axis=1)
-    rows = np.arange(len(targets))
-    right = log_probabilities[rows, targets]
-    log_probabilities[rows, targets] = -np.inf
-    doubt = 1 / (weights.sum() + 2)
-    return float(-np.average((1 - doubt) * right + doubt * log_probabilities.max(axis=1), weights=weights))
+def calibrate(task: Task, logits: NDArray, codes: NDArray, weights: NDArray, rarity: NDArray | None) -> Calibration:
+    """Temperature scaling (Guo et al., 2017) on logits (N, K) that are held out, with a prior for when they are few.
 
+    A regression scores a rare class's fresh pictures too low, so its scores come with each class's `rarity`, (K,): the
+    logarithm of how many times larger the largest class is. The gain is that ratio to one fitted power. The fit weighs
+    a class by the square root of its size, halfway between accuracy and macro-F1. Dense layers' logits come with None.
+    """
+    from scipy.optimize import minimize  # slow to import, and the driver never needs it
 
-def fit_temperature(logits: NDArray, targets: NDArray, weights: NDArray) -> float:
-    from scipy.optimize import minimize_scalar  # slow to import, and the driver never needs it
+    usual, lift = (0.0, np.zeros(logits.shape[1])) if rarity is None else (np.log(USUAL_TEMPERATURE), rarity)
+    tempered = weights * np.exp((task.targets(codes) * lift).max(1) / 2)
+    tempered *= weights.sum() / max(tempered.sum(), 1e-9)
 
-    best = minimize_scalar(
-        lambda power: _loss(logits, targets, weights, np.exp(power)), bounds=(-7, 7), method="bounded"
-    )
-    return float(f"{np.exp(best.x):.5g}")
+    def loss(values: NDArray) -> float:
+        scaled = logits * np.exp(values[1] * lift - values[0])
+        return task.loss(scaled, codes, tempered) + STRAYING * ((values[0] - usual) ** 2 + values[1] ** 2)
 
-
-def calibrated_loss(logits: NDArray, targets: NDArray, weights: NDArray) -> float:
-    return _loss(logits, targets, weights, fit_temperature(logits, targets, weights))
+    best = minimize(loss, [usual, 0], method="L-BFGS-B", bounds=[(-7, 7), (0, 1)])
+    return Calibration(float(f"{np.exp(best.x[0]):.4g}"), np.exp(round(best.x[1], 3) * lift), best.fun)
 
 
 def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
-    used = [outcome for outcome in outcomes if outcome.calibrates]
-    right, screened = np.array([(each.is_right, each.screened) for each in used]).T
+    """From the pictures that `calibrates`. A heap has few of those or none, so all of its pictures count."""
+    splits = {each.split for each in outcomes}
+    is_heap = HEAP in splits or VAL not in splits
+    used = [each for each in outcomes if each.calibrates or (is_heap and each.split in (HEAP, TRAIN))]
+    labelled, right, screened = np.array([(each.split != HEAP, each.is_right, each.screened) for each in used]).T
     confidence, support, similarity = np.array([(e.confidence, e.support, e.similarity) for e in used], float).T
-    weights = weights_of(used)
+    weights, wrong = weights_of(used), labelled & ~right
 
     def quantile(values: NDArray, share: float, among: NDArray) -> float:
         return float(np.quantile(values[among], share, weights=weights[among], method="inverted_cdf"))
 
     usual = quantile(support, 0.5, seen := ~np.isnan(support))
-    if right.any():
-        low = quantile(np.where(screened, np.inf, support), NEEDLESS_DOUBTS, right)
+    if not wrong.all():
+        low = quantile(np.where(screened, np.inf, support), NEEDLESS_DOUBTS, ~wrong)
         usual = min(usual, low / Unsure().min_support)
     min_support = settings.min_support * usual
     min_similarity = quantile(similarity, settings.outliers, seen) if settings.outliers else -1.0
-    familiar = screened | ((support >= min_support) & (similarity >= min_similarity))
+    weights *= screened | ((support >= min_support) & (similarity >= min_similarity))
 
-    bar = _confidence_bar(confidence[familiar], weights[familiar], ~right[familiar], settings)
+    bar = settings.min_confidence if right.all() else _confidence_bar(confidence, weights, wrong, labelled, settings)
     # Rounded down, so that none of these pictures sits exactly on a threshold.
-    return Thresholds(
-        confidence=settings.min_confidence if right.all() else bar,
-        support=round(min_support, 4),
-        similarity=round(min_similarity - 1e-4, 5),
-    )
+    return Thresholds(confidence=bar, support=round(min_support, 4), similarity=round(min_similarity - 1e-4, 5))
 
 
-def few_shot_thresholds(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
-    """A few labels cannot show an error rate, so the bar for confidence is set on the heap, with no mistake known."""
-    used = [each for each in outcomes if each.split in (HEAP, TRAIN)]
-    confidence, support, similarity = np.array([(e.confidence, e.support, e.similarity) for e in used], float).T
-    confidence = confidence[support >= MIN_LEAD]
-    lowest = np.quantile(similarity, settings.outliers, method="lower") if settings.outliers else -1
-    return Thresholds(
-        confidence=_confidence_bar(confidence, np.ones(len(confidence)), np.zeros(len(confidence)), settings),
-        support=MIN_LEAD if settings.min_support else -10,
-        similarity=round(float(lowest) - 1e-4, 5),
-    )
-
-
-def _confidence_bar(confidence: NDArray, weights: NDArray, is_wrong: NDArray, settings: Unsure) -> float:
+def _confidence_bar(
+    confidence: NDArray, weights: NDArray, wrong: NDArray, labelled: NDArray, settings: Unsure
+) -> float:
     """The lowest bar at which the pictures that pass, each array (N,), are wrong at most `max_error` of the time.
 
     That goes by the mistakes that their calibrated confidences lead one to expect. The mistakes that were seen are so
@@ -101,18 +94,22 @@ def _confidence_bar(confidence: NDArray, weights: NDArray, is_wrong: NDArray, se
         excess = weights * (scale * (1 - confidence) - settings.max_error)
         return float(next((bar for bar in bars if excess[confidence >= bar].sum() <= 0), bars[-1]))
 
-    passing = weights * (confidence >= lowest(1))
-    seen, expected = passing @ is_wrong, passing @ (1 - confidence)
+    passing = weights * labelled * (confidence >= lowest(1))
+    seen, expected = passing @ wrong, passing @ (1 - confidence)
     return round(lowest(max(1, (seen + TRUSTED_MISTAKES) / (expected + TRUSTED_MISTAKES))), 4)
+
+
+def is_unfamiliar(outcome: Outcome, thresholds: Thresholds) -> bool:
+    """An answer that a screen gave has met the screen's own bars."""
+    is_measured = not outcome.screened and outcome.support is not None
+    return is_measured and bool(thresholds.is_unfamiliar(outcome.support, outcome.similarity))
 
 
 def mark_unsure(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[Outcome]:
     def is_unsure(each: Outcome) -> bool:
-        if each.screened:
-            return each.confidence < thresholds.confidence
-        if each.support is None:
+        if each.support is None and not each.screened:  # release 0.1.0 stored too little to tell again
             return each.unsure
-        return bool(thresholds.doubts(each.confidence, each.support, each.similarity))
+        return each.confidence < thresholds.confidence or is_unfamiliar(each, thresholds)
 
     return [each if (unsure := is_unsure(each)) == each.unsure else replace(each, unsure=unsure) for each in outcomes]
 
@@ -121,8 +118,7 @@ def usual_profiles(outcomes: Sequence[Outcome], thresholds: Thresholds) -> list[
     """What `drift.evidence` compares with. A few-shot model's heap stands in for validation."""
 
     def answer(each: Outcome) -> Answer:
-        is_unfamiliar = not each.screened and bool(thresholds.doubts(1.0, each.support, each.similarity))
-        return Answer(each.predicted, each.confidence, is_unfamiliar)
+        return Answer(each.predicted, each.confidence, is_unfamiliar(each, thresholds))
 
     first = [each for each in outcomes if each.split == HEAP] or [each for each in outcomes if each.split == VAL]
     labelled = [each for each in outcomes if each.labelled_by == PERSON and each.may_decide]

@@ -14,9 +14,10 @@ from typing import Any
 from vendimia.config.schema import Dataset
 from vendimia.data.records import HEAP, NONE, PERSON, SET, SOURCE, TEST, TRAIN, VAL, Example, SourceFile
 from vendimia.evaluation import data_changes
-from vendimia.evaluation.calibration import few_shot_thresholds, mark_unsure, thresholds_for
-from vendimia.evaluation.gate import Evidence, Pairs, by_class, decide
+from vendimia.evaluation.calibration import is_unfamiliar, mark_unsure, thresholds_for
+from vendimia.evaluation.gate import Evidence, by_class, decide
 from vendimia.evaluation.metrics import Outcome, Outcomes
+from vendimia.evaluation.paired import Pairs
 from vendimia.evaluation.scoring import Scorer
 from vendimia.evaluation.verdict import Verdict
 from vendimia.models.bundle import Bundle, Thresholds
@@ -101,9 +102,10 @@ class Comparison:
         return usual if has_rates else [], {title: part for title, part in parts.items() if part}
 
     def _data_changes(self, challenger: Bundle) -> data_changes.DataChanges:
-        """A few-shot model may drop a class that is only a name, but not one whose pictures the source labelled."""
+        """A few-shot model may drop a class, and any model `none of these`, unless the source labels pictures so."""
         labelled = {row.label for row in self.its_manifest if row.labelled_by == SOURCE}
-        needed = (label for label in self.champion.classes if label in labelled or not challenger.is_few_shot)
+        optional = set(self.champion.classes if challenger.is_few_shot else [NONE]) - labelled
+        needed = (label for label in self.champion.classes if label not in optional)
         guesses = [each for each in self._fresh if each.label in self._names]  # a new class is bound to be unfamiliar
         return data_changes.compare(
             self.its_manifest,
@@ -125,8 +127,7 @@ class Comparison:
         def shares(outcomes: Iterable[Outcome]) -> dict[str, float]:
             doubted = defaultdict(list)
             for each in outcomes:
-                is_known = each.support is None or not self._its_thresholds.doubts(1.0, each.support, each.similarity)
-                doubted[each.label].append(not is_known)
+                doubted[each.label].append(is_unfamiliar(each, self._its_thresholds))
             return {label: fmean(flags) for label, flags in doubted.items()}
 
         had = {row.hash for row in self.its_manifest}
@@ -141,9 +142,10 @@ class Comparison:
 
     def _thresholds(self, model: Bundle, outcomes: Outcomes) -> Thresholds:
         """Under today's `unsure` settings, for both models: a person who asks for more doubt gets it."""
-        if all(each.support is None for each in outcomes):  # release 0.1.0 stored too little to set them again
+        # Release 0.1.0 stored no support, and a few-shot model of format 2 measured it in another way.
+        if model.has_none_column or all(each.support is None for each in outcomes):
             return model.card.thresholds
-        return (few_shot_thresholds if model.is_few_shot else thresholds_for)(outcomes, self.dataset.unsure)
+        return thresholds_for(outcomes, self.dataset.unsure)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -192,7 +194,7 @@ class Comparison:
 
     @cached_property
     def _answers(self) -> dict[tuple[str, str], Outcome]:
-        """All of the champion's fair answers, by hash and today's split. It cannot say `none of these` afresh."""
+        """All of the champion's fair answers, by hash and today's split. It may not know `none of these`."""
         examples = (each for each in self.examples if each.split in (TRAIN, VAL) and each.hash in self._remembered)
         remembered = {(each.hash, each.split): self._remembered[each.hash] for each in examples}
         fresh = (each for each in self._fresh if each.label != NONE or NONE in self._names)

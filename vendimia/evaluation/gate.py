@@ -4,19 +4,17 @@ docs/results.md gives the simulated error rates, and tests/evaluation/test_gate.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
 import numpy as np
 
 from vendimia.config.schema import Dataset
-from vendimia.data.balance import group_weights
 from vendimia.evaluation.data_changes import MAX_LOSS, DataChanges
-from vendimia.evaluation.metrics import Outcome, Outcomes, accuracy
+from vendimia.evaluation.metrics import Outcomes, accuracy
+from vendimia.evaluation.paired import Means, Pairs, compare
 from vendimia.evaluation.verdict import AT_LEAST, AT_MOST, FAILED, Check, Verdict
-
-Pairs = Sequence[tuple[Outcome, Outcome]]  # the champion's and the challenger's answer for each picture
 
 # A loss within this many standard errors, or within TIE, is a tie. An equal challenger then passes six times in seven.
 NOISE, TIE = 1.1, 0.01
@@ -30,7 +28,7 @@ RIGHT, RIGHT_AND_OK, WRONG_AND_OK = "right answers", "right answers that are ok"
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """Every answer is for a picture whose group the model did not train on."""
+    """Every answer is for a picture whose group the model did not train on. The champion's comes first."""
 
     usual: Pairs  # pictures that stand for what users send
     parts: Mapping[str, Pairs] = field(default_factory=dict)  # classes, saved sets and so on, by a title
@@ -40,42 +38,22 @@ class Evidence:
     champion: str = "the champion"
 
 
-@dataclass(frozen=True)
-class Shares:
-    """The share of the pictures for which a measure holds, under each model."""
+def _margin(shares: Means) -> float:
+    """The largest loss that is a tie: one that noise explains, or that is less than the share itself is known to.
 
-    champion: float
-    challenger: float
-    error: float  # the standard error of their difference, if the models were equally good
-    spread: float  # the standard error of either share
-
-    @property
-    def gain(self) -> float:
-        return self.challenger - self.champion
-
-    @property
-    def margin(self) -> float:
-        """The largest loss that is a tie: one that noise explains, or that is less than the share itself is known to.
-
-        Without the latter, a champion whose figure was lucky would outlast many nights of equally good models, as
-        they are all judged on much the same pictures.
-        """
-        return max(TIE, NOISE * self.error, self.spread)
+    Without the latter, a champion whose figure was lucky would outlast many nights of equally good models, as
+    they are all judged on much the same pictures.
+    """
+    return max(TIE, NOISE * shares.error, shares.spread)
 
 
-def _shares(pairs: Pairs) -> dict[str, Shares]:
-    """By measure. The error is that of a permutation test, which swaps the two models' answers for whole groups."""
-    groups = np.unique([new.group for _, new in pairs], return_inverse=True)[1]
-    weights = (unscaled := group_weights(groups)) / unscaled.sum()
-    right, unsure = np.array([(old.is_right, new.is_right, old.unsure, new.unsure) for old, new in pairs]).T.reshape(
-        2, 2, -1
-    )
-    shares = {}
-    for measure, holds in {RIGHT: right, RIGHT_AND_OK: right & ~unsure, WRONG_AND_OK: ~right & ~unsure}.items():
-        old, new = holds * weights
-        errors = (np.linalg.norm(np.bincount(groups, part)) for part in (new - old, old - weights * old.sum()))
-        shares[measure] = Shares(*map(float, (old.sum(), new.sum(), *errors)))
-    return shares
+def _shares(pairs: Pairs) -> dict[str, Means]:
+    """For each measure, the share of the pictures for which it holds under the champion and under the challenger."""
+    return {
+        RIGHT: compare(pairs),
+        RIGHT_AND_OK: compare(pairs, lambda each: each.is_right and not each.unsure),
+        WRONG_AND_OK: compare(pairs, lambda each: not each.is_right and not each.unsure),
+    }
 
 
 def decide(evidence: Evidence, settings: Dataset) -> Verdict:
@@ -88,7 +66,7 @@ def decide(evidence: Evidence, settings: Dataset) -> Verdict:
         [check for check in checks if check.result == FAILED] for checks in (of_data, overall + of_parts, of_parts)
     )
     gains = {measure: shares[measure] for measure in (RIGHT, RIGHT_AND_OK) if shares}
-    is_far_behind = any(-each.gain > CLEAR * each.margin for each in gains.values())
+    is_far_behind = any(-each.gain > CLEAR * _margin(each) for each in gains.values())
 
     if contradictions:
         reason = f"today's data contradicts that of {evidence.champion} ({'; '.join(map(str, contradictions))})"
@@ -114,17 +92,17 @@ def decide(evidence: Evidence, settings: Dataset) -> Verdict:
     )
 
 
-def _overall_checks(shares: Mapping[str, Shares], deficits: Mapping[str, float], max_error: float) -> list[Check]:
+def _overall_checks(shares: Mapping[str, Means], deficits: Mapping[str, float], max_error: float) -> list[Check]:
     """A tie may lose its margin, but no more than the earlier ones have left, so that many cannot add up to a slide."""
     checks = []
     for measure, each in shares.items():
         if measure == WRONG_AND_OK:  # a model that answers more pictures may be wrong more often, up to `max_error`
-            allowed = max(each.champion, max_error * (each.challenger + shares[RIGHT_AND_OK].challenger))
-            checks.append(Check.of(measure, each.challenger, AT_MOST, allowed + each.margin, each.champion))
+            allowed = max(each.first, max_error * (each.second + shares[RIGHT_AND_OK].second))
+            checks.append(Check.of(measure, each.second, AT_MOST, allowed + _margin(each), each.first))
         else:
-            left = max(each.margin, SLIDE * each.spread) - deficits.get(measure, 0)
-            limit = each.champion - max(0, min(each.margin, left))
-            checks.append(Check.of(measure, each.challenger, AT_LEAST, limit, each.champion))
+            left = max(_margin(each), SLIDE * each.spread) - deficits.get(measure, 0)
+            limit = each.first - max(0, min(_margin(each), left))
+            checks.append(Check.of(measure, each.second, AT_LEAST, limit, each.first))
     return checks
 
 
@@ -135,8 +113,8 @@ def _worst_part(parts: Mapping[str, Pairs], settings: Dataset) -> list[Check]:
         sigmas, shares = NormalDist().inv_cdf(1 - LEVEL / len(parts)), _shares(pairs)
         for measure, tolerance in ((RIGHT, settings.gate.recall_tolerance), (RIGHT_AND_OK, MAX_LOSS)):
             each = shares[measure]
-            limit = each.champion - max(tolerance, sigmas * each.error)
-            checks.append(Check.of(f"{measure} for {title}", each.challenger, AT_LEAST, limit, each.champion))
+            limit = each.first - max(tolerance, sigmas * each.error)
+            checks.append(Check.of(f"{measure} for {title}", each.second, AT_LEAST, limit, each.first))
     return sorted(checks, key=lambda check: (check.result != FAILED, check.limit == 0, check.room))[:1]
 
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from vendimia.data.balance import group_weights
 from vendimia.data.records import HEAP, PERSON, SET, SOURCE, TEST, TRAIN, VAL
+from vendimia.models.task import SingleLabel
 
-PERMUTATIONS = 500
 OUTCOMES = "outcomes.parquet"  # in a trained candidate's folder
 
 
@@ -68,13 +68,8 @@ def macro_f1(truth: ArrayLike, predicted: ArrayLike, weights: NDArray | None = N
     true, guess = np.split(indices, 2)
     weights = np.ones(len(true)) if weights is None else weights
     counts = ((true, weights), (guess, weights), (true, weights * (true == guess)))
-    return float(_mean_f1(*(np.bincount(index, values, len(classes)) for index, values in counts)))
-
-
-def _mean_f1(actual: NDArray, claimed: NDArray, hits: NDArray) -> NDArray:
-    """From each class's counts. `actual` has shape (K,), and the others (..., K)."""
-    present = actual > 0
-    return np.mean(2 * hits[..., present] / (actual + claimed)[..., present], axis=-1)
+    actual, claimed, hits = (np.bincount(index, values, len(classes)) for index, values in counts)
+    return float(np.mean(2 * hits[actual > 0] / (actual + claimed)[actual > 0]))
 
 
 def weights_of(outcomes: Sequence[Outcome]) -> NDArray:
@@ -84,33 +79,6 @@ def weights_of(outcomes: Sequence[Outcome]) -> NDArray:
 def group_f1(outcomes: Sequence[Outcome]) -> float:
     """The macro-F1 that decisions use, in which a large group weighs no more than a usual one."""
     return macro_f1([each.label for each in outcomes], [each.predicted for each in outcomes], weights_of(outcomes))
-
-
-def lead(first: Sequence[Outcome], second: Sequence[Outcome]) -> tuple[float, float]:
-    """How far the first's `group_f1` is above the second's on the same pictures, and that gap's standard error.
-
-    The error is that of a paired permutation test, which swaps the two models' answers for whole groups.
-    """
-    names = [each.label for each in first] + [each.predicted for each in (*first, *second)]
-    classes, indices = np.unique(names, return_inverse=True)
-    (truth, ours, theirs), weights = np.split(indices, 3), weights_of(first)
-    actual, differ = np.bincount(truth, weights, len(classes)), np.flatnonzero(ours != theirs)
-    disputed, groups = np.unique([first[row].group for row in differ.tolist()], return_inverse=True)
-    swaps = np.random.default_rng(0).integers(0, 2, (PERMUTATIONS, len(disputed))).astype(float)
-    swaps[0] = 0
-
-    def swapped(own: NDArray, other: NDArray) -> NDArray:
-        counts = []
-        for is_hit in (False, True):
-            old, new = (weights * (guess == truth if is_hit else 1) for guess in (own, other))
-            change = np.zeros((len(disputed), len(classes)))
-            np.add.at(change, (groups, own[differ]), -old[differ])
-            np.add.at(change, (groups, other[differ]), new[differ])
-            counts.append(np.bincount(own, old, len(classes)) + swaps @ change)
-        return _mean_f1(actual, *counts)
-
-    gaps = swapped(ours, theirs) - swapped(theirs, ours)
-    return float(gaps[0]), float(np.sqrt(np.mean(gaps[1:] ** 2)))
 
 
 def accuracy(outcomes: Sequence[Outcome]) -> float:
@@ -161,29 +129,18 @@ def calibration_error(outcomes: Sequence[Outcome], bins: int = 10) -> float:
 
 
 def scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    from sklearn.metrics import precision_recall_fscore_support
-
-    truth, predicted = [o.label for o in outcomes], [o.predicted for o in outcomes]
-    classes = sorted(set(truth))
-    precision, recall, f1, _ = precision_recall_fscore_support(
-        truth, predicted, labels=classes, average=None, zero_division=0
-    )
+    """The task's metrics, and those of its calibration and its doubts. docs/formats.md lists them."""
     low, high = accuracy_interval(outcomes)
     wrong = [not outcome.is_right for outcome in outcomes if not outcome.unsure]
-    return {
-        "accuracy": float(np.mean(np.array(truth) == np.array(predicted))),
+    return SingleLabel.metrics([each.label for each in outcomes], [each.predicted for each in outcomes]) | {
         "accuracy_low": low,
         "accuracy_high": high,
-        "macro_f1": float(f1.mean()),
         "calibration_error": calibration_error(outcomes),
         "unsure": float(np.mean([outcome.unsure for outcome in outcomes])),
         "error_when_ok": float(np.mean(wrong)) if wrong else None,
         "screened": float(np.mean([outcome.screened for outcome in outcomes])),
         "pictures": len(outcomes),
         "groups": len({outcome.group for outcome in outcomes}),
-        "recall": dict(zip(classes, recall.tolist(), strict=True)),
-        "precision": dict(zip(classes, precision.tolist(), strict=True)),
-        "f1": dict(zip(classes, f1.tolist(), strict=True)),
     }
 
 

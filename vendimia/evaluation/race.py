@@ -1,4 +1,4 @@
-"""The race: try each candidate on a small sample, drop the clear losers, and refine the leader."""
+"""The race: the sample that candidates are tried on, its records, and the rule that drops a candidate."""
 
 import itertools
 from collections import defaultdict
@@ -10,19 +10,14 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from vendimia.data.records import TEST, TRAIN, VAL, Example
-from vendimia.evaluation.metrics import Outcome, accuracy, cross_entropy, group_f1, lead
+from vendimia.evaluation.metrics import Outcome
+from vendimia.evaluation.paired import compare, in_common
 from vendimia.files import digest
 
 # For each split: pictures in all, and at least so many of each class. Test pictures only
 # give a dropped candidate its line on the leaderboard.
 SAMPLE = {TRAIN: (320, 10), VAL: (240, 5), TEST: (40, 1)}
-# A candidate is a clear loser when it is this far behind in macro-F1, and by two standard errors.
-CLEAR_GAP = 0.02
-FINALISTS = 3
-# A refinement pays when it lowers the validation loss by this share. It outclasses those whose loss is
-# higher by so much, which is worth about a point of accuracy.
-MIN_GAIN, CLEAR_LOSS = 0.05, 0.03
-# Without a budget to spend, a leader this accurate on the sample is not refined.
+# Without a budget to spend, a leader is refined only if it is less accurate than this.
 GOOD_ENOUGH = 0.97
 # Trials are run again once this share of the sample has changed since they ran.
 MAX_CHANGE = 0.1
@@ -33,14 +28,9 @@ class Trial:
     """A candidate on the sample's validation pictures, and on its training pictures where those are cross-validated."""
 
     outcomes: Sequence[Outcome]
-    loss: float  # cross-entropy, which still differs where the mistakes are as many
     gflops: float
     scores: Mapping[str, Any] = field(default_factory=dict)  # by split, for the leaderboard
     seconds: float = 0
-
-    @property
-    def accuracy(self) -> float:
-        return accuracy(self.outcomes)
 
 
 @dataclass(frozen=True)
@@ -78,7 +68,7 @@ class Order:
     """What the race tells a candidate's train stage."""
 
     train: bool
-    max_epochs: int | None
+    max_epochs: int | None = None
     max_passed: int | None = None
 
 
@@ -105,56 +95,22 @@ def balanced_sample(examples: Sequence[Example], sizes: Mapping[str, tuple[int, 
     return sorted((example for part in taken.values() for example in part), key=lambda example: example.hash)
 
 
-def comparable(trials: Mapping[str, Trial]) -> dict[str, Trial]:
-    """On the pictures that all have an answer for: a tuned network has none for its training pictures."""
-    answered = [{each.hash for each in trial.outcomes} for trial in trials.values()]
-    common = set.intersection(*answered) if trials else set()
-    kept = {key: [each for each in trial.outcomes if each.hash in common] for key, trial in trials.items()}
-    return {key: replace(trial, outcomes=kept[key], loss=cross_entropy(kept[key])) for key, trial in trials.items()}
+def judge(trials: Mapping[str, Trial]) -> tuple[str | None, dict[str, str]]:
+    """The leader, and why each candidate that is dropped is out. `trials` are in order of cost, the cheapest first.
 
-
-def judge(trials: Mapping[str, Trial]) -> tuple[list[str], dict[str, str]]:
-    """The finalists, the leader first, and why each other racer is out."""
-    if not trials:
-        return [], {}
-    ranking = sorted(trials, key=lambda name: (trials[name].loss, name))
-    best = max(ranking, key=lambda name: group_f1(trials[name].outcomes))
-    dropped = {}
-    for name in ranking:
-        gap, error = lead(trials[best].outcomes, trials[name].outcomes)
-        if gap > max(CLEAR_GAP, 2 * error):
-            dropped[name] = f"{100 * gap:.1f} points of macro-F1 behind {best} on the sample"
-    leader, *rivals = (name for name in ranking if name not in dropped)
-    # A cheaper rival would win a tie, so it goes on. A small network may lead only while the
-    # pictures are few, and costs little, so the cheapest racer keeps its nearest rival too.
-    cheaper = [name for name in rivals if trials[name].gflops <= trials[leader].gflops]
-    is_cheapest = trials[leader].gflops == min(trial.gflops for trial in trials.values())
-    finalists = [leader, *cheaper][:FINALISTS]
-    if is_cheapest and not cheaper:
-        finalists += rivals[:1]
-    for name in rivals:
-        if name not in finalists:
-            beaten = f"not among the best {FINALISTS}" if name in cheaper else f"slower than {leader}, and no better"
-            dropped[name] = f"{beaten} on the sample"
-    return finalists, dropped
-
-
-def judge_refinements(
-    finalists: Sequence[str], refinements: Sequence[str], trials: Mapping[str, Trial]
-) -> tuple[list[str], dict[str, str]]:
-    """Who trains in full once the leader's refinements were tried, the best first, and why each other one is out."""
-    if not refinements:
-        return list(finalists), {}
-    loss, leader = {name: trial.loss for name, trial in trials.items()}, finalists[0]
-
-    def against(name: str, other: str) -> str:
-        return f"with a loss of {loss[name]:.3g} on the sample to {other}'s {loss[other]:.3g}"
-
-    idle = [name for name in refinements if loss[name] > (1 - MIN_GAIN) * loss[leader]]
-    dropped = {name: f"it does not pay, {against(name, leader)}" for name in idle}
-    best, *others = sorted({*finalists, *refinements} - set(idle), key=lambda name: (loss[name], name))
-    if best != leader:
-        dropped |= {
-            name: f"outclassed, {against(name, best)}" for name in others if loss[name] > loss[best] + CLEAR_LOSS
-        }
-    return [name for name in (best, *others) if name not in dropped], dropped
+    A costlier candidate takes the lead if it is right more often by a standard error, and is dropped otherwise.
+    A cheaper one goes on beside the leader, as it would win a tie, unless it is two standard errors behind.
+    """
+    leaders, dropped = list(trials)[:1], {}
+    for name in list(trials)[1:]:
+        means = compare(in_common(trials[leaders[-1]].outcomes, trials[name].outcomes))
+        if means.gain > means.error:
+            leaders.append(name)
+        else:
+            figures = f"{means.second:.1%} right on the sample, to {means.first:.1%}"
+            dropped[name] = f"it costs more than {leaders[-1]}, and is not clearly better ({figures})"
+    for name in leaders[:-1]:
+        means = compare(in_common(trials[name].outcomes, trials[leaders[-1]].outcomes))
+        if means.gain > 2 * means.error:
+            dropped[name] = f"{100 * means.gain:.1f} points behind {leaders[-1]} on the sample"
+    return leaders[-1] if leaders else None, dropped

@@ -68,27 +68,6 @@ def for_broad(
     return _balanced(examples, rows)
 
 
-def combined(screen: Sequence[Outcome], broad: Mapping[int, Outcome], bars: Thresholds) -> list[Outcome]:
-    """The cascade's outcomes."""
-
-    def outcome(first: Outcome, second: Outcome | None) -> Outcome:
-        is_passed = passes(first, bars)
-        if second is None:  # if it is passed on, it is a training picture past `max_passed`, and its answer is unknown
-            left_out = first.cross_validated and not is_passed
-            return replace(first, screened=True, support=None, similarity=None, cross_validated=left_out)
-        if is_passed:
-            return replace(second, distance=first.distance)
-        answer = {key: getattr(first, key) for key in ("predicted", "confidence", "likelihood", "distance")}
-        left_out = first.cross_validated and second.cross_validated
-        return replace(second, screened=True, cross_validated=left_out, **answer)
-
-    outcomes = [outcome(first, broad.get(row)) for row, first in enumerate(screen)]
-    # Without the pictures that it passes on, the screen's cross-validated answers would flatter the cascade.
-    if any(a.cross_validated and not b.cross_validated for a, b in zip(screen, outcomes, strict=True)):
-        return [replace(each, representative=each.split != TRAIN) for each in outcomes]
-    return outcomes
-
-
 def _kept_mistakes(screen: Sequence[Outcome], bars: Thresholds) -> list[int]:
     return [row for row, each in enumerate(screen) if each.calibrates and not each.is_right and not passes(each, bars)]
 

@@ -5,31 +5,29 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vendimia.data.records import VAL
-from vendimia.evaluation.metrics import Outcomes, accuracy, group_f1, lead, weights_of
+from vendimia.evaluation.metrics import Outcomes, group_f1
+from vendimia.evaluation.paired import compare, in_common
 
 # A candidate within TIE of the best macro-F1 wins if it is cheaper, and one within SLICE_TIE if it wins the slice.
 TIE, SLICE_TIE = 0.003, 0.01
-SLICE = "the pictures that are new in kind"
-MIN_SLICE = 5  # groups
 OUTLIER = 3  # robust standard deviations, of the log distance to the nearest training picture
 
 
 def choose_winner(outcomes: Mapping[str, Outcomes], gflops: Mapping[str, float]) -> tuple[str, str]:
     """The winner, and why if its macro-F1 is not the best. Every candidate's outcomes are in the same order."""
-    validation = {name: [each for each in rows if each.split == VAL] for name, rows in outcomes.items()}
-    score = {name: group_f1(rows) for name, rows in validation.items()}
-    best = max(sorted(score), key=score.__getitem__)
-    behind = {name: lead(validation[best], validation[name]) for name in score}
-    by_cost = sorted(score, key=lambda name: (gflops[name], -score[name], name))
-    cheapest = winner = next(name for name in by_cost if behind[name][0] <= min(behind[name][1], TIE))
+    if len(outcomes) == 1:
+        return next(iter(outcomes)), ""
+    score = {name: group_f1([each for each in rows if each.split == VAL]) for name, rows in outcomes.items()}
+    best, by_cost = max(score.values()), sorted(score, key=lambda name: (gflops[name], -score[name], name))
+    winner = next(name for name in by_cost if score[name] >= best - TIE)
+    why = "" if score[winner] == best else "ties on validation, and is cheaper"
 
     novel = new_in_kind(list(outcomes.values()))
-    for name in by_cost:
-        if behind[name][0] <= SLICE_TIE and _wins(outcomes[name], outcomes[winner], novel):
-            winner = name
-    if winner != cheapest:
-        return winner, f"ties on validation, and is better on {SLICE}"
-    return winner, "" if score[winner] == score[best] else "ties on validation, and is cheaper"
+    slices = {name: [rows[row] for row in novel if rows[row].may_decide] for name, rows in outcomes.items()}
+    for name in (name for name in by_cost if score[name] >= best - SLICE_TIE):
+        if (pairs := in_common(slices[winner], slices[name])) and (means := compare(pairs)).gain > means.error:
+            winner, why = name, "ties on validation, and is better on the pictures that are new in kind"
+    return winner, why
 
 
 def new_in_kind(candidates: Sequence[Outcomes]) -> list[int]:
@@ -42,14 +40,3 @@ def new_in_kind(candidates: Sequence[Outcomes]) -> list[int]:
             middle, high = np.quantile(distances, [0.5, 0.84])
             rows.update(np.array(known)[distances > middle + OUTLIER * (high - middle)].tolist())
     return sorted(rows)
-
-
-def _wins(ours: Outcomes, theirs: Outcomes, novel: Sequence[int]) -> bool:
-    """By a standard error in the probability given to the labels, which few pictures show better than accuracy."""
-    pairs = [(ours[row], theirs[row]) for row in novel if ours[row].may_decide and theirs[row].may_decide]
-    if len({first.group for first, _ in pairs}) < MIN_SLICE:
-        return False
-    first, second = zip(*pairs, strict=True)
-    groups = np.unique([each.group for each in first], return_inverse=True)[1]
-    gaps = np.bincount(groups, weights_of(first) * [a.likelihood - b.likelihood for a, b in pairs])
-    return accuracy(first) > accuracy(second) and bool(gaps.sum() > np.sqrt((gaps**2).sum()))

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vendimia.data.records import CHOSEN, DRAWN, NONE, SUSPECTED, TEST
+from vendimia.evaluation.calibration import calibrate
 from vendimia.evaluation.metrics import Outcome, exact_interval
 from vendimia.labelling import picking
 from vendimia.labelling.pool import Entry
-from vendimia.models.head import softmax
-from vendimia.training.few_shot import Embedded, Regression, answers
+from vendimia.training.regression import Points, Regression
 
 AT_RANDOM, DOUBTED_LABEL = "drawn at random, to estimate the accuracy", "may be wrongly labelled as"
 SURE = 0.8  # from this confidence, a picture is queued for being typical and not for being doubtful
@@ -60,7 +60,7 @@ class Guesses:
     fitted: Sequence[Labelled]  # those in `fit`
     fit: Regression
     waiting: Sequence[Entry]  # the unlabelled pictures in view
-    pictures: Embedded  # of those
+    pictures: Points  # of those
     draws: int  # how many of them, at the front, are the next of the random draw
     unlabelled: int  # in all
     skipped: int  # of those
@@ -96,8 +96,8 @@ class Guesses:
             if row is None:
                 return []
             within = row - len(self.fitted)
-            picture = self.pictures[within : within + 1] if within >= 0 else self.fit.known[row : row + 1]
-            order = np.argsort(-picture.kernel(self.fit.known)[0])[: count + 1].tolist()
+            picture = self.pictures[within : within + 1] if within >= 0 else self.fit.points[row : row + 1]
+            order = np.argsort(-self.fit.kernel.basis(np.asarray(picture.embeddings))[0])[: count + 1].tolist()
             return [self.fitted[other] for other in order if other != row][:count]
 
         return [of(offer.row) for offer in offers]
@@ -109,7 +109,7 @@ class Guesses:
 
     def estimate(self) -> Estimate | None:
         """From the pictures drawn at random, each guessed without its group's labels."""
-        seen, guesses = self.audit or {}, answers(self.fit.left_out, self.fit.targets)
+        seen, guesses = self.audit or {}, self.fit.task.decide(self._left_out)
         guessed = {
             e.entry.hash: self.columns[g] for e, g in zip(self.fitted, guesses, strict=True) if e.entry.hash not in seen
         }
@@ -132,18 +132,21 @@ class Guesses:
         if len(asked) < 2 * RECENT or not self.waiting:
             return None
         rows = np.setdiff1d(np.arange(len(self.fitted)), [row for _, row in asked[-RECENT:]])
-        groups = np.array([self.fitted[row].entry.group for row in rows.tolist()])
-        before = Regression(self.fit.known[rows], self.fit.targets[rows], groups)
-        scores = before.prior_weight * self.pictures.prior + self._cross[:, rows] @ before.weights
-        return float(np.mean(scores.argmax(1) != self._scores.argmax(1)))
-
-    @cached_property
-    def _cross(self) -> NDArray:
-        return self.pictures.kernel(self.fit.known)
+        before = Regression(self.fit.points[rows], self.fit.task, self.fit.kernel).scores(self.pictures)
+        return float(np.mean(self.fit.task.decide(before) != self.fit.task.decide(self._scores)))
 
     @cached_property
     def _scores(self) -> NDArray:
-        return np.asarray(self.fit.prior_weight * self.pictures.prior + self._cross @ self.fit.weights)
+        return self.fit.scores(self.pictures)
+
+    @cached_property
+    def _left_out(self) -> NDArray:
+        return self.fit.left_out()
+
+    @cached_property
+    def _temperature(self) -> float:
+        points = self.fit.points
+        return calibrate(self.fit.task, self._left_out, points.codes, points.weights, np.zeros(len(self.columns)))[0]
 
     @cached_property
     def _margins(self) -> NDArray:
@@ -151,11 +154,11 @@ class Guesses:
 
     @cached_property
     def _guesses(self) -> list[str]:
-        best = zip(self._scores.argmax(1).tolist(), self._margins.tolist(), strict=True)
+        best = zip(self.fit.task.decide(self._scores).tolist(), self._margins.tolist(), strict=True)
         return [self.columns[column] if margin > 1e-6 else "" for column, margin in best]
 
     def _confidence(self, scores: NDArray) -> NDArray:
-        return np.asarray(softmax(scores / self.fit.temperature).max(1))
+        return np.asarray(self.fit.task.confidence(self.fit.task.probabilities(scores / self._temperature)))
 
     def _offer(self, row: int, picked: str = "", reason: str = "") -> Offer:
         entry, guess, scores = self.waiting[row], self._guesses[row], self._scores[row : row + 1]
@@ -189,7 +192,7 @@ class Guesses:
         """The strongest doubts first."""
         rows = {each.entry.hash: row for row, each in enumerate(self.fitted)}
         if self.audit is None:
-            columns, confidence = self.fit.left_out.argmax(1), self._confidence(self.fit.left_out)
+            columns, confidence = self.fit.task.decide(self._left_out), self._confidence(self._left_out)
             doubts = [(float(p), self.columns[c], e) for p, c, e in zip(confidence, columns, self.fitted, strict=True)]
             doubts = [doubt for doubt in doubts if doubt[0] >= SUSPECT_CONFIDENCE]
         else:

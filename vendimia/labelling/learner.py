@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from vendimia.config.schema import PARTNER
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch
 from vendimia.data.records import DRAWN, NONE, PERSON
@@ -18,12 +17,12 @@ from vendimia.evaluation.metrics import Outcome
 from vendimia.features.extraction import Features
 from vendimia.labelling.guesses import Guesses, Labelled
 from vendimia.labelling.pool import FILED, IN_SOURCE, Entry, Pool
-from vendimia.models import head
-from vendimia.models.bundle import CENTRES, Bundle, short_hashes
-from vendimia.models.classifier import Classifier
-from vendimia.models.engine import Engine
+from vendimia.models.bundle import short_hashes
+from vendimia.models.head import embedding
+from vendimia.models.model import Cascade, Network, load_model
+from vendimia.models.task import Task
 from vendimia.tables import read_rows
-from vendimia.training.few_shot import Embedded, Regression, in_turns
+from vendimia.training.regression import MeanKernel, Points, Regression, in_turns
 from vendimia.workspace import promotion, renames, store
 from vendimia.workspace.labels import Known
 
@@ -39,16 +38,16 @@ class Learner:
         self.pool, workspace = pool, pool.workspace
         self.version = pool.registry.champion or pool.registry.find("latest")
         self.bundle = store.bundle(workspace, pool.name, self.version).migrated(workspace.cache)
-        partner = self.bundle.member(PARTNER) if self.bundle.is_few_shot else None
-        self._bundles = [self.bundle, partner] if partner else [self.bundle]
-        self._engines = [Engine(each.card.backbone, each.read) for each in self._bundles]
+        self._model = load_model(self.bundle)
+        self._networks = (self._model.broad if isinstance(self._model, Cascade) else self._model).networks
+        self._kernel = MeanKernel([each.head.kernel for each in self._networks])
         self._today = renames.since(workspace, pool.name, self.version, pool.classes)
-        self._embedded: dict[str, tuple[NDArray, ...]] = {}  # each network's vector, then the prior
+        self._embedded: dict[str, NDArray] = {}  # the networks' embeddings and then the prior, side by side
 
     def guesses(self, stored: Sequence[Batch], skipped: Set[str]) -> Guesses:
         known, given = self.pool.labels(stored), feedback.latest(stored)
         classes = sorted({*self.pool.classes, *self._names, *(each.label for each in known.values())} - {NONE})
-        columns = {label: column for column, label in enumerate([*classes, NONE])}
+        task = replace(self.bundle.task, classes=[*classes, NONE])
         confirmed = feedback.confirmed(stored)
         labelled = [
             Labelled(
@@ -60,17 +59,14 @@ class Learner:
             )
             for content, each in sorted(known.items())
         ]
-        fitted, (waiting, draws, total) = (
-            self._to_fit(labelled, columns),
-            self._in_view(known, skipped, len(given)),
-        )
-        pictures = self._embed([each.entry for each in fitted] + waiting, columns)
-        targets = np.array([columns[each.label] for each in fitted], int)
+        fitted, (waiting, draws, total) = self._to_fit(labelled, task), self._in_view(known, skipped, len(given))
+        labels = [each.label for each in fitted] + [""] * len(waiting)
+        pictures = self._points([each.entry for each in fitted] + waiting, labels, task)
         return Guesses(
-            columns=list(columns),
+            columns=list(task.classes),
             labelled=labelled,
             fitted=fitted,
-            fit=Regression(pictures[: len(fitted)], targets, np.array([each.entry.group for each in fitted])),
+            fit=Regression(pictures[: len(fitted)], task, self._kernel),
             waiting=waiting,
             pictures=pictures[len(fitted) :],
             draws=draws,
@@ -96,13 +92,13 @@ class Learner:
             for each in read_rows(path, Outcome)
         }
 
-    def _to_fit(self, labelled: Sequence[Labelled], columns: Mapping[str, int]) -> list[Labelled]:
+    def _to_fit(self, labelled: Sequence[Labelled], task: Task) -> list[Labelled]:
         """The random sample first, then what the queue chose, then each class in turn."""
         usable = [each for each in labelled if not self.pool.is_held_out(each.entry.hash)]
         if not self.bundle.is_few_shot:  # of the source's pictures, its landmarks are those whose features are cached
             is_landmark = np.isin(short_hashes(each.entry.hash for each in usable), self.bundle.centres.hashes)
             usable = [each for each, hit in zip(usable, is_landmark, strict=True) if hit or each.batch]
-        turns = [usable[row] for row in in_turns(np.array([columns[each.label] for each in usable]))]
+        turns = [usable[row] for row in in_turns(task.codes([each.label for each in usable]), np.ones(len(usable)))]
         return sorted(turns, key=lambda each: (each.picked != DRAWN, not each.picked, not each.batch))[:MAX_LABELS]
 
     def _in_view(self, known: Mapping[str, Known], skipped: Set[str], labels: int) -> tuple[list[Entry], int, int]:
@@ -119,40 +115,30 @@ class Learner:
         start = labels // TURN_EVERY * WINDOW % len(rest) if len(rest) > WINDOW else 0
         return draws + (rest[start:] + rest[:start])[:WINDOW], len(draws), len(every)
 
-    def _embed(self, entries: Sequence[Entry], columns: Mapping[str, int]) -> Embedded:
+    def _points(self, entries: Sequence[Entry], labels: Sequence[str], task: Task) -> Points:
+        """With the prior spread over today's classes. Only these pictures stay in memory for the next call."""
         if new := [entry.hash for entry in entries if entry.hash not in self._embedded]:
-            pairs = zip(self._engines, self._bundles, strict=True)
-            embeddings = [self._embeddings(engine, bundle, new) for engine, bundle in pairs]
-            vectors = [head.standardised(e, b.tensors) for e, b in zip(embeddings, self._bundles, strict=True)]
-            self._embedded.update(zip(new, zip(*vectors, self._prior(new, embeddings[0]), strict=True), strict=True))
-        widths = [each.tensors[CENTRES].shape[1] for each in self._bundles] + [len(self._names) + 1]
-        *vectors, prior = (
-            np.array([self._embedded[entry.hash][part] for entry in entries], np.float32).reshape(-1, width)
-            for part, width in enumerate(widths)
-        )
-        # Rows of the new arrays, so that the old ones are freed.
-        self._embedded = dict(zip((entry.hash for entry in entries), zip(*vectors, prior, strict=True), strict=True))
-        spread = np.zeros((len(entries), len(columns)), np.float32)
-        np.add.at(spread.T, [columns[label] for label in (*self._names, NONE)], prior.T)
-        return Embedded(tuple(vectors), spread)
+            embeddings = [
+                embedding(np.array(list(self._features(each, new)), np.float32), len(each.head.kernel.mean))
+                for each in self._networks
+            ]
+            rows = np.hstack([*embeddings, self._prior(new, embeddings[0])], dtype=np.float32)
+            self._embedded.update(zip(new, rows, strict=True))
+        names = [*self._names, *[NONE] * self.bundle.has_none_column]
+        width = sum(len(each.mean) for each in self._kernel.kernels)
+        rows = np.array([self._embedded[entry.hash] for entry in entries], np.float32).reshape(-1, width + len(names))
+        self._embedded = dict(zip((entry.hash for entry in entries), rows, strict=True))
+        prior = rows[:, width:] @ task.targets(task.codes(names))
+        groups = np.unique([entry.group for entry in entries], return_inverse=True)[1]
+        return Points(rows[:, :width], prior, task.codes(labels), groups, np.ones(len(entries)))
 
-    def _features(self, engine: Engine, contents: Sequence[str]) -> Iterable[NDArray]:
-        features = Features(engine, self.pool, self.pool.workspace.cache, "Looking at the pictures")
+    def _features(self, network: Network, contents: Sequence[str]) -> Iterable[NDArray]:
+        features = Features(network.engine, self.pool, self.pool.workspace.cache, "Looking at the pictures")
         return features.of([(content, 0) for content in contents])
 
-    def _embeddings(self, engine: Engine, bundle: Bundle, contents: Sequence[str]) -> NDArray:
-        features = np.array(list(self._features(engine, contents)), np.float32)
-        return np.asarray(head.embedding(features, bundle.tensors[CENTRES].shape[1]))
-
-    @cached_property
-    def _champion(self) -> Classifier:
-        return Classifier(self.bundle)
-
     def _prior(self, contents: Sequence[str], embeddings: NDArray) -> NDArray:
-        if self.bundle.is_few_shot:
-            return np.asarray(head.name_scores(embeddings, self.bundle.tensors))
-        probabilities, *measures = self._champion.scores(
-            contents, lambda model, some: self._features(model.engine, some)
-        )
-        is_unsure = self.bundle.card.thresholds.doubts(probabilities.max(1), *measures)
-        return np.pad(probabilities * np.where(is_unsure, UNSURE_PRIOR, 1)[:, None], [(0, 0), (0, 1)])
+        if names := self._networks[0].head.names:
+            return np.asarray(names.probabilities(embeddings))
+        answers = self._model.score(contents, self._features)
+        trust = np.where(answers.fall_short(self.bundle.card.thresholds), UNSURE_PRIOR, 1)
+        return np.asarray(answers.probabilities * trust[:, None])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from vendimia.training.few_shot import RIDGE, Embedded, Regression
+from vendimia.training.regression import Points, Regression
 
 CANDIDATES = 1024  # the most doubtful pictures, among which the varied ones are sought
 SOFTNESS = 0.4  # a margin of this share of the median one divides a picture's weight by e
@@ -19,7 +19,7 @@ def margins(scores: NDArray) -> NDArray:
     return np.asarray(best - second)
 
 
-def by_worth(pictures: Embedded, scores: NDArray, fit: Regression) -> Iterator[int]:
+def by_worth(pictures: Points, scores: NDArray, fit: Regression) -> Iterator[int]:
     """The rows, each the one whose label would most reduce the variance at the doubtful pictures (Cohn et al., 1996).
 
     A picture that is chosen counts as labelled for the next, which keeps its look-alikes away.
@@ -27,14 +27,14 @@ def by_worth(pictures: Embedded, scores: NDArray, fit: Regression) -> Iterator[i
     if not len(pictures):
         return
     gaps = margins(scores)
-    doubt = np.exp(-gaps / (SOFTNESS * np.median(gaps) + 1e-6) * min(1, len(fit.known) / WARM_UP)).astype(np.float32)
+    doubt = np.exp(-gaps / (SOFTNESS * np.median(gaps) + 1e-6) * min(1, len(fit.points) / WARM_UP)).astype(np.float32)
     rows, rest = np.split(np.argsort(-doubt, kind="stable"), [CANDIDATES])
     covariance, is_open = fit.covariance(pictures[rows]).astype(np.float32), np.ones(len(rows), bool)
     for _ in rows:
-        gains = doubt[rows] @ covariance**2 / (np.diag(covariance) + RIDGE)
+        gains = doubt[rows] @ covariance**2 / (np.diag(covariance) + fit.ridge)
         is_open[best := np.argmax(np.where(is_open, gains, -1))] = False
         yield int(rows[best])
-        covariance -= np.outer(covariance[best], covariance[best] / (covariance[best, best] + RIDGE))
+        covariance -= np.outer(covariance[best], covariance[best] / (covariance[best, best] + fit.ridge))
     yield from rest.tolist()
 
 

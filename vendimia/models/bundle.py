@@ -23,13 +23,14 @@ from vendimia.listing import visible
 from vendimia.models.centres import PATTERN, Centres
 from vendimia.models.engine import WEIGHTS
 from vendimia.models.graph_cache import WeightsFile, graph_files
-from vendimia.models.head import NAMES
+from vendimia.models.head import CENTRES, NAMES
 from vendimia.models.spec import BackboneSpec
 from vendimia.models.stand_ins import FORGOTTEN, NOBODY, vouched_sha256
+from vendimia.models.task import SingleLabel, Task
 from vendimia.models.unlearning import PER_LANDMARK, unlearnt
 
-FORMAT = 2
-CARD, HEAD, CENTRES = "bundle.json", "head.safetensors", "kernel.centres"
+FORMAT = 3
+CARD, HEAD = "bundle.json", "head.safetensors"
 TUNED = "tuned."
 
 
@@ -40,8 +41,12 @@ class Thresholds(Settings):
     support: float
     similarity: float
 
+    def is_unfamiliar(self, support: Any, similarity: Any) -> Any:
+        """Of numbers, or of arrays of NumPy or PyTorch. NaN stands for a measure that was not taken, and passes."""
+        return (support < self.support) | (similarity < self.similarity)
+
     def doubts(self, confidence: Any, support: Any, similarity: Any) -> Any:
-        return (confidence < self.confidence) | (support < self.support) | (similarity < self.similarity)
+        return (confidence < self.confidence) | self.is_unfamiliar(support, similarity)
 
 
 class Card(Settings):
@@ -116,8 +121,17 @@ class Bundle:
         return tensors | {key: tensors[key][remains] for key in (CENTRES, *PER_LANDMARK) if key in tensors}
 
     @property
+    def task(self) -> Task:
+        return SingleLabel(self.card.classes)
+
+    @property
     def is_few_shot(self) -> bool:
         return NAMES in self.tensors
+
+    @property
+    def has_none_column(self) -> bool:
+        """Whether its head scores `none of these` beside its classes, as a few-shot model of format 2 does."""
+        return self.is_few_shot and self.card.format == 2
 
     @property
     def tuned(self) -> dict[str, NDArray]:
@@ -148,8 +162,8 @@ class Bundle:
         return np.isin(short_hashes(hashes), self.tensors["trained"])
 
     def migrated(self, cache: Path | None) -> "Bundle":
-        """In today's format. Format 1 has no graphs, so they are made from its weights and kept in the cache."""
-        if self.card.format == FORMAT:
+        """Ready to predict. Format 1 has no graphs, so they are made from its weights and kept in the cache."""
+        if self.card.format > 1:
             return self
         self.read(WEIGHTS)
         cache = cache or Path(os.environ.get("VENDIMIA_CACHE") or Path.home() / ".cache/vendimia")
@@ -157,7 +171,7 @@ class Bundle:
         weights = WeightsFile.at(Path(self.files[WEIGHTS]))
         made = graph_files(self.card.backbone, weights, self.tuned, cache, fold=True)
         hashes = self.card.sha256 | {name: file_hash(path) for name, path in made.items()}
-        card = self.card.model_dump() | {"format": FORMAT, "sha256": hashes}
+        card = self.card.model_dump() | {"format": 2, "sha256": hashes}
         write_json(path := cache_path(f"graphs/{digest(card)}.json", cache), card)
         mark_used(path)
         return Bundle({**self.files, **{name: str(each) for name, each in made.items()}, CARD: str(path)})

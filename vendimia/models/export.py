@@ -15,10 +15,10 @@ from vendimia.data.synthetic import DEMO, draw_leaf
 from vendimia.errors import UserError
 from vendimia.files import atomic
 from vendimia.models import graphs, networks
-from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier
 from vendimia.models.engine import TRUNK, WEIGHTS, open_session
-from vendimia.models.head import Head, joined, softmax
+from vendimia.models.head import Head
+from vendimia.models.model import Blend, Cascade, Model
 from vendimia.models.resizing import in_batches
 
 FORMAT = 2
@@ -27,30 +27,26 @@ OUTPUTS = ("probabilities", "unsure")
 
 
 class Decision(nn.Module):
-    """From the activations of a model and its partner to the probabilities, and whether they fall short."""
+    """From the activations of a blend's networks to the probabilities, whether they fall short, and the hesitation."""
 
-    def __init__(self, bundles: Sequence[Bundle], tails: Sequence[nn.Module], min_confidence: float) -> None:
+    def __init__(self, blend: Blend, tails: Sequence[nn.Module], min_confidence: float) -> None:
         super().__init__()
-        self.heads, self.tails = [Head(bundle.tensors, torch) for bundle in bundles], nn.ModuleList(tails)
-        self.bundle, self.min_confidence = bundles[0], min_confidence
+        self.heads = [Head.read(each.bundle.tensors, torch) for each in blend.networks]
+        self.blend, self.tails, self.min_confidence = blend, nn.ModuleList(tails), min_confidence
 
     def forward(self, *activations: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        networks = [head(tail(x)) for head, tail, x in zip(self.heads, self.tails, activations, strict=True)]
-        answers = joined(networks, self.bundle.tensors, torch)
-        confidence = (probabilities := softmax(answers[0] / self.bundle.card.temperature, torch)).amax(1)
-        doubts = self.bundle.card.thresholds.doubts(confidence, *answers[1:])
-        return probabilities, doubts, confidence < self.min_confidence
+        parts = zip(self.heads, self.tails, activations, strict=True)
+        answers = self.blend.answers([head(tail(x), xp=torch) for head, tail, x in parts], torch)
+        doubts = answers.fall_short(self.blend.networks[0].bundle.card.thresholds)
+        return answers.probabilities, doubts, answers.confidence < self.min_confidence
 
 
 def export(model: Classifier, target: Path) -> float:
     """Write the file only if it agrees with PyTorch and with `predict`. Returns the largest gap in a probability."""
-    bundle, spec = model.bundle, model.engine.spec
+    bundle, spec = model.bundle, model.bundle.card.backbone
     pictures = [draw_leaf(label, seed, spec.size) for label in DEMO for seed in (0, 1)]
     inputs = [torch.from_numpy(spec.pixels(picture)[None]) for picture in pictures]
-    whole, gap = _unscreened(model, inputs, bundle.card.thresholds.confidence)
-    if model.screen:
-        screen, screen_gap = _unscreened(model.screen, inputs, bundle.card.thresholds.confidence)
-        whole, gap = _cascade(screen, whole), max(gap, screen_gap)
+    whole, gap = _graph(model.model, inputs, bundle.card.thresholds.confidence)
     del whole.graph.output[len(OUTPUTS) :]
     whole = in_batches(whole, spec)
     predicted = np.array([list(each.probabilities.values()) for each in model.predict(pictures)])
@@ -72,12 +68,15 @@ def export(model: Classifier, target: Path) -> float:
     return gap
 
 
-def _unscreened(model: Classifier, inputs: Sequence[torch.Tensor], min_confidence: float) -> tuple[ModelProto, float]:
-    """The graph of a model with its partner, and how far it is from PyTorch."""
+def _graph(model: Model, inputs: Sequence[torch.Tensor], min_confidence: float) -> tuple[ModelProto, float]:
+    """A model's graph, and how far it is from PyTorch on these inputs."""
+    if isinstance(model, Cascade):
+        parts, gaps = zip(*(_graph(each, inputs, min_confidence) for each in (model.screen, model.broad)), strict=True)
+        return _cascade(*parts), max(gaps)
     bundles = [each.bundle for each in model.networks]
     backbones = [networks.restore(each.card.backbone, each.read(WEIGHTS), each.tuned) for each in bundles]
     trunks, tails = zip(*map(networks.trunk_and_tail, (b.card.backbone for b in bundles), backbones), strict=True)
-    decision = Decision(bundles, tails, min_confidence).eval()
+    decision = Decision(model, tails, min_confidence).eval()
     with torch.no_grad():
         activations = [[trunk(pixels) for trunk in trunks] for pixels in inputs]
         expected = np.concatenate([decision(*each)[0].numpy() for each in activations])

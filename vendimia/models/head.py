@@ -1,25 +1,26 @@
 """From a backbone's features to scores. Written once for NumPy and PyTorch, which is passed as `xp`.
 
-Every model has a Gaussian kernel ridge regression on its training pictures, with Nyström landmarks (`centres`).
-Its scores fall toward zero away from them, which tells an unfamiliar picture. A model with dense layers
-classifies by those; one without classifies by the kernel's scores.
+Every head has a Gaussian kernel ridge regression on its training pictures, some of which are its centres. Its scores
+fall toward zero away from them, which tells an unfamiliar picture. The classes' names may add their zero-shot
+probabilities to the scores, as a prior. A head with dense layers classifies by those, and one without by the scores.
 
-A few-shot model adds the scores of its classes' names, and has one more column, for none of the classes.
-
-Shapes: N pictures, F features, D embedding values, M landmarks, K classes.
+Shapes: N pictures, F features, D embedding values, M centres, K classes.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 Array = Any
-Tensors = Mapping[str, Array]
-Answers = tuple[Array, Array, Array]  # logits (N, K), support (N,) and similarity (N,)
-STRETCH, REACH, SMOOTH, PARTNER_WEIGHT = "kernel.stretch", "kernel.reach", "kernel.smooth", "partner.weight"
-NAMES, NAME_BIAS, NAME_WEIGHT = "names.vectors", "names.bias", "names.weight"
-_HEAD_KEYS = ("dense", "kernel", "names")
+# The tensors' names in a bundle, in the order of the fields that they fill.
+CENTRES, NAMES = "kernel.centres", "names.vectors"
+_KERNEL = (CENTRES, "kernel.mean", "kernel.scale", "kernel.width")
+_NAMES = (NAMES, "names.bias", "names.weight", "names.margin")
+_OWN = {name: f"kernel.{name}" for name in ("weights", "gains", "pooled", "stretch", "smooth", "reach")}
+_OWN["partner"] = "partner.weight"
 
 
 def embedding(features: Array, length: int) -> Array:
@@ -33,13 +34,14 @@ def unit(vectors: Array) -> Array:
     return vectors / ((vectors * vectors).sum(1)[:, None] + 1e-12) ** 0.5
 
 
-def dense_logits(tensors: Tensors, features: Array) -> Array:
-    values, layer = features, 0
-    while f"dense.{layer}.weight" in tensors:
-        values = values * (values > 0) if layer else values
-        values = values @ tensors[f"dense.{layer}.weight"].T + tensors[f"dense.{layer}.bias"]
-        layer += 1
-    return values
+def scale_of(spread: np.ndarray, pooled: int | None = None) -> np.ndarray:
+    """What to divide values of these standard deviations by, (D,). A floor keeps a constant one from swamping the rest.
+
+    The `pooled` leading ones, which are the backbone's own output, then weigh as much as all the others together.
+    """
+    scale, pooled = spread + 0.01 * spread.mean() + 1e-8, pooled or len(spread)
+    scale[pooled:] *= np.sqrt(len(spread) / pooled - 1)
+    return scale.astype(np.float32)
 
 
 def softmax(logits: Array, xp: Any = np) -> Array:
@@ -47,84 +49,149 @@ def softmax(logits: Array, xp: Any = np) -> Array:
     return weights / weights.sum(1)[:, None]
 
 
-def standardised(embeddings: Array, tensors: Tensors) -> Array:
-    return unit((embeddings - tensors["kernel.mean"]) / tensors["kernel.scale"])
+class Outputs(NamedTuple):
+    logits: Array  # (N, K)
+    support: Array  # the regression's best score, (N,)
+    similarity: Array  # the cosine to the nearest centre, (N,)
 
 
-def gaussian(cosines: Array, width: Array, xp: Any = np) -> Array:
-    return xp.exp(width * (2 * cosines - 2))
-
-
-def name_scores(embeddings: Array, tensors: Tensors, xp: Any = np) -> Array:
-    """Zero-shot probabilities, (N, K + 1)."""
-    return softmax(unit(embeddings) @ tensors[NAMES] + tensors[NAME_BIAS], xp)
-
-
+@dataclass(frozen=True)
 class Kernel:
-    def __init__(self, tensors: Tensors, xp: Any = np) -> None:
-        self.tensors, self.xp = tensors, xp
-        self._standard_centres = standardised(tensors["kernel.centres"], tensors).T
-        self._plain_centres = unit(tensors["kernel.centres"]).T
+    """A Gaussian kernel on the directions of standardised embeddings, around some centres."""
 
-    def basis(self, embeddings: Array) -> Array:
-        """The kernel between each embedding and each landmark, (N, M)."""
-        cosines = standardised(embeddings, self.tensors) @ self._standard_centres
-        return gaussian(cosines, self.tensors["kernel.width"], self.xp)
+    centres: Array  # (M, D)
+    mean: Array  # (D,)
+    scale: Array  # (D,)
+    width: Array
 
-    def scores(self, basis: Array, similarity: Array) -> Array:
-        """Out of the landmarks' reach, the fine detail of the fit only misleads, so a smoother fit answers there."""
-        scores = basis @ self.tensors["kernel.weights"]
-        if SMOOTH not in self.tensors:
-            return scores
-        return self.xp.where(similarity[:, None] < self.tensors[REACH], basis @ self.tensors[SMOOTH], scores)
+    def leading(self, count: int) -> "Kernel":
+        """The same on the first so many values of each embedding."""
+        if count == len(self.mean):
+            return self
+        return Kernel(self.centres[:, :count], self.mean[:count], self.scale[:count], self.width)
+
+    def directions(self, embeddings: Array) -> Array:
+        return unit((embeddings[:, : len(self.mean)] - self.mean) / self.scale)
+
+    @cached_property
+    def _directions(self) -> Array:
+        return self.directions(self.centres)
+
+    @cached_property
+    def _plain_directions(self) -> Array:
+        return unit(self.centres)
+
+    def basis(self, embeddings: Array = None, xp: Any = np) -> Array:
+        """The kernel between each embedding and each centre, (N, M); without embeddings, between the centres."""
+        directions = self._directions if embeddings is None else self.directions(embeddings)
+        return xp.exp(self.width * (2 * (directions @ self._directions.T) - 2))
 
     def cosines(self, embeddings: Array) -> Array:
-        """To each landmark, (N, M)."""
-        return unit(embeddings) @ self._plain_centres
-
-    def similarity(self, cosines: Array) -> Array:
-        """The best of each row of `cosines`, (N,). Distances count for less where the landmarks lie far apart."""
-        if STRETCH in self.tensors:
-            cosines = 1 - (1 - cosines) / self.tensors[STRETCH]
-        return self.xp.amax(cosines, 1)
+        """To each centre, (N, M). They are not standardised, which would hide how far all the centres are."""
+        return unit(embeddings[:, : len(self.mean)]) @ self._plain_directions.T
 
 
+@dataclass(frozen=True)
+class Names:
+    """The classes' names as a zero-shot classifier on the first P values of an embedding."""
+
+    vectors: Array  # (P, K)
+    bias: Array  # (K,)
+    weight: Array = 1.0  # of its probabilities in the head's scores
+    margin: Array = 0.0  # by how much a name must beat `none of these`, in that column of (K,)
+
+    def probabilities(self, embeddings: Array, xp: Any = np) -> Array:
+        """Each class's, (N, K). Within the margin, neither a name nor `none of these` gets much."""
+        logits = unit(embeddings[:, : len(self.vectors)]) @ self.vectors + self.bias
+        return xp.minimum(softmax(logits, xp), softmax(logits + self.margin, xp))
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Dense layers, with a ReLU between each two."""
+
+    layers: Sequence[tuple[Array, Array]]  # each one's weight (outputs, inputs) and bias
+
+    def logits(self, values: Array) -> Array:
+        for number, (weight, bias) in enumerate(self.layers):
+            values = (values * (values > 0) if number else values) @ weight.T + bias
+        return values
+
+
+@dataclass(frozen=True, kw_only=True)
 class Head:
-    def __init__(self, tensors: Tensors, xp: Any = np) -> None:
-        convert = (lambda value: value.astype(np.float64)) if xp is np else (lambda value: xp.tensor(value).float())
-        self._tensors = {key: convert(value) for key, value in tensors.items() if key.startswith(_HEAD_KEYS)}
-        self._kernel, self._xp = Kernel(self._tensors, xp), xp
+    kernel: Kernel
+    weights: Array  # (M, K)
+    gains: Array = 1.0  # on the scores, which lift those of rare classes, (K,)
+    pooled: Array = None  # how many values lead each embedding as the backbone's own output; by default, all
+    stretch: Array = None  # how many times sparser than usual the centres lie around each, (M,)
+    smooth: Array = None  # the weights of a smoother fit, (M, K), which answers below the similarity `reach`
+    reach: Array = -1.0
+    names: Names | None = None
+    dense: Dense | None = None
+    partner: Array = None  # the share of a second network's head in the scores
 
-    def __call__(self, features: Array, each: Callable[..., Iterable[Array]] = map) -> Answers:
-        """Support is the kernel's best score, and similarity is that to the nearest landmark.
+    @classmethod
+    def read(cls, tensors: Mapping[str, np.ndarray], xp: Any = np) -> Self:
+        """From a bundle's tensors, in double precision for NumPy and in single for PyTorch."""
 
-        `each` maps over the two passes over the landmarks, which are nearly all the work.
-        """
-        embeddings = embedding(features, self._tensors["kernel.centres"].shape[1])
-        cosines, basis = each(lambda part: part(embeddings), (self._kernel.cosines, self._kernel.basis))
-        logits = scores = self._kernel.scores(basis, similarity := self._kernel.similarity(cosines))
-        if NAMES in self._tensors:
-            logits = scores + self._tensors[NAME_WEIGHT] * name_scores(embeddings, self._tensors, self._xp)
-        if (first := self._tensors.get("dense.0.weight")) is not None:
-            # A solved head saw only the embeddings; a trained one, all the features.
-            logits = dense_logits(self._tensors, embeddings if first.shape[1] == embeddings.shape[1] else features)
-        return logits, self._xp.amax(scores, 1), similarity
+        def get(key: str) -> Array:
+            return tensors[key].astype(np.float64) if xp is np else xp.tensor(tensors[key]).float()
 
+        pooled = {"pooled": int(tensors[key])} if (key := _OWN["pooled"]) in tensors else {}
+        depth = sum(key.startswith("dense.") for key in tensors) // 2
+        return cls(
+            kernel=Kernel(*map(get, _KERNEL)),
+            names=Names(*(get(key) for key in _NAMES if key in tensors)) if NAMES in tensors else None,
+            dense=Dense([(get(f"dense.{n}.weight"), get(f"dense.{n}.bias")) for n in range(depth)]) if depth else None,
+            **{name: get(key) for name, key in _OWN.items() if key in tensors} | pooled,
+        )
 
-def blend(own: Answers, partner_scores: Array, tensors: Tensors, xp: Any = np) -> Answers:
-    """The weighted mean of two kernel heads' scores, within the reach of the pictures that the weight was chosen on."""
-    scores, _, similarity = own
-    mean = scores + float(tensors[PARTNER_WEIGHT]) * (partner_scores - scores)
-    scores = xp.where(similarity[:, None] < float(tensors[REACH]), scores, mean)
-    return scores, xp.amax(scores, 1), similarity
+    def tensors(self) -> dict[str, np.ndarray]:
+        """What `read` takes."""
+        tensors = dict(zip(_KERNEL, vars(self.kernel).values(), strict=False))
+        tensors |= zip(_NAMES, vars(self.names).values(), strict=True) if self.names else ()
+        for number, (weight, bias) in enumerate(self.dense.layers if self.dense else ()):
+            tensors |= {f"dense.{number}.weight": weight, f"dense.{number}.bias": bias}
+        tensors |= {key: getattr(self, name) for name, key in _OWN.items()}
+        return {key: np.asarray(value) for key, value in tensors.items() if value is not None}
 
+    @cached_property
+    def pooled_kernel(self) -> Kernel:
+        """That of the similarity and of the smoother fit: earlier layers change too much with light and background."""
+        return self.kernel.leading(int(self.pooled or len(self.kernel.mean)))
 
-def against_none(scores: Array, xp: Any = np) -> tuple[Array, Array]:
-    """From a few-shot model's scores (N, K + 1), its logits (N, K) and its support: the best one's lead over none."""
-    return scores[:, :-1], xp.amax(scores[:, :-1], 1) - scores[:, -1]
+    @property
+    def smooth_ridge(self) -> float:
+        """That of the smoother fit: the best on validation pictures with other backgrounds, framing and light."""
+        return 4 * float(self.kernel.width)
 
+    def __call__(self, features: Array, each: Callable[..., Iterable[Array]] = map, xp: Any = np) -> Outputs:
+        """`each` maps over the two passes over the centres, which are nearly all the work."""
+        embeddings = embedding(features, self.kernel.centres.shape[1])
+        passes = (lambda: self.pooled_kernel.cosines(embeddings), lambda: self.kernel.basis(embeddings, xp))
+        cosines, basis = each(lambda work: work(), passes)
+        scores, similarity = basis @ self.weights, self.similarity(cosines, xp)
+        if self.smooth is not None:  # far from the centres, the fine detail of the fit only misleads
+            basis = basis if self.pooled_kernel is self.kernel else self.pooled_kernel.basis(embeddings, xp)
+            scores = xp.where(similarity[:, None] < self.reach, basis @ self.smooth, scores)
+        if self.names:
+            scores = scores + self.names.weight * self.names.probabilities(embeddings, xp)
+        logits = scores = scores * self.gains
+        if self.dense:  # a solved head saw only the embeddings; a trained one, all the features
+            is_solved = self.dense.layers[0][0].shape[1] == embeddings.shape[1]
+            logits = self.dense.logits(embeddings if is_solved else features)
+        return Outputs(logits, xp.amax(scores, 1), similarity)
 
-def joined(networks: Sequence[Answers], tensors: Tensors, xp: Any = np) -> Answers:
-    """A model's answers, from those of its own network and of its partner, if it has one."""
-    answers = blend(networks[0], networks[1][0], tensors, xp) if len(networks) > 1 else networks[0]
-    return (*against_none(answers[0], xp), answers[2]) if NAMES in tensors else answers
+    def similarity(self, cosines: Array, xp: Any = np) -> Array:
+        """The best of each row of cosines (N, M). Distances count for less where the centres lie far apart."""
+        return xp.amax(cosines if self.stretch is None else 1 - (1 - cosines) / self.stretch, 1)
+
+    def blend(self, outputs: Sequence[Outputs], xp: Any = np) -> Outputs:
+        """From this head's outputs and then its partner's, if it has one. A partner has no say out of reach."""
+        own, *others = outputs
+        if not others:
+            return own
+        mean = own.logits + self.partner * (others[0].logits - own.logits)
+        scores = xp.where(own.similarity[:, None] < self.reach, own.logits, mean)
+        return Outputs(scores, xp.amax(scores, 1), own.similarity)

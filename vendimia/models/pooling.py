@@ -47,8 +47,23 @@ def _stages(network: nn.Module, name: str) -> None:
     network.forward = forward
 
 
+def _layers(network: nn.Module, name: str) -> None:
+    """The pooled output, then the mean patch after a third of the blocks and after two thirds, which keep texture."""
+    if not isinstance(network, VisionTransformer) or len(network.blocks) < 3:
+        raise UserError(f"'pooling: layers' needs a vision transformer of at least three blocks, not {name}.")
+    blocks = [len(network.blocks) * thirds // 3 - 1 for thirds in (1, 2)]
+
+    def forward(pictures: torch.Tensor) -> torch.Tensor:
+        last, earlier = network.forward_intermediates(pictures, indices=blocks, output_fmt="NLC")
+        means = (nn.functional.layer_norm(patches, [network.embed_dim]).mean(1) for patches in earlier)
+        return torch.cat([network.forward_head(last, pre_logits=True), *means], 1)
+
+    network.forward = forward
+
+
 POOLINGS: dict[str, Callable[[nn.Module, str], None]] = {
     "own": _own,
     "both": _both,
     "stages": _stages,
+    "layers": _layers,
 }

@@ -30,6 +30,10 @@ class BackboneSpec(Settings):
     # Set when the last layers were tuned on cached activations: they run as a second graph, the tail.
     tail_layers: int | None = None
 
+    def pooled(self, width: int) -> int:
+        """How many values at the front of an embedding of this width are the backbone's own pooled output."""
+        return width // 3 if self.pooling == "layers" else width
+
     def pixels(self, image: Image.Image, augment: Callable[[Pixels], Pixels] | None = None) -> Pixels:
         """The one way from a decoded picture to a network's input."""
         return self.finish(self.square(image), augment)

@@ -58,7 +58,7 @@ def diff(workspace: Workspace, name: str, first: str, second: str) -> Diff:
     seen = {each.group for each, hit in zip(examples, trained, strict=True) if hit}
     examples = list({each.hash: each for each in examples if each.group not in seen}.values())
     for settings, model in zip((before, after), models, strict=True):
-        settings |= {f"levels.{kind}": list(ends) for kind, ends in model.engine.spec.rendering.levels.items()}
+        settings |= {f"levels.{kind}": list(ends) for kind, ends in model.bundle.card.backbone.rendering.levels.items()}
     files = {row.hash: row.file for row in manifests[1] if row.status == OK or row.split == HEAP}
     shards = store.versioned_folder(workspace, name, versions[1], paths.shards).values()
     scorer = Scorer(Pictures(shards), workspace.cache, "Comparing")

@@ -1,6 +1,7 @@
 """Where a model looked. Mostly Grad-CAM, on the last layer whose positions still bear on the answer."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ class Explainer:
     def __init__(self, bundle: Bundle) -> None:
         spec = bundle.card.backbone
         self._backbone = networks.restore(spec, bundle.read(WEIGHTS), bundle.tuned).requires_grad_(False)
-        self._normalise, self._head = networks.Normalise(spec), Head(bundle.tensors, torch)
+        self._normalise, self._head = networks.Normalise(spec), partial(Head.read(bundle.tensors, torch), xp=torch)
         self._outputs: list[tuple[nn.Module, torch.Tensor]] = []
         backbone = self._backbone
         self._is_transformer = isinstance(backbone, VisionTransformer) and backbone.global_pool == "token"
@@ -41,7 +42,9 @@ class Explainer:
     def _patch_scores(self, inputs: torch.Tensor, target: int) -> NDArray:
         """Each patch is classified alone. Gradients would only show the few tokens that gather the whole picture."""
         patches = self._backbone.forward_features(inputs)[0, self._backbone.num_prefix_tokens :]
-        logits = self._head(self._backbone.attn_pool(patches[:, None]))[0]
+        pooled = self._backbone.attn_pool(patches[:, None])
+        earlier = self._backbone(inputs)[:, pooled.shape[1] :]  # of `pooling: layers`, which stay the whole picture's
+        logits = self._head(torch.cat([pooled, earlier.expand(len(pooled), -1)], 1))[0]
         scores = (logits[:, target] - logits.mean(1)).numpy()
         return (scores - np.median(scores)).reshape(self._backbone.patch_embed.grid_size)
 

@@ -10,7 +10,7 @@ from itertools import chain, zip_longest
 from PIL import Image
 
 from vendimia.data.links import Link
-from vendimia.data.records import OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.records import HEAP, OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.shards import Pictures
 from vendimia.data.split import LEAK
 from vendimia.evaluation.metrics import Outcome
@@ -60,7 +60,8 @@ class Gallery:
     ) -> None:
         self._pictures, self._manifest, self._bundle, self._heat = pictures, manifest, bundle, heat
         self._outcomes = [outcome for outcome in outcomes if outcome.split in SPLITS]
-        self._used = {row.hash: row for row in manifest if row.status == OK and row.labelled_by != SAVED}
+        used = (row for row in manifest if row.status == OK or row.split == HEAP)
+        self._used = {row.hash: row for row in used if row.labelled_by != SAVED}
 
     def _card(self, outcome: Outcome, side: int = 176) -> Card:
         return Card([inline(self._pictures[outcome.hash], side)], self._used[outcome.hash], outcome)

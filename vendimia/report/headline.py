@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from vendimia.data.names import listed
-from vendimia.data.records import DRAWN, TEST, VAL
+from vendimia.data.records import DRAWN, NONE, TEST, VAL
 from vendimia.workspace.registry import Version
 
 MIN_GROUPS, MAX_INTERVAL = 20, 0.35
@@ -69,9 +69,10 @@ def _unsure_sentence(metrics: Mapping[str, Any]) -> list[str]:
 
 def headline(version: Version, metrics: Mapping[str, Any]) -> list[str]:
     classes, day = version.record["classes"], datetime.fromtimestamp(version.time, UTC).date()
+    named = [label for label in classes if label != NONE]
     return [
-        f"{version.version} ({version.record['winner']}), trained on {day}, knows {len(classes):,} classes: "
-        f"{listed(classes)}.",
+        f"{version.version} ({version.record['winner']}), trained on {day}, knows {len(named):,} classes: "
+        f"{listed(named)}.{f' It can also answer {NONE!r}.' if NONE in classes else ''}",
         *(_few_shot_sentences(metrics) if DRAWN in metrics else _test_sentences(classes, metrics)),
         *_unsure_sentence(metrics),
         *(

@@ -7,22 +7,23 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from vendimia.config.schema import SCREEN, Params
+from vendimia.config.schema import PARTNER, SCREEN, Params
 from vendimia.data.groups import describe_ignored
 from vendimia.data.links import Link
-from vendimia.data.manifest import summarise
-from vendimia.data.records import OK, SPLITS, TEST, TRAIN, Example, SourceFile
+from vendimia.data.manifest import summarise, summarise_heap
+from vendimia.data.records import HEAP, OK, SPLITS, TEST, TRAIN, Example, SourceFile
 from vendimia.data.shards import Pictures
+from vendimia.data.split import LABELLED_ELSEWHERE
 from vendimia.evaluation.calibration import mark_unsure
 from vendimia.evaluation.metrics import OUTCOMES, Outcome
 from vendimia.evaluation.shortcut import MAX_CLASSES, border_check
 from vendimia.files import file_hash, read_json
 from vendimia.layout import DatasetPaths, Workspace
 from vendimia.models.bundle import Bundle
-from vendimia.models.head import PARTNER_WEIGHT
 from vendimia.report import freshness, plots
 from vendimia.report.gallery import Gallery
 from vendimia.report.headline import headline, is_too_few, tested
+from vendimia.report.heap import heap_of
 from vendimia.report.heat import HeatMaps
 from vendimia.report.leaderboard import leaderboard
 from vendimia.tables import read_rows
@@ -61,63 +62,69 @@ def template(file: str) -> Template:
     return environment.get_template(file)
 
 
-def common(workspace: Workspace, name: str, metrics: dict[str, Any], bundle: Bundle) -> dict[str, Any]:
-    """What every report shows."""
-    registry = Registry(workspace, name)
-    latest = registry.holding(bundle.identity)
-    return {
-        "name": name,
-        "stamp": freshness.stamp(workspace, name),
-        "champion": registry.champion,
-        "latest": latest,
-        "headline": headline(latest, metrics) if latest else [],
-        "verdict": outcome(registry, latest) if latest else "The selected model has not been through the gate yet.",
-        "lineage": bundle.card.lineage,
-        "files_per_reason": FILES_PER_REASON,
-        "versions": [version for version in registry.versions if version.record],
-    }
-
-
 def render(workspace: Workspace, params: Params, name: str) -> str:
     paths, registry = workspace.dataset(name), Registry(workspace, name)
     metrics, bundle = read_json(paths.metrics), Bundle.at(paths.model)
-    manifest = read_rows(paths.manifest, SourceFile)
+    manifest, pictures = read_rows(paths.manifest, SourceFile), Pictures.at(paths.shards)
     links = read_rows(paths.links, Link) if paths.links.exists() else []  # release 0.1.0 stored none
-    winner = metrics["winner"]
+    latest, is_heap = registry.holding(bundle.identity), bundle.is_few_shot
     scored = [(each, test) for each in registry.versions if (test := tested(each.record.get("metrics", {})))]
-    trained = [key for key, line in metrics["candidates"].items() if "reason" not in line]
-    candidate, pictures = params.candidates[winner], Pictures.at(paths.shards)
-    outcomes = {key: read_rows(paths.candidate(key) / OUTCOMES, Outcome) for key in trained}
+    outcomes = mark_unsure(read_rows(paths.candidate(metrics["winner"]) / OUTCOMES, Outcome), bundle.card.thresholds)
     # The race's record changes once the data has moved, and the heads with it.
     heat = HeatMaps(bundle, workspace.cache, file_hash(paths.trials) if paths.trials.exists() else bundle.identity)
     return template("page.html").render(
-        **common(workspace, name, metrics, bundle),
-        test=metrics[TEST],
-        is_too_few=is_too_few(metrics[TEST]),
-        slices=_slices(metrics, trained),
+        name=name,
+        stamp=freshness.stamp(workspace, name),
+        champion=registry.champion,
+        latest=latest,
+        headline=headline(latest, metrics) if latest else [],
+        verdict=outcome(registry, latest) if latest else "The selected model has not been through the gate yet.",
+        lineage=bundle.card.lineage,
+        classes=bundle.card.classes,
+        heap=heap_of(manifest, outcomes, bundle, pictures) if is_heap else None,
+        **{} if is_heap else _scores(paths, params, metrics, bundle, manifest, pictures),
+        gallery=Gallery(pictures, manifest, outcomes, bundle, heat),
+        summary=(summarise_heap if is_heap else summarise)(manifest),
+        left_out=left_out([row for row in manifest if row.split != HEAP and row.status != LABELLED_ELSEWHERE]),
+        files_per_reason=FILES_PER_REASON,
         links=links,
         ignored=describe_ignored(links, manifest),
         by_photo=params.datasets[name].split.by == "photo",
-        winner=winner,
-        is_augmented=candidate.augment and (bool(candidate.views) or not candidate.caches_activations),
-        has_screen=bool(bundle.member(SCREEN)),
-        partner_weight=bundle.tensors.get(PARTNER_WEIGHT),
-        is_oversampled=candidate.oversample,
-        classes=bundle.card.classes,
-        max_classes=MAX_CLASSES,
-        leaderboard=leaderboard(metrics),
-        details=[
-            _detail(paths, key, metrics["candidates"][key][TEST], outcomes[key])
-            for key in sorted(trained, key=lambda key: key != winner)
-        ],
-        gallery=Gallery(pictures, manifest, mark_unsure(outcomes[winner], bundle.card.thresholds), bundle, heat),
-        summary=summarise(manifest),
-        counts=_class_counts(manifest),
-        left_out=left_out(manifest),
-        shortcut=border_check(read_rows(paths.examples, Example), pictures),
+        versions=[version for version in registry.versions if version.record],
         history=scored
         and plots.history([(v.number, test["accuracy"], registry.was_champion(v)) for v, test in scored]),
     )
+
+
+def _scores(
+    paths: DatasetPaths,
+    params: Params,
+    metrics: dict[str, Any],
+    bundle: Bundle,
+    manifest: Sequence[SourceFile],
+    pictures: Pictures,
+) -> dict[str, Any]:
+    """What the page shows only of a data set that holds pictures out."""
+    winner, candidate = metrics["winner"], params.candidates[metrics["winner"]]
+    trained = [key for key, line in metrics["candidates"].items() if "reason" not in line]
+    return {
+        "test": metrics[TEST],
+        "is_too_few": is_too_few(metrics[TEST]),
+        "slices": _slices(metrics, trained),
+        "winner": winner,
+        "is_augmented": candidate.augment and (bool(candidate.views) or not candidate.caches_activations),
+        "has_screen": bool(bundle.member(SCREEN)),
+        "has_partner": bool(bundle.member(PARTNER)),
+        "is_oversampled": candidate.oversample,
+        "max_classes": MAX_CLASSES,
+        "leaderboard": leaderboard(metrics),
+        "details": [
+            _detail(paths, key, metrics["candidates"][key][TEST])
+            for key in sorted(trained, key=lambda key: key != winner)
+        ],
+        "counts": _class_counts(manifest),
+        "shortcut": border_check(read_rows(paths.examples, Example), pictures),
+    }
 
 
 def _slices(metrics: dict[str, Any], trained: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -132,9 +139,9 @@ def _slices(metrics: dict[str, Any], trained: Sequence[str]) -> dict[str, dict[s
     return dict(tables)
 
 
-def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any], outcomes: Sequence[Outcome]) -> Detail:
+def _detail(paths: DatasetPaths, key: str, scores: dict[str, Any]) -> Detail:
     result = read_json(paths.candidate(key) / "result.json")
-    tested = [each for each in outcomes if each.split == TEST]
+    tested = [each for each in read_rows(paths.candidate(key) / OUTCOMES, Outcome) if each.split == TEST]
     has_steps = result["curves"][-1]["step"] > 0
     return Detail(
         name=key,

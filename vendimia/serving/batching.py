@@ -12,7 +12,8 @@ from itertools import accumulate, groupby, pairwise
 
 from vendimia.errors import describe
 from vendimia.images.decode import Unreadable
-from vendimia.models.classifier import CHUNK, Looked, Prediction
+from vendimia.models.classifier import Looked, Prediction
+from vendimia.models.model import CHUNK
 from vendimia.parallel import cores
 from vendimia.serving.following import Loaded
 

@@ -11,7 +11,7 @@ from vendimia.config.params import known_dataset, load_params
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch, Change, Label
 from vendimia.data.names import UNSURE_FOLDER, label_key
-from vendimia.data.records import MIN_PER_CLASS, MODEL, NONE, PERSON
+from vendimia.data.records import MIN_PER_CLASS, MODEL, PERSON
 from vendimia.errors import UserError, describe, is_disk_full
 from vendimia.layout import Workspace
 from vendimia.sorting import moves
@@ -201,7 +201,7 @@ def _mention_outranked(unmoved: Mapping[str, Label], earlier: Mapping[str, Label
 
 
 def _mention_new_classes(current: Mapping[str, Label], classes: Collection[str], needed: int) -> None:
-    known = {"", NONE, *map(label_key, classes)}
+    known = {"", *map(label_key, classes)}
     new = [each.label for each in current.values() if each.by == PERSON and label_key(each.label) not in known]
     sizes = Counter(map(label_key, new))
     for label in sorted(set(new)):

@@ -15,6 +15,7 @@ from vendimia.errors import TransientError
 from vendimia.images.decode import Unreadable
 from vendimia.models.bundle import Bundle
 from vendimia.models.classifier import Classifier, Looked, Seen, content_of
+from vendimia.models.model import Network
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting.journal import Decision
 from vendimia.sorting.kept import ByHash, KeptFeatures, is_worth_keeping
@@ -40,7 +41,7 @@ def decide(
 
     def look(file: Listed) -> tuple[str, Looked | None]:
         key, content = _read(source, file)
-        return key, None if kept and kept.found(model.screen or model, [key]) else model.look(content)
+        return key, None if kept and kept.found(model.first, [key]) else model.look(content)
 
     hashes, looked = map(list, zip(*ordered_map(look, files, threads), strict=True))
     decided = Decided()
@@ -53,7 +54,7 @@ def decide(
             raise TransientError(f"{files[row].name} changed while it was being sorted.")
         return found
 
-    def features(network: Classifier, rows: Sequence[int]) -> list[NDArray]:
+    def features(network: Network, rows: Sequence[int]) -> list[NDArray]:
         known = kept.found(network, [hashes[row] for row in rows]) if kept else {}
         rest = [row for row in rows if hashes[row] not in known]
         found = model.features(network, list(ordered_map(seen, rest, threads)), threads)

@@ -14,13 +14,13 @@ from vendimia.data import spark
 from vendimia.data.feedback import Batch as Labels
 from vendimia.data.names import DECISIONS, UNSURE_FOLDER
 from vendimia.data.naming import Naming
-from vendimia.data.records import MODEL, NONE, PERSON, SOURCE
+from vendimia.data.records import MODEL, PERSON, SOURCE
 from vendimia.data.sources import locate
 from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.drift import WINDOWS, Answer
 from vendimia.layout import Workspace
 from vendimia.listing import files_in, is_system_file
-from vendimia.models.classifier import OK, UNFAMILIAR, UNREADABLE, UNSURE
+from vendimia.models.classifier import OK, UNFAMILIAR, UNREADABLE
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding, filing
 from vendimia.sorting.deciding import Decided
@@ -184,9 +184,8 @@ class Sorting:
                 return decision
             decision.guess, decision.label = decision.label, today(decision.label)
             if given := known.get(decision.hash):
-                filed = UNSURE if given.label == NONE and NONE not in classes else OK
                 decision = replace(
-                    decision, label=given.label, by=given.by, confidence=1.0, status=filed, reason=REASONS[given.by]
+                    decision, label=given.label, by=given.by, confidence=1.0, status=OK, reason=REASONS[given.by]
                 )
             folder = names.folder(decision.label) if decision.status == OK else UNSURE_FOLDER
             stays = decision.previous.partition("/")[0] == folder
@@ -218,7 +217,7 @@ class Sorting:
         gpu = self.gpu and (not compute.spark_master or machine.has_gpu())  # a cluster's driver need not have one
         model = store.open_model(self.workspace, self.model, gpu=gpu, lazy=True)
         # A few-shot model is probably sorting the heap that it was trained on.
-        new = count - (kept.trained_count(model) if model.bundle.is_few_shot else 0)
+        new = count - (kept.trained_count(model.first) if model.bundle.is_few_shot else 0)
         if not site.repays(new, count + filed) or (gpu and not compute.spark_master):
             return lambda folder, files: [deciding.decide(model, folder, files, kept=kept)], deciding.FILES_PER_TASK
         shipped, session = site.ship(model.bundle.files, f"models/{model.bundle.identity}"), site.session()

@@ -12,12 +12,12 @@ from vendimia.features.cache import ArrayCache
 from vendimia.features.extraction import cache_of
 from vendimia.files import digest
 from vendimia.layout import Workspace
-from vendimia.models.classifier import Classifier
+from vendimia.models.model import Network
 
 ByHash = dict[str, NDArray]
 
 
-def is_worth_keeping(network: Classifier) -> bool:
+def is_worth_keeping(network: Network) -> bool:
     """A GPU only approximates the features, and the next champion's tuned layers give others."""
     return network.bundle.is_frozen and not network.engine.spec.tail_layers and not network.gpu
 
@@ -32,7 +32,7 @@ class KeptFeatures:
     workspace: Workspace
     destination: str
 
-    def found(self, network: Classifier, hashes: Sequence[str]) -> ByHash:
+    def found(self, network: Network, hashes: Sequence[str]) -> ByHash:
         """Also those that training cached."""
         found: ByHash = {}
         for cache in (self._trained(network), self._own(network.engine.key)) if is_worth_keeping(network) else ():
@@ -40,7 +40,7 @@ class KeptFeatures:
                 found |= cache.found(hashes)
         return found
 
-    def trained_count(self, network: Classifier) -> int:
+    def trained_count(self, network: Network) -> int:
         with suppress(OSError, sqlite3.DatabaseError):
             return len(self._trained(network).stored())
         return 0
@@ -52,7 +52,7 @@ class KeptFeatures:
             with suppress(OSError, sqlite3.DatabaseError):
                 self._own(key).add(entry for entry in by_hash.items() if entry[0] not in gone)
 
-    def _trained(self, network: Classifier) -> ArrayCache:
+    def _trained(self, network: Network) -> ArrayCache:
         return cache_of(network.engine.key, self.workspace.cache)
 
     def _own(self, key: str) -> ArrayCache:

@@ -68,8 +68,7 @@ class Context:
 
     def run(self, stage: Stage, *candidate: str) -> Any:
         """In this process."""
-        function = (self.dataset.is_few_shot and stage.few_shot_function) or stage.function
-        module, _, name = function.partition(":")
+        module, _, name = stage.function.partition(":")
         with noting_portable() as used:
             result = getattr(importlib.import_module(f"{__name__}.{module}"), name)(self, *candidate)
         note = self.workspace.portable(self.name) / ".".join([stage.name, *candidate, "json"])

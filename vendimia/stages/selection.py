@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from vendimia.data.records import DRAWN, TEST, TRAIN, VAL
-from vendimia.evaluation.calibration import few_shot_thresholds, mark_unsure, thresholds_for, usual_profiles
+from vendimia.evaluation.calibration import mark_unsure, thresholds_for, usual_profiles
 from vendimia.evaluation.metrics import OUTCOMES, Outcome, drawn_scores, held_out_scores, scores, unsure_share
 from vendimia.evaluation.race import read_standings
 from vendimia.evaluation.selection import choose_winner, new_in_kind
@@ -37,52 +37,37 @@ def select(context: Context) -> None:
         winner, why = chosen, "chosen by a person"
     _write_model(paths, winner, thresholds[winner])
 
-    lines = {key: held_out_scores(outcomes[key]) | {k: results[key][k] for k in SERVING} for key in results}
+    scored = {key: held_out_scores(rows) for key, rows in outcomes.items()}
+    if context.dataset.is_few_shot:
+        labels = sum(each.split == TRAIN for each in outcomes[winner])
+        scored[winner] |= {DRAWN: drawn_scores(outcomes[winner]), "labels": labels}
     novel = new_in_kind(list(outcomes.values()))
     for key, rows in outcomes.items():
         judged = [rows[row] for row in novel if rows[row].may_decide]
-        lines[key]["new_in_kind"] = scores(judged) if judged else None
-    lines = dict(sorted(lines.items(), key=lambda item: -item[1][VAL]["macro_f1"]))
+        scored[key]["new_in_kind"] = scores(judged) if judged else None
+    ranking = sorted(results, key=lambda key: -(scored[key][VAL] or {}).get("macro_f1", 0))
+    lines = {key: scored[key] | {each: results[key][each] for each in SERVING} for key in ranking}
     for key, each in standings.items():
         if each.reason and (trial := each.trial):  # its scores are those of its trial, on a sample
-            lines[key] = {
-                "reason": each.reason,
-                **trial.scores,
-                "seconds": trial.seconds,
-                "gflops": trial.gflops,
-                "loss": trial.loss,
-            }
+            lines[key] = {"reason": each.reason, **trial.scores, "seconds": trial.seconds, "gflops": trial.gflops}
     write_json(
         paths.metrics,
         {
             "format": METRICS_FORMAT,
             "winner": winner,
             "why": why,
-            **{key: lines[winner][key] for key in (VAL, TEST, "sets", "new_in_kind")},
+            **scored[winner],
             "unsure": unsure_share(outcomes[winner]),
             "usual": usual_profiles(outcomes[winner], thresholds[winner]),
             "candidates": lines,
             "skipped": {key: each.reason for key, each in standings.items() if key not in lines},
         },
     )
-    _write_plots(paths, results[winner], (each for each in outcomes[winner] if each.split == TEST))
-
-
-def select_few_shot(context: Context) -> None:
-    paths, [winner] = context.paths, context.params.entrants(context.name)
-    result, stored = (
-        read_json(paths.candidate(winner) / "result.json"),
-        read_rows(paths.candidate(winner) / OUTCOMES, Outcome),
+    _write_plots(
+        paths,
+        results[winner],
+        (each for each in outcomes[winner] if each.split == TEST or (each.drawn and context.dataset.is_few_shot)),
     )
-    _write_model(paths, winner, thresholds := few_shot_thresholds(stored, context.dataset.unsure))
-    outcomes = mark_unsure(stored, thresholds)
-    scored = held_out_scores(outcomes) | {DRAWN: drawn_scores(outcomes), "labels": result["labels"]}
-    line = scored | {key: result[key] for key in SERVING}
-    metrics = {"format": METRICS_FORMAT, "winner": winner, **scored, "candidates": {winner: line}, "skipped": {}}
-    write_json(
-        paths.metrics, metrics | {"unsure": unsure_share(outcomes), "usual": usual_profiles(outcomes, thresholds)}
-    )
-    _write_plots(paths, result, (each for each in outcomes if each.drawn or each.split == TEST))
 
 
 def _write_model(paths: DatasetPaths, winner: str, thresholds: Thresholds) -> None:

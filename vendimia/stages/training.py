@@ -14,7 +14,6 @@ from vendimia.files import atomic, read_json, remove, write_json
 from vendimia.models.graph_cache import WeightsFile
 from vendimia.stages import Context
 from vendimia.tables import read_rows
-from vendimia.training import few_shot_job
 from vendimia.training import job as jobs
 from vendimia.training.cost import measure
 from vendimia.training.recipes import Job, Trained
@@ -107,11 +106,6 @@ def train(context: Context, key: str) -> None:
     remove(context.workspace.checkpoints(context.name, key))
 
 
-def train_few_shot(context: Context, key: str) -> None:
-    job = _job(context, key, context.params.candidates[key], read_rows(context.paths.examples, Example))
-    few_shot_job.train(job, named_classes(context.dataset), context.workspace.root, context.paths.candidate(key))
-
-
 def _roles(context: Context, key: str) -> dict[str, Candidate]:
     own, members = context.params.candidates[key], context.params.members(key)
     return {OWN: own} | {role: as_member(each, own, context.workspace.cache) for role, each in members.items()}
@@ -139,6 +133,8 @@ def _job(context: Context, key: str, candidate: Candidate, examples: Sequence[Ex
         pictures=Pictures.at(context.paths.shards),
         start=members.pop(OWN)[1],
         members=members,
+        names=named_classes(context.dataset) if context.dataset.is_few_shot else None,
+        root=context.workspace.root,
         cache=context.workspace.cache,
         cluster=context.cluster,
     )

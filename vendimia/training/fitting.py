@@ -1,201 +1,211 @@
-"""After the network has trained: fit the head, calibrate it, and audit the labels."""
+"""From the examples' embeddings to the heads, and to each example's answer. Arithmetic alone.
 
-import itertools
-from collections.abc import Iterable, Sequence
+Shapes: N examples, D embedding values, M centres, K classes.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from vendimia.config.schema import Unsure
 from vendimia.data.balance import group_weights
-from vendimia.data.records import MODEL, PERSON, TRAIN, VAL
-from vendimia.errors import UserError
-from vendimia.evaluation.calibration import calibrated_loss, enough_to_calibrate, fit_temperature
-from vendimia.evaluation.metrics import Outcome
-from vendimia.features.extraction import Features, View
-from vendimia.models.head import PARTNER_WEIGHT, REACH, STRETCH, Head, Kernel, blend, dense_logits, embedding, softmax
-from vendimia.parallel import chunks
+from vendimia.data.records import HEAP, MODEL, PERSON, TRAIN, VAL
+from vendimia.evaluation.calibration import calibrate, enough_to_calibrate
+from vendimia.models.head import Dense, Head, Names, unit
+from vendimia.models.model import Answers
+from vendimia.models.task import Task
 from vendimia.spilling import DiskArray, in_parts
-from vendimia.training import solvers
+from vendimia.training.linear import fit_linear
 from vendimia.training.recipes import Job
-from vendimia.training.solvers import Points, Tensors
+from vendimia.training.regression import MeanKernel, Points, Regression, in_half_precision
 
-MAX_EMBEDDING = 4096
-REACH_FACTOR = 1.5  # times the distance at which a picture is, by default, unfamiliar
-PARTNER_WEIGHTS = (0, 0.25, 0.5, 0.75)
+REACH = 1.5  # times the distance at which a picture is, by default, unfamiliar
+NEIGHBOURS = 3
+HEAP_CENTRES = 256  # unlabelled pictures among the centres, so that a picture unlike the whole heap shows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedded:
+    """What the networks make of a job's examples, and then of the augmented views of its training pictures."""
+
+    embeddings: DiskArray  # the networks', side by side
+    widths: Sequence[int]  # how many values each network has
+    pooled: Sequence[int]  # and how many of those, at the front, are its own pooled output
+    dense: Dense | None  # layers that were trained with the first network
+    dense_logits: DiskArray  # theirs
+    names: Names | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """A head, and its outputs for the job's N examples in K classes."""
+    """A head for each network, and what they make of the N examples."""
 
-    tensors: Tensors
-    centres: list[View]  # the picture and view of each Nyström landmark
-    points: Points
-    logits: DiskArray  # (N, K)
+    heads: list[Head]
+    centres: NDArray  # rows of the embeddings, (M,)
+    task: Task
+    temperature: float
+    logits: DiskArray  # (N, K), yet to be multiplied by the gains
     support: NDArray  # (N,)
     similarity: NDArray  # (N,)
-    distance: NDArray  # (N,)
-    cross_validated: NDArray  # the training pictures whose outputs leave their group out, (N,)
+    notes: dict[str, NDArray]  # further fields of their outcomes, each (N,)
+
+    def answers(self, rows: NDArray) -> Answers:
+        logits = np.asarray(self.logits[rows]) * self.heads[0].gains
+        probabilities = self.task.probabilities(logits / self.temperature)
+        return Answers(probabilities, self.task.confidence(probabilities), self.support[rows], self.similarity[rows])
 
 
-def fit_head(job: Job, dense: Tensors, features: Features, held_out: Features, *, stretch: bool) -> Fit:
-    """Solve the kernel model, and the linear head if there is one. `dense` holds the layers that were trained.
+def fit_heads(job: Job, embedded: Embedded, *, is_screen: bool = False) -> Fit:
+    """A training picture's scores leave its group out, and any other's are exactly those of `predict`.
 
-    Validation and test go through `held_out`: a bundle's scores and thresholds must be the CPU predictor's, which
-    a GPU only approximates.
+    A screen is to keep only the usual kind of picture, so it makes no allowance for others.
     """
-    candidate, classes, count = job.candidate, len(job.classes), len(job.examples)
+    candidate, task, count = job.candidate, job.task, len(job.examples)
     splits = np.array([example.split for example in job.examples], object)
-    trains, is_kernel = np.flatnonzero(splits == TRAIN), candidate.head_kind == "kernel"
-    augmented = job.views(range(1, (candidate.views or 0) + 1), TRAIN) if candidate.is_solved else []
-    embeddings, logits = _read_examples(job, features, held_out, dense, augmented)
-    points = _points(job, embeddings[:count], splits)
-    training, validation = _with_views(points, trains, embeddings), points[splits == VAL]
-    kernel = solvers.fit_kernel(
-        training, validation, classes, candidate.regularisation if is_kernel else None, job.cache
+    points, trains, heap = _points(job, embedded, splits), np.flatnonzero(splits == TRAIN), splits == HEAP
+    learnt, is_kernel = np.concatenate([trains, np.arange(count, len(points))]), candidate.head_kind == "kernel"
+
+    kernel = MeanKernel.standardising(
+        points[np.union1d(learnt, np.flatnonzero(heap))], embedded.widths, embedded.pooled
     )
-    if not stretch:
-        del kernel.tensors[STRETCH]
-    solved = kernel.tensors
+    regression = Regression(points[learnt], task, kernel, candidate.regularisation if is_kernel else None, job.cache)
+    centres = np.union1d(learnt[regression.rows], np.flatnonzero(heap)[:HEAP_CENTRES])
+    own, *partners = _heads(embedded, regression, points[centres], is_learnt := np.isin(centres, learnt))
+    if not is_screen:
+        stretch = _stretch(own.pooled_kernel.centres, points.groups[centres])
+        own = replace(own, stretch=stretch, smooth=_padded(_smooth(own, regression), is_learnt))
+
+    is_apart = heap.copy()  # from the centres of its own group
+    is_apart[trains] = regression.leaves_out[: len(trains)]
+    similarity, distance = _nearness(own, points[:count], points.groups[centres], is_apart)
+    outlying = np.quantile(similarity[is_apart | (splits == VAL)] if is_apart.any() else -1, Unsure().outliers)
+    heads = [replace(own, reach=round(1 - REACH * (1 - outlying), 4)), *partners]
+
+    scores, as_stored = DiskArray(job.cache), [Head.read(head.tensors()) for head in heads]
+    for rows in in_parts(np.arange(count)):
+        part, is_other = np.empty((len(rows), len(task.classes))), splits[rows] != TRAIN
+        part[~is_other] = regression.left_out(np.searchsorted(trains, rows[~is_other]))
+        inputs = kernel.split(np.asarray(points.embeddings[others := rows[is_other]], np.float64))
+        part[is_other], _, nearest = as_stored[0].blend([head(x) for head, x in zip(as_stored, inputs, strict=True)])
+        similarity[others] = np.where(heap[others], similarity[others], nearest)
+        scores.append(part)
+
+    dense, logits = embedded.dense, embedded.dense_logits if embedded.dense else scores
     if candidate.is_solved and not is_kernel:
-        solved |= solvers.fit_linear(training, validation, classes, candidate.regularisation)
+        dense = fit_linear(points[learnt], points[:count][splits == VAL], task, candidate.regularisation)
+        logits = DiskArray(job.cache, map(dense.logits, in_parts(points.embeddings[:count])))
 
     # Leaving a group out of the kernel says nothing about layers that were trained on it, or about a guessed label.
-    places, is_plain = np.full(count, -1), kernel.left_out < len(trains)  # of each example's scores in the kernel's
-    places[trains[kernel.left_out[is_plain]]] = np.flatnonzero(is_plain)
-    left_out = (places >= 0) & (candidate.is_solved and is_kernel) & [e.labelled_by != MODEL for e in job.examples]
-    similarity, distance = _nearness(kernel, training, points, left_out)
-    outlying = np.quantile(similarity[left_out | (splits == VAL)], Unsure().outliers, method="lower")
-    solved[REACH] = np.array(round(1 - REACH_FACTOR * (1 - outlying), 4))
+    labellers = np.array([example.labelled_by for example in job.examples], object)
+    is_fair = is_apart & ~heap & (labellers != MODEL) & (candidate.is_solved and is_kernel)
+    # Corrections were picked for being hard, but a heap may have no other labels.
+    rows = np.flatnonzero((splits == VAL) | (is_fair & ((labellers != PERSON) | (job.names is not None))))
+    rows = rows[: enough_to_calibrate(len(task.classes))]
+    shares = points.weights[rows] / np.array([job.repeats(job.examples[row]) for row in rows.tolist()])
+    rarity = None if dense else _rarity(job, points[trains])
+    temperature, gains, _ = calibrate(task, np.asarray(logits[rows]), points.codes[rows], shares, rarity)
 
-    head, scores, support = Head(solved), DiskArray(job.cache), np.empty(count)
-    for rows in in_parts(np.arange(count)):
-        part, out, seen = np.empty((len(rows), classes)), left_out[rows], rows[~left_out[rows]]
-        if out.any():
-            part[out] = np.asarray(kernel.scores[places[rows[out]]]) * kernel.gains
-            support[rows[out]] = part[out].max(1)
-        if len(seen):
-            part[~out], support[seen], similarity[seen] = head(np.asarray(embeddings[seen], np.float64))
-        scores.append(part)
-    views = job.views(range(1), TRAIN) + augmented
+    heads = [replace(head, gains=gains) for head in heads]
+    support, guesses, margins = _audit(task, scores, points.codes, gains)
     return Fit(
-        tensors=solved | dense,
-        centres=[views[row] for row in kernel.rows],
-        points=points,
-        logits=logits if dense else scores,
+        heads=[replace(heads[0], dense=dense), *heads[1:]],
+        centres=centres,
+        task=task,
+        temperature=temperature,
+        logits=logits,
         support=support,
         similarity=similarity,
-        distance=distance,
-        cross_validated=left_out,
+        notes={"distance": distance, "cross_validated": is_fair, "audit_label": guesses, "suspicion": margins},
     )
 
 
-def _points(job: Job, embeddings: DiskArray, splits: NDArray) -> Points:
-    classes = {label: index for index, label in enumerate(job.classes)}
-    names = {group: index for index, group in enumerate(sorted({example.group for example in job.examples}))}
-    targets, groups = np.array([(classes[example.label], names[example.group]) for example in job.examples]).T
-    repeats, shares = np.array([job.repeats(example) for example in job.examples], float), np.ones(len(splits))
+def _points(job: Job, embedded: Embedded, splits: NDArray) -> Points:
+    """The examples, and then the views. A picture shares its weight with its views."""
+    groups, weights = np.unique([each.group for each in job.examples], return_inverse=True)[1], np.ones(len(splits))
     for split in set(splits):
-        shares[splits == split] = group_weights(groups[splits == split])
-    return Points(embeddings, targets, repeats, groups, shares)
+        weights[splits == split] = group_weights(groups[splits == split])
+    weights *= [job.repeats(example) for example in job.examples]
+    trains, embeddings, names = np.flatnonzero(splits == TRAIN), embedded.embeddings, embedded.names
+    views = (len(embeddings) - len(splits)) // max(1, len(trains))
+    weights[trains] /= 1 + views
+    rows = np.concatenate([np.arange(len(splits)), *[trains] * views])
+    prior = DiskArray(job.cache, map(names.probabilities, in_parts(embeddings))) if names else np.empty((len(rows), 0))
+    codes = job.task.codes([example.label for example in job.examples])
+    return Points(embeddings, prior, codes[rows], groups[rows], weights[rows])
 
 
-def _nearness(fit: solvers.KernelFit, training: Points, points: Points, left_out: NDArray) -> tuple[NDArray, NDArray]:
-    """Similarity (N,) and distance (N,). A picture that is left out does not see the landmarks of its own group."""
-    kernel = Kernel({key: value.astype(np.float32) for key, value in fit.tensors.items()})
-    similarity, distance = np.empty((2, len(left_out)))
-    for rows in in_parts(np.arange(len(left_out))):
+def _rarity(job: Job, training: Points) -> NDArray:
+    """For each class that is oversampled, the logarithm of how many times larger the largest is, (K,); else 0."""
+    repeats = np.array([job.repeats(example) for example in job.examples if example.split == TRAIN], float)
+    sizes = job.task.sizes(training.codes, training.weights / repeats).clip(1e-9)
+    return np.where(job.task.sizes(training.codes, repeats > 1) > 0, np.log(sizes.max() / sizes), 0)
+
+
+def _heads(embedded: Embedded, regression: Regression, centres: Points, is_learnt: NDArray) -> list[Head]:
+    """One for each network."""
+    kernels, weights = regression.kernel.kernels, _padded(regression.weights, is_learnt)
+    values = regression.kernel.split(in_half_precision(centres.embeddings))
+    own, *partners = (
+        Head(kernel=replace(kernel, centres=each), weights=weights, pooled=pooled)
+        for kernel, each, pooled in zip(kernels, values, embedded.pooled, strict=True)
+    )
+    # Blending takes the mean of the heads' scores, and only the first has the names.
+    names = embedded.names and replace(embedded.names, weight=regression.prior_weight * len(kernels))
+    share = 1 / len(kernels) if partners else None
+    return [replace(own, names=names, partner=share), *partners]
+
+
+def _padded(weights: NDArray, is_learnt: NDArray) -> NDArray:
+    """With a row of zeros for each centre that it has not learnt from, which `is_learnt` (M,) leaves out."""
+    rows = np.zeros((len(is_learnt), weights.shape[1]), np.float32)
+    rows[is_learnt] = weights
+    return rows
+
+
+def _smooth(head: Head, regression: Regression) -> NDArray:
+    """The weights of a smoother fit to the centres' pooled output, which holds up better on other kinds of picture."""
+    points, kernel = regression.points[regression.rows], MeanKernel([head.pooled_kernel])
+    return Regression(points, regression.task, kernel, head.smooth_ridge, exact=True).weights
+
+
+def _stretch(centres: NDArray, groups: NDArray) -> NDArray:
+    """How many times sparser than usual the centres are around each, (M,), as in the local outlier factor.
+
+    So a few pictures of a new and varied kind make that kind familiar. A lone oddity gets no more stretch than its
+    neighbours, or everything would be familiar.
+    """
+    directions, count = unit(centres.astype(np.float32)), min(NEIGHBOURS, len(groups))
+    cosines, rows = directions @ directions.T, np.arange(len(groups))
+    cosines[groups[:, None] == groups] = -1
+    nearest = np.empty((len(rows), count), int)
+    for rank in range(count):
+        nearest[:, rank] = cosines.argmax(1)
+        cosines[rows, nearest[:, rank]] = -2
+    # Not from the product above, whose rounding depends on the number of threads.
+    radii = 1 - np.einsum("ij,ij->i", directions, directions[nearest[:, -1]], dtype=float)
+    radii = np.where(groups == groups[nearest[:, -1]], 2, radii).clip(1e-6)
+    return (np.minimum(radii, np.median(radii[nearest], 1)) / np.median(radii)).clip(1).astype(np.float32)
+
+
+def _nearness(head: Head, points: Points, groups: NDArray, is_apart: NDArray) -> tuple[NDArray, NDArray]:
+    """Similarity (N,) and distance (N,). `groups` are the centres'; a picture that is apart sees none of its own."""
+    kernel = replace(head.pooled_kernel, centres=head.pooled_kernel.centres.astype(np.float32))
+    similarity, distance = np.empty((2, len(points)))
+    for rows in in_parts(np.arange(len(points))):
         cosines = kernel.cosines(np.asarray(points.embeddings[rows]))
-        cosines[left_out[rows, None] & (points.groups[rows, None] == training.groups[fit.rows])] = -1
-        similarity[rows], distance[rows] = kernel.similarity(cosines), 1 - cosines.max(1)
+        cosines[is_apart[rows, None] & (points.groups[rows, None] == groups)] = -1
+        similarity[rows], distance[rows] = head.similarity(cosines), 1 - cosines.max(1)
     return similarity, distance
 
 
-def _calibrating(job: Job, fit: Fit) -> NDArray:
-    """Enough of the rows whose outcomes will be those that `calibrates`."""
-    used = fit.cross_validated & [each.labelled_by != PERSON for each in job.examples]
-    return np.flatnonzero(used | [each.split == VAL for each in job.examples])[: enough_to_calibrate(len(job.classes))]
-
-
-def with_partner(job: Job, own: Fit, partner: Fit) -> Fit:
-    """Blend in another network's scores, with the weight that does best on pictures that neither head saw."""
-    judged = _calibrating(job, own)
-
-    def blended(rows: NDArray, weight: float) -> NDArray:
-        answers = np.asarray(own.logits[rows]), own.support[rows], own.similarity[rows]
-        return blend(answers, np.asarray(partner.logits[rows]), own.tensors | {PARTNER_WEIGHT: weight})[0]
-
-    truth = own.points[judged]
-    weight = min(PARTNER_WEIGHTS, key=lambda each: calibrated_loss(blended(judged, each), truth.targets, truth.shares))
-    logits = DiskArray(job.cache, (blended(rows, weight) for rows in in_parts(np.arange(len(own.logits)))))
-    support = np.concatenate([part.max(1) for part in in_parts(logits)])
-    return replace(own, logits=logits, support=support, tensors=own.tensors | {PARTNER_WEIGHT: np.array(weight)})
-
-
-def calibrate(job: Job, fit: Fit) -> tuple[float, list[Outcome]]:
-    """Temperature scaling (Guo et al., 2017). Returns the temperature, and outcomes that are not yet marked unsure."""
-    rows, targets, outcomes = _calibrating(job, fit), fit.points.targets, []
-    temperature = fit_temperature(np.asarray(fit.logits[rows]), targets[rows], fit.points.shares[rows])
-    for rows in in_parts(np.arange(len(targets))):
-        probabilities = softmax((logits := np.asarray(fit.logits[rows])) / temperature)
-        columns = {
-            "confidence": probabilities.max(1),
-            "likelihood": probabilities[np.arange(len(rows)), targets[rows]],
-            **{key: getattr(fit, key)[rows] for key in ("support", "similarity", "distance", "cross_validated")},
-        }
-        for row, guess, *values in zip(
-            rows, logits.argmax(1), *(each.tolist() for each in columns.values()), strict=True
-        ):
-            example = job.examples[row]
-            known = {key: getattr(example, key) for key in ("hash", "group", "split", "label", "labelled_by")}
-            outcomes.append(Outcome(**known, predicted=job.classes[guess], **dict(zip(columns, values, strict=True))))
-    return temperature, outcomes
-
-
-def audit(job: Job, fit: Fit, outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """Add each picture's out-of-fold guess, and how strongly that contradicts its label."""
-    guesses, margins = solvers.out_of_fold(replace(fit.points, repeats=np.ones(len(outcomes))), len(job.classes))
-    return [
-        replace(outcome, audit_label=job.classes[guess], suspicion=margin)
-        for outcome, guess, margin in zip(outcomes, guesses.tolist(), margins.round(3).tolist(), strict=True)
-    ]
-
-
-def _read_examples(
-    job: Job, training: Features, held_out: Features, dense: Tensors, augmented: Sequence[View]
-) -> tuple[DiskArray, DiskArray]:
-    """`read_features` for each example in the job's order, and then for the augmented views."""
-    keep, is_held_out = job.candidate.caches_activations, [example.split != TRAIN for example in job.examples]
-    features = itertools.chain(
-        training.of(job.views(range(1), TRAIN), keep=keep),
-        held_out.of(list(itertools.compress(job.views(range(1)), is_held_out)), keep=keep),
-        training.of(augmented, keep=keep),
-    )
-    embeddings, logits = read_features(features, dense, job.cache)
-    places = np.argsort(np.argsort(is_held_out + [True] * len(augmented), kind="stable"))
-    return embeddings[places], logits[places]
-
-
-def read_features(features: Iterable[NDArray], dense: Tensors, scratch: Path) -> tuple[DiskArray, DiskArray]:
-    """Embeddings (N, D) and the dense layers' logits (N, K)."""
-    dense = {key: value.astype(np.float64) for key, value in dense.items()}
-    embeddings, logits = DiskArray(scratch), DiskArray(scratch)
-    with threadpool_limits(1, "blas"):  # idle BLAS threads spin, on the cores that the backbone needs
-        for chunk in chunks(features, 64):
-            values = np.array(chunk, np.float64)
-            if not np.isfinite(values).all():
-                raise UserError("The backbone gives numbers that are not finite: check its weights.")
-            embeddings.append(embedding(values, MAX_EMBEDDING).astype(np.float32))
-            logits.append(dense_logits(dense, values) if dense else np.empty((len(chunk), 0)))
-    return embeddings, logits
-
-
-def _with_views(points: Points, rows: NDArray, embeddings: DiskArray) -> Points:
-    """These rows of the points, and the augmented views of them that follow the points in `embeddings`."""
-    views = np.arange(len(points.targets), len(embeddings))
-    tiled = points[np.tile(rows, copies := 1 + len(views) // len(rows))]
-    return replace(tiled, embeddings=embeddings[np.concatenate([rows, views])], shares=tiled.shares / copies)
+def _audit(task: Task, scores: DiskArray, codes: NDArray, gains: NDArray) -> Iterator[NDArray]:
+    """From the regression's scores (N, K): the support, its guess, and by how much that beats the given label."""
+    parts = []
+    for rows in in_parts(np.arange(len(scores))):
+        part = np.asarray(scores[rows])
+        guesses = task.decide(part)
+        margins = task.likelihood(part, guesses) - task.likelihood(part, codes[rows])
+        parts.append(((part * gains).max(1), np.array(task.labels(guesses), object), margins.round(3)))
+    return map(np.concatenate, zip(*parts, strict=True))

@@ -3,18 +3,17 @@
 import platform
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 import vendimia
 from vendimia import machine
-from vendimia.cache_keys import key_of, version_of
+from vendimia.cache_keys import version_of
 from vendimia.caching import remembered
 from vendimia.config.schema import PARTNER, SCREEN
 from vendimia.data.records import TRAIN, VAL, Example
@@ -23,12 +22,12 @@ from vendimia.evaluation.metrics import OUTCOMES, Outcome, cross_entropy, held_o
 from vendimia.evaluation.race import Trial
 from vendimia.files import atomic, digest, digest_of_rows, remove, write_json
 from vendimia.listing import visible
-from vendimia.models.bundle import CENTRES, TUNED, add_member, short_hashes, write_bundle
+from vendimia.models.bundle import TUNED, add_member, short_hashes, write_bundle
 from vendimia.models.centres import Centres
-from vendimia.models.engine import Engine
+from vendimia.models.head import CENTRES
 from vendimia.parallel import cores
 from vendimia.tables import write_rows
-from vendimia.training.assembly import Model, assemble
+from vendimia.training.assembly import TrainedModel, TrainedNetwork, assemble
 from vendimia.training.cost import measure
 from vendimia.training.recipes import Job, Point
 
@@ -49,12 +48,10 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
         _write_bundle(draft / "bundle", model, job.examples, lineage)
         result = {
             "seconds": round(time.monotonic() - started, 1),
-            "megabytes": megabytes_of(draft / "bundle"),
-            "pictures_per_second": round(
-                1 / _per_picture(model, lambda each: seconds_of(each.job, each.features.engine)), 1
-            ),
+            "megabytes": round(sum(file.stat().st_size for file in visible(draft / "bundle")) / 1e6, 1),
+            "pictures_per_second": round(1 / _per_picture(model, _seconds), 1),
             "gflops": _gflops(model),
-            "curves": model.trained.curves or [_only_point(outcomes, split) for split in (TRAIN, VAL)],
+            "curves": model.networks[0].trained.curves or _only_points(outcomes),
         }
         remove(draft / "weights")
         write_rows(draft / OUTCOMES, outcomes)
@@ -62,27 +59,18 @@ def train(job: Job, checkpoints: str, output: Path) -> None:
 
 
 def trial(job: Job, scratch: Path) -> Trial:
-    """Score a candidate for the race; the job holds only a sample. The result is cached.
+    """Score a candidate for the race; the job holds only a sample.
 
     A racer is tried as a kernel head on its frozen backbone, with any members, and a refinement with its whole recipe.
     """
     started = time.monotonic()
-    if not job.candidate.refines:
-        job = replace(job, candidate=job.candidate.frozen())
-    lineage = lineage_of(job)
-    cached = job.cache / "trials" / f"{digest(_key(lineage), lineage['machine'], key_of('models'))}.json"
-
-    def tried() -> dict[str, Any]:
-        model = unsaved(job, scratch)
-        outcomes = mark_unsure(model.outcomes, model.thresholds)
-        judged = [outcome for outcome in outcomes if outcome.calibrates]
-        seconds = round(time.monotonic() - started, 1)
-        return asdict(Trial(judged, cross_entropy(judged), _gflops(model), held_out_scores(outcomes), seconds))
-
-    return TypeAdapter(Trial).validate_python(remembered(cached, tried, portable=False))
+    model = unsaved(job if job.candidate.refines else replace(job, candidate=job.candidate.frozen()), scratch)
+    outcomes = mark_unsure(model.outcomes, model.thresholds)
+    judged = [outcome for outcome in outcomes if outcome.calibrates]
+    return Trial(judged, _gflops(model), held_out_scores(outcomes), round(time.monotonic() - started, 1))
 
 
-def unsaved(job: Job, scratch: Path) -> Model:
+def unsaved(job: Job, scratch: Path) -> TrainedModel:
     """Train for the scores alone, and keep no bundle."""
     model = assemble(job, f"{scratch}/{_key(lineage_of(job))}.pt", scratch / "weights", final=False)
     remove(scratch / "weights")
@@ -93,44 +81,61 @@ def _key(lineage: dict[str, Any]) -> str:
     return digest([lineage[part] for part in ("data_hash", "settings", "code", "base_weights")])
 
 
-def _only_point(outcomes: list[Outcome], split: str) -> Point:
-    """The whole learning curve of a head that is solved and not trained."""
-    rows = [outcome for outcome in outcomes if outcome.split == split]
-    loss, accuracy = cross_entropy(rows), fmean(each.is_right for each in rows)
-    return {"split": split, "epoch": 0, "step": 0, "loss": loss, "accuracy": accuracy}
+def _only_points(outcomes: Sequence[Outcome]) -> list[Point]:
+    """The whole learning curve of a head that is solved and not trained. It has none if nothing is held out."""
+    rows = {split: [each for each in outcomes if each.split == split] for split in (TRAIN, VAL)}
+    return [
+        {
+            "split": split,
+            "epoch": 0,
+            "step": 0,
+            "loss": cross_entropy(some),
+            "accuracy": fmean(e.is_right for e in some),
+        }
+        for split, some in (rows.items() if all(rows.values()) else ())
+    ]
 
 
-def _write_bundle(folder: Path, model: Model, examples: Sequence[Example], lineage: dict[str, Any]) -> None:
-    job, fit, trained = model.job, model.fit, model.trained
-    for role, member in model.members.items():
-        _write_bundle(folder / role, member, [], {"settings": member.job.candidate.recipe_settings})
-        add_member(folder, role, folder / role)
-    tensors = fit.tensors | {TUNED + name: value for name, value in trained.tuned.items()}
-    tensors["trained"] = short_hashes(example.hash for example in examples if example.split == TRAIN)
-    hashes, views = zip(*fit.centres, strict=True)
-    centres = Centres(tensors.pop(CENTRES), short_hashes(hashes), np.array(views, np.uint8))
+def _write_bundle(folder: Path, model: TrainedModel, examples: Sequence[Example], lineage: dict[str, Any]) -> None:
+    """A member is written first, as a bundle of its own, and then moved in."""
+    if model.screen:
+        _write_bundle(folder / SCREEN, model.screen, [], {})
+        add_member(folder, SCREEN, folder / SCREEN)
+    job = model.networks[0].job
+    views = job.views(range(1)) + job.augmented
+    hashes, numbers = zip(*(views[row] for row in model.fit.centres.tolist()), strict=True)
     shards = [job.pictures.shard(content).name for content in hashes]
-    card = {"temperature": model.temperature, "thresholds": model.thresholds, "lineage": lineage}
-    write_bundle(folder, trained.backbone, tensors, centres, shards, classes=job.classes, backbone=job.spec, **card)
+    card = {"classes": job.task.classes, "temperature": model.fit.temperature, "thresholds": model.thresholds}
+
+    def write(place: Path, number: int, examples: Sequence[Example], lineage: dict[str, Any]) -> None:
+        network, tensors = model.networks[number], model.fit.heads[number].tensors()
+        tensors |= {TUNED + name: value for name, value in network.trained.tuned.items()}
+        tensors["trained"] = short_hashes(example.hash for example in examples if example.split == TRAIN)
+        centres = Centres(tensors.pop(CENTRES), short_hashes(hashes), np.array(numbers, np.uint8))
+        own = {"backbone": network.job.spec, "lineage": lineage or {"settings": network.job.candidate.recipe_settings}}
+        write_bundle(place, network.trained.backbone, tensors, centres, shards, **card, **own)
+
+    if len(model.networks) > 1:
+        write(folder / PARTNER, 1, [], {})
+        add_member(folder, PARTNER, folder / PARTNER)
+    write(folder, 0, examples, lineage)
 
 
-def _per_picture(model: Model, cost: Callable[[Model], float]) -> float:
+def _per_picture(model: TrainedModel, cost: Callable[[TrainedNetwork], float]) -> float:
     """The mean cost of a prediction, from each network's. The validation pictures show how many are passed on."""
-    costs = {role: cost(member) for role, member in model.members.items()}
-    passed = fmean(not each.screened for each in model.outcomes if each.split == VAL)
-    return costs.get(SCREEN, 0) + passed * (cost(model) + costs.get(PARTNER, 0))
+    whole = sum(map(cost, model.networks))
+    if not model.screen:
+        return whole
+    return _per_picture(model.screen, cost) + whole * fmean(not e.screened for e in model.outcomes if e.split == VAL)
 
 
-def _gflops(model: Model) -> float:
+def _gflops(model: TrainedModel) -> float:
     return round(_per_picture(model, lambda each: measure(each.job.spec, each.job.cache).serving_gflops), 4)
 
 
-def megabytes_of(bundle: Path) -> float:
-    return round(sum(file.stat().st_size for file in visible(bundle)) / 1e6, 1)
-
-
-def seconds_of(job: Job, engine: Engine) -> float:
-    """One network's, for a picture. It is timed once on this machine's CPU, and decides nothing."""
+def _seconds(network: TrainedNetwork) -> float:
+    """Seconds for one picture to pass through this network. It is timed once on this CPU, and decides nothing."""
+    job, engine = network.job, network.features.engine
 
     def timed(count: int) -> float:
         started, hashes = time.perf_counter(), [example.hash for example in job.examples[:count]]
@@ -169,6 +174,7 @@ def lineage_of(job: Job) -> dict[str, Any]:
             "sha256": job.start.sha256,
             **{role: start.sha256 for role, (_, start) in job.members.items()},
         },
+        **({} if job.names is None else {"names": dict(job.names)}),
         "code": version_of("models"),
         "packages": {"vendimia": vendimia.__version__, **{package: version(package) for package in PACKAGES}},
         "machine": {

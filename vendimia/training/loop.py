@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from vendimia import progress
 from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
 from vendimia.evaluation.metrics import macro_f1
+from vendimia.models.task import Task
 from vendimia.parallel import chunks
 from vendimia.training import device as devices
 from vendimia.training.batches import Batches, Request, Row, shuffled, steps_per_epoch
@@ -36,6 +36,7 @@ class Learner:
     head: nn.Module
     layers: Sequence[nn.Module]  # those of the body that learn, once the frozen epochs are over
     whole: bool  # whether that is all of them
+    task: Task
 
 
 class Loop:
@@ -130,14 +131,14 @@ class Loop:
         return totals
 
     def _backward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        parts = max(1, len(targets) // self.micro_batch)
+        task, parts = self.learner.task, max(1, len(targets) // self.micro_batch)
         totals = torch.zeros(2, device=self.device)
         for some_inputs, some_targets in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
             with devices.mixed_precision(self.device):
                 logits = self.compiler(some_inputs)
-            loss = cross_entropy(logits.float(), some_targets, reduction="sum") / len(targets)
+            loss = task.training_loss(logits.float(), some_targets) / len(targets)
             self.scaler.scale(loss).backward()
-            totals += torch.stack([loss.detach(), (logits.argmax(1) == some_targets).sum() / len(targets)])
+            totals += torch.stack([loss.detach(), (task.decide(logits) == some_targets).sum() / len(targets)])
         return totals
 
     def validate(self, rows: Sequence[Row]) -> Point:
@@ -146,11 +147,11 @@ class Loop:
         batches = progress.track(self._load(requests), f"{self.title} validating", len(requests))
         with torch.no_grad(), devices.mixed_precision(self.device):
             logits = torch.cat([self.network(inputs).float() for inputs, _ in batches]).cpu()
-        targets = torch.tensor([row.target for row in rows])
+        task, targets = self.learner.task, torch.tensor([row.target for row in rows])
         return {
-            "loss": _finite(cross_entropy(logits, targets)).item(),
-            "accuracy": (logits.argmax(1) == targets).double().mean().item(),
-            "macro_f1": macro_f1(targets.numpy(), logits.argmax(1).numpy(), np.array([row.share for row in rows])),
+            "loss": _finite(task.training_loss(logits, targets)).item() / len(rows),
+            "accuracy": (task.decide(logits) == targets).double().mean().item(),
+            "macro_f1": macro_f1(targets.numpy(), task.decide(logits).numpy(), np.array([row.share for row in rows])),
         }
 
     @cached_property

@@ -1,6 +1,6 @@
 """The classes' names as a zero-shot classifier on a backbone's features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,43 +9,47 @@ from safetensors import safe_open
 
 from vendimia import progress
 from vendimia.cache_keys import key_of
+from vendimia.data.records import NONE
 from vendimia.errors import TransientError, UserError, causes, describe, is_disk_full
 from vendimia.features.extraction import cache_of
 from vendimia.files import digest, file_hash
-from vendimia.models.head import NAME_BIAS, NAMES, unit
+from vendimia.models.head import Names, unit
 from vendimia.models.spec import OPEN_CLIP, OPEN_CLIP_FILE, VOCABULARY
 from vendimia.training.recipes import Job
 
 TOKENIZER = "tokenizer.json"
-ANYTHING = "a photo."  # stands for none of the classes
+ANYTHING = "a photo."  # stands for `none of these`
 SCALE = 112.7  # SigLIP 2's own, from cosines to logits
-# A name must beat ANYTHING by this share of what names usually beat it by in the heap, and by MIN_BAR logits.
-BAR, MIN_BAR = 0.5, 2.0
+# A name must beat ANYTHING by this share of what names usually beat it by in the heap, within these logits.
+MARGIN, MARGIN_LIMITS = 0.5, (2.0, 5.0)
+# Some of a heap is of its classes. Where even its best pictures lead by less than this, the names are poor, and
+# ANYTHING is handicapped by the difference.
+CLEAR_LEAD = 6.0
 
 
-def zero_shot(job: Job, root: Path, classes: Mapping[str, str], heap: NDArray) -> dict[str, NDArray]:
-    """The tensors for `name_scores`. `classes` has each one's description, and `heap` (N, D) some embeddings."""
-    phrases = [
-        ", ".join(filter(None, (" ".join(name.replace("_", " ").split()), more))) for name, more in classes.items()
-    ]
-    vectors, bias = np.zeros((heap.shape[1], len(classes) + 1), np.float32), np.zeros(len(classes) + 1, np.float32)
-    if not _has_text_tower(job, root):
+def zero_shot(job: Job, heap: NDArray) -> Names:
+    """The job's classes as a classifier. `heap` has some pictures' pooled embeddings, (N, P)."""
+    classes, is_none = job.task.classes, np.array([label == NONE for label in job.task.classes])
+    if not _has_text_tower(job):
         progress.say(f"{job.title} has no text tower, so it learns from labels alone.")
-        return {NAMES: vectors, NAME_BIAS: bias}
-    vectors = SCALE * _embedded(job, root, [*phrases, ANYTHING]).T
-    logits = unit(heap) @ vectors
-    bias[-1] = round(max(MIN_BAR, BAR * float(np.quantile(logits[:, :-1].max(1) - logits[:, -1], 0.75))), 2)
-    return {NAMES: vectors, NAME_BIAS: bias}
+        return Names(np.zeros((heap.shape[1], len(classes)), np.float32), np.zeros(len(classes), np.float32))
+    parts = ((" ".join(label.replace("_", " ").split()), (job.names or {}).get(label)) for label in classes)
+    phrases = [ANYTHING if name == NONE else ", ".join(filter(None, (name, more))) for name, more in parts]
+    logits = unit(heap) @ (vectors := SCALE * _embedded(job, phrases).T)
+    leads = logits[:, ~is_none].max(1) - logits[:, is_none].max(1)
+    handicap = min(0, np.quantile(leads, 0.99, method="higher") - CLEAR_LEAD)
+    margin = np.clip(MARGIN * np.quantile(leads[leads > handicap], 0.75), *MARGIN_LIMITS) - handicap
+    return Names(vectors, is_none * round(handicap, 2), margin=is_none * round(margin, 2))
 
 
-def _own_file(job: Job, root: Path) -> Path | None:
-    return root / Path(job.candidate.weights).expanduser() if job.candidate.weights else None
+def _own_file(job: Job) -> Path | None:
+    return job.root / Path(job.candidate.weights).expanduser() if job.candidate.weights else None
 
 
-def _has_text_tower(job: Job, root: Path) -> bool:
+def _has_text_tower(job: Job) -> bool:
     if job.candidate.pooling != "own" or not job.candidate.pretrained:
         return False
-    if not (file := _own_file(job, root)):
+    if not (file := _own_file(job)):
         return job.candidate.architecture in OPEN_CLIP
     if file.suffix != ".safetensors":
         return False
@@ -53,9 +57,9 @@ def _has_text_tower(job: Job, root: Path) -> bool:
         return VOCABULARY in stored.keys()  # noqa: SIM118
 
 
-def _embedded(job: Job, root: Path, phrases: Sequence[str]) -> NDArray:
+def _embedded(job: Job, phrases: Sequence[str]) -> NDArray:
     """Cached, so that a run without new names needs neither the text tower nor the network."""
-    file = _own_file(job, root)
+    file = _own_file(job)
     key = digest("text", file_hash(file) if file else job.candidate.architecture, key_of("weights"))
     cache = cache_of(key, job.cache)
     if missing := sorted(cache.missing(phrases)):

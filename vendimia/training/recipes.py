@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from vendimia import machine
 from vendimia.config.schema import Candidate, Filter
-from vendimia.data.records import Example
+from vendimia.data.records import NONE, TRAIN, Example
 from vendimia.data.shards import Pictures
 from vendimia.features.cluster import Cluster
 from vendimia.features.extraction import Features, View
 from vendimia.models.engine import engine_for
 from vendimia.models.graph_cache import WeightsFile
+from vendimia.models.head import Dense
 from vendimia.models.spec import BackboneSpec
+from vendimia.models.task import SingleLabel, Task
 from vendimia.training.weights import frozen_graphs, spec_of
 
 Point = dict[str, Any]  # of a learning curve
@@ -36,24 +38,33 @@ class Job:
     cache: Path
     cluster: Cluster | None = None
     members: Mapping[str, tuple[Candidate, WeightsFile]] = field(default_factory=dict)  # by role
+    names: Mapping[str, str] | None = None  # of a few-shot data set: its listed classes, with their descriptions
+    root: Path = Path()  # the workspace's, from which a candidate names its own weights
 
     def member(self, role: str) -> "Job":
         candidate, start = self.members[role]
         return replace(self, title=f"{self.title} {role}", candidate=candidate, start=start, members={})
 
     @cached_property
-    def classes(self) -> list[str]:
-        return sorted({example.label for example in self.examples})
+    def task(self) -> Task:
+        """A list of names never covers a whole heap, so `none of these` is then a class from the start."""
+        listed = () if self.names is None else (*self.names, NONE)
+        return SingleLabel(sorted({*listed, *(example.label for example in self.examples)} - {""}))
 
     @cached_property
     def spec(self) -> BackboneSpec:
         return spec_of(self.candidate, self.filters, self.pictures.rendering, cache=self.cache)
 
     def repeats(self, example: Example) -> int:
-        return example.repeats if self.candidate.oversample else 1
+        return max(1, example.repeats) if self.candidate.oversample else 1
 
     def views(self, numbers: range, split: str | None = None) -> list[View]:
         return [(e.hash, number) for number in numbers for e in self.examples if split in (None, e.split)]
+
+    @property
+    def augmented(self) -> list[View]:
+        """The views of the training pictures that a solved head learns from too."""
+        return self.views(range(1, (self.candidate.views or 0) + 1), TRAIN) if self.candidate.is_solved else []
 
     def features(self, trained: "Trained", *, exact: bool = False, on_cpu: bool = False) -> Features:
         """`exact` ones are the CPU predictor's. Others come from a GPU in the cluster or, unless `on_cpu`, here."""
@@ -70,7 +81,7 @@ class Job:
 class Trained:
     backbone: dict[str, Path]  # its graphs and weights
     tuned: dict[str, NDArray] = field(default_factory=dict)  # the tail's layers, which override those weights
-    dense: dict[str, NDArray] = field(default_factory=dict)
+    dense: Dense | None = None
     curves: list[Point] = field(default_factory=list)
 
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -12,6 +11,7 @@ from vendimia.data.balance import group_weights
 from vendimia.data.records import TRAIN, VAL
 from vendimia.models import networks
 from vendimia.models.graph_cache import WeightsFile, graph_files
+from vendimia.models.head import Dense
 from vendimia.training.batches import Batches, CachedBatches, PixelBatches, Row
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.loop import Learner, Loop
@@ -26,18 +26,15 @@ def tune(job: Job, checkpoint: Checkpoint, scratch: Path) -> Trained:
     with torch.no_grad():
         width = backbone(torch.zeros(1, 3, job.spec.size, job.spec.size)).shape[1]
     torch.manual_seed(job.seed)
-    head = _head(candidate, width, len(job.classes))
+    head = _head(candidate, width, len(job.task.classes))
     whole = bool(layers) and candidate.unfreeze is None
-    learner = Learner(body=body, head=head, layers=list(layers.values()), whole=whole)
+    learner = Learner(body=body, head=head, layers=list(layers.values()), whole=whole, task=job.task)
     curves = Loop(learner, batches, candidate, job.seed, job.title).run(_rows(job, TRAIN), _rows(job, VAL), checkpoint)
 
-    linear = [layer for layer in head if isinstance(layer, nn.Linear)]
-    dense = {
-        f"dense.{i}.{key}": value.numpy()
-        for i, layer in enumerate(linear)
-        for key, value in layer.state_dict().items()
-        if candidate.head_kind != "kernel"  # a kernel head replaces the one that guided the tuning
-    }
+    dense = None  # a kernel head replaces the one that guided the tuning
+    if candidate.head_kind != "kernel":
+        linear = [layer for layer in head if isinstance(layer, nn.Linear)]
+        dense = Dense([(layer.weight.detach().numpy(), layer.bias.detach().numpy()) for layer in linear])
     if candidate.caches_activations:
         state = backbone.state_dict().items()
         tuned = {key: value.numpy() for key, value in state if key.rpartition(".")[0] in layers}
@@ -66,7 +63,10 @@ def _head(candidate: Candidate, width: int, classes: int) -> nn.Sequential:
 
 
 def _rows(job: Job, split: str) -> list[Row]:
+    """Oversampling evens out the classes by their groups, so without it an epoch shows every picture once."""
     examples = [example for example in job.examples if example.split == split]
-    targets = np.searchsorted(job.classes, [example.label for example in examples]).tolist()
-    rows = zip(examples, targets, group_weights([example.group for example in examples]).tolist(), strict=True)
-    return [Row(each.hash, target, n, share) for each, target, share in rows for n in range(job.repeats(each))]
+    codes, shares = job.task.codes([each.label for each in examples]).tolist(), [1.0] * len(examples)
+    if job.candidate.oversample:
+        shares = group_weights([example.group for example in examples]).tolist()
+    rows = zip(examples, codes, shares, strict=True)
+    return [Row(each.hash, code, n, share) for each, code, share in rows for n in range(job.repeats(each))]
