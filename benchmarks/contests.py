@@ -183,6 +183,7 @@ def all_of(data: Path, scratch: Path) -> dict[str, Callable[[Path], Figures]]:
     }
     others = {
         "choices": partial(choices.compare, data),
+        "ablations": script("ablations", data, "SCRATCH"),
         "screenshots": lambda folder: screenshots.take(grape, data / "grape", folder, scratch),
         "study-photo": on(grape, study, "--only", "grape-cnn,resnet50", "--set", "split.by=photo"),
         "study-leaf": on(grape, study, "--only", "grape-cnn,resnet50"),

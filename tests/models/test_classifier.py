@@ -153,7 +153,7 @@ def test_a_bundle_holds_no_pickle_and_a_damaged_or_newer_one_is_refused(trained,
             with pytest.raises(UserError, match="damaged"):
                 Classifier(folder, tmp_path)
         path.write_bytes(whole)
-    (folder / "bundle.json").write_text(json.dumps({"format": 3}))
+    (folder / "bundle.json").write_text(json.dumps({"format": 4}))
     with pytest.raises(UserError, match="upgrade Vendimia"):
         Classifier(folder, tmp_path)
 

@@ -21,6 +21,7 @@ _KERNEL = (CENTRES, "kernel.mean", "kernel.scale", "kernel.width")
 _NAMES = (NAMES, "names.bias", "names.weight", "names.margin")
 _OWN = {name: f"kernel.{name}" for name in ("weights", "gains", "pooled", "stretch", "smooth", "reach")}
 _OWN["partner"] = "partner.weight"
+SMOOTH_RIDGE = 3  # the best on validation pictures that were given other backgrounds, framing and light
 
 
 def embedding(features: Array, length: int) -> Array:
@@ -160,11 +161,6 @@ class Head:
     def pooled_kernel(self) -> Kernel:
         """That of the similarity and of the smoother fit: earlier layers change too much with light and background."""
         return self.kernel.leading(int(self.pooled or len(self.kernel.mean)))
-
-    @property
-    def smooth_ridge(self) -> float:
-        """That of the smoother fit: the best on validation pictures with other backgrounds, framing and light."""
-        return 4 * float(self.kernel.width)
 
     def __call__(self, features: Array, each: Callable[..., Iterable[Array]] = map, xp: Any = np) -> Outputs:
         """`each` maps over the two passes over the centres, which are nearly all the work."""

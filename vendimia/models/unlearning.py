@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vendimia.models.centres import Centres
-from vendimia.models.head import CENTRES, Head, Kernel, scale_of
+from vendimia.models.head import CENTRES, SMOOTH_RIDGE, Head, Kernel, scale_of
 from vendimia.models.stand_ins import FORGOTTEN, NOBODY
 
 WEIGHTS, SMOOTH, STRETCH, MEAN, SCALE = (f"kernel.{key}" for key in ("weights", "smooth", "stretch", "mean", "scale"))
@@ -39,7 +39,7 @@ def unlearnt(head: Mapping[str, NDArray], centres: Centres, hashes: NDArray[np.u
         new |= {MEAN: vectors.mean(0), SCALE: scale_of(vectors.std(0), head.get("kernel.pooled"))}
         old, refitted = Head.read({**head, CENTRES: centres.values}), Head.read({**head, **new, CENTRES: vectors})
         scores = np.round(_scores(old.kernel, centres, remains, old.weights) / SCORE_STEP) * SCORE_STEP
-        fits = {WEIGHTS: (refitted.kernel, RIDGE), SMOOTH: (refitted.pooled_kernel, refitted.smooth_ridge)}
+        fits = {WEIGHTS: (refitted.kernel, RIDGE), SMOOTH: (refitted.pooled_kernel, SMOOTH_RIDGE)}
         for key in keys:
             kernel, ridge = fits[key]
             new[key][remains] = np.linalg.solve(kernel.basis() + ridge * np.eye(len(vectors)), scores)

@@ -13,7 +13,7 @@ from vendimia.config.schema import Unsure
 from vendimia.data.balance import group_weights
 from vendimia.data.records import HEAP, MODEL, PERSON, TRAIN, VAL
 from vendimia.evaluation.calibration import calibrate, enough_to_calibrate
-from vendimia.models.head import Dense, Head, Names, unit
+from vendimia.models.head import SMOOTH_RIDGE, Dense, Head, Names, unit
 from vendimia.models.model import Answers
 from vendimia.models.task import Task
 from vendimia.spilling import DiskArray, in_parts
@@ -167,7 +167,7 @@ def _padded(weights: NDArray, is_learnt: NDArray) -> NDArray:
 def _smooth(head: Head, regression: Regression) -> NDArray:
     """The weights of a smoother fit to the centres' pooled output, which holds up better on other kinds of picture."""
     points, kernel = regression.points[regression.rows], MeanKernel([head.pooled_kernel])
-    return Regression(points, regression.task, kernel, head.smooth_ridge, exact=True).weights
+    return Regression(points, regression.task, kernel, SMOOTH_RIDGE, exact=True).weights
 
 
 def _stretch(centres: NDArray, groups: NDArray) -> NDArray:
