@@ -58,7 +58,14 @@ def test_the_confidence_bar_rises_until_what_passes_is_right_and_corrections_do_
     assert thresholds_for(calibrated, Unsure()).confidence == pytest.approx(0.96, abs=0.0015)  # 2% are expected wrong
     assert thresholds_for(overconfident, Unsure()).confidence == pytest.approx(0.98, abs=0.002)
     hard = sure(confidence, confidence < 0, split="train", cross_validated=True, labelled_by="person")
-    assert thresholds_for(sure(confidence, confidence > 0) + hard, Unsure()).confidence == 0.8
+    usual = sure(confidence, confidence > 0) + sure(confidence, confidence > 0, split="train")
+    assert thresholds_for(usual + hard, Unsure()).confidence == 0.8
+
+
+def test_where_people_gave_every_label_those_set_the_thresholds_too():
+    rows = sure(np.ones(80), np.ones(80), split="train", cross_validated=True, labelled_by="person")
+    rows = [replace(row, similarity=0.8) for row in rows]
+    assert thresholds_for(rows + sure(np.ones(1), np.ones(1)), Unsure()).similarity < 0.8
 
 
 def test_one_more_mistake_hardly_moves_the_bar():

@@ -19,7 +19,7 @@ def test_a_costlier_candidate_must_be_clearly_better_and_a_cheaper_one_not_far_b
     assert leader == "mid"
     assert dropped == {
         "poor": "18.3 points behind mid on the sample",
-        "big": "it costs more than mid, and is not clearly better (98.7% right on the sample, to 98.3%)",
+        "big": "not clearly better than mid (98.7% right on the sample, to 98.3%)",
     }
 
 
@@ -76,3 +76,9 @@ def test_more_cores_shorten_the_arithmetic_but_not_the_start_and_a_gpu_only_the_
     assert work(100) == pytest.approx(10 * work(1000), rel=0.01)
     assert work(100, 1e9) == pytest.approx(3000, rel=0.01)  # the held-out pictures, on the CPU
     assert Machine(100).overhead(0) == Machine(10_000).overhead(0)
+
+
+@given(st.integers(2, 300))
+def test_one_picture_never_takes_the_lead(count):
+    field = {"cheap": race.Trial(outcomes([0], count), 1), "costly": race.Trial(outcomes([], count), 2)}
+    assert race.judge(field)[0] == "cheap"

@@ -60,7 +60,7 @@ def test_the_leaders_refinements_are_tried_within_the_presets_budget_and_kept_if
     said = verdicts(candidates, "speed=100", "budgets.r=2m")
     assert said["tuned"] == "winner"
     assert "points behind tuned" in said["blind"]
-    assert said["idle"].startswith("dropped: it costs more than blind")
+    assert said["idle"].startswith("dropped: not clearly better than blind")
     assert said["endless"] == "skipped: it does not fit in the budget"
 
 

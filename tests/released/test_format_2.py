@@ -11,6 +11,7 @@ from tests import bench
 from vendimia.data import feedback
 from vendimia.data.synthetic import draw_set
 from vendimia.layout import Workspace
+from vendimia.models.classifier import Classifier
 from vendimia.sorting.corrections import learn
 from vendimia.watching.status import status_of
 from vendimia.workspace import labels
@@ -26,12 +27,24 @@ def stored(tmp_path):
     return Workspace(tmp_path / "ws")
 
 
+def check_model(model, folder, expected):
+    answers = model.predict([folder / name for name in expected])
+    for answer, before in zip(answers, expected.values(), strict=True):
+        assert (answer.label, answer.status, answer.reason) == (before["label"], before["status"], before["reason"])
+        assert answer.probabilities == pytest.approx(before["probabilities"], abs=1e-4)
+
+
 def check_answers(stored):
     for version, expected in ANSWERS.items():
-        answers = vendimia.load(version, stored.root).predict([stored.root.parent / name for name in expected])
-        for answer, before in zip(answers, expected.values(), strict=True):
-            assert (answer.label, answer.status, answer.reason) == (before["label"], before["status"], before["reason"])
-            assert answer.probabilities == pytest.approx(before["probabilities"], abs=1e-4)
+        check_model(vendimia.load(version, stored.root), stored.root.parent, expected)
+
+
+def test_a_bundle_with_a_screen_and_a_partner_answers_as_it_did(tmp_path):
+    with tarfile.open(STORED / "cascade.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    model = Classifier(tmp_path / "leaves")
+    assert len(model.model.networks) == 3
+    check_model(model, tmp_path / "pictures", json.loads((tmp_path / "answers.json").read_text()))
 
 
 def people(stored, name):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.fits import fit
+from vendimia.evaluation.calibration import USUAL_TEMPERATURE
 from vendimia.models.head import Head, softmax
 from vendimia.training import regression
 
@@ -87,3 +88,9 @@ def test_a_training_picture_is_not_near_its_own_groups_centres():
     fitted = fit(twins, np.arange(40) // 2 % 2, np.arange(40) // 2)
     assert (fitted.similarity.max() < 0.6, fitted.notes["distance"].min() > 0.4) == (True, True)
     assert Head.read(fitted.heads[0].tensors())(twins).similarity == pytest.approx(1, abs=1e-4)
+
+
+def test_a_class_with_a_single_group_does_not_make_the_model_doubt_everything():
+    rng, codes = np.random.default_rng(0), np.arange(60) // 30
+    fitted = fit(rng.normal(size=(2, 32))[codes] + 0.1 * rng.normal(size=(60, 32)), codes, codes)
+    assert (fitted.temperature, fitted.notes["representative"].any()) == (USUAL_TEMPERATURE, False)

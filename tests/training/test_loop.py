@@ -1,6 +1,7 @@
 import json
 import re
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,7 @@ from vendimia.errors import UserError
 from vendimia.files import read_json
 from vendimia.models.spec import BackboneSpec
 from vendimia.models.task import SingleLabel
-from vendimia.training import batches, device
+from vendimia.training import batches, device, tuning
 from vendimia.training.batches import Row, shuffled, steps_per_epoch
 from vendimia.training.checkpoints import Checkpoint
 from vendimia.training.compiling import Compiler
@@ -203,3 +204,12 @@ def test_the_gpu_benchmark_runs_without_the_orchestration():
     done = command("python", ROOT / "benchmarks/gpu.py", *options, PYTHONPROFILEIMPORTTIME="1")
     assert json.loads(done.stdout)["eager"]["fed"] > 0
     assert not re.search(r"\| +(prefect|pyspark|dvc)$", done.stderr, re.M)
+
+
+@pytest.mark.parametrize("oversample", [True, False])
+def test_without_oversampling_an_epoch_shows_every_picture_of_a_burst(trained, tmp_path, oversample):
+    examples = [replace(e, group="burst", repeats=1) if e.label == "rot" else e for e in examples_of(trained)]
+    job = make_job(trained, tmp_path, **SCRATCH, examples=examples, oversample=oversample)
+    shown = [row for batch, _ in shuffled(tuning._rows(job, "train"), 1, 0, 0) for row in batch]
+    burst = {each.hash for each in examples if (each.group, each.split) == ("burst", "train")}
+    assert sum(row.hash in burst for row in shown) == (1 if oversample else len(burst))

@@ -17,6 +17,7 @@ from vendimia.data.records import (
     MIN_PER_CLASS,
     MODEL,
     NO_LABEL,
+    NONE,
     OK,
     PERSON,
     SAVED,
@@ -94,7 +95,10 @@ def place(
         assign(list(groups.values()), predecessors, settings, seed)
 
     _write_groups(rows, groups, roots, members, links)
-    classes = {*(names or ()), *(member.row.label for member in members.values() if member.row.status == OK)}
+    classes = {
+        *(() if names is None else (*names, NONE)),
+        *(member.row.label for member in members.values() if member.row.status == OK),
+    }
     _write_saved(saved, placed, kin, members, classes)
     entries = [
         Entry(

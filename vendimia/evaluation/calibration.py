@@ -55,9 +55,11 @@ def calibrate(task: Task, logits: NDArray, codes: NDArray, weights: NDArray, rar
 
 def thresholds_for(outcomes: Sequence[Outcome], settings: Unsure) -> Thresholds:
     """From the pictures that `calibrates`. A heap has few of those or none, so all of its pictures count."""
-    splits = {each.split for each in outcomes}
-    is_heap = HEAP in splits or VAL not in splits
-    used = [each for each in outcomes if each.calibrates or (is_heap and each.split in (HEAP, TRAIN))]
+    is_heap = any(e.split == HEAP for e in outcomes) or all(e.is_correction for e in outcomes if e.split == TRAIN)
+    used = [
+        e for e in outcomes if e.calibrates or (is_heap and (e.split == HEAP or (e.may_decide and e.representative)))
+    ]
+    used = used or [each for each in outcomes if each.split == TRAIN]
     labelled, right, screened = np.array([(each.split != HEAP, each.is_right, each.screened) for each in used]).T
     confidence, support, similarity = np.array([(e.confidence, e.support, e.similarity) for e in used], float).T
     weights, wrong = weights_of(used), labelled & ~right

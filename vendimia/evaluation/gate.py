@@ -73,7 +73,7 @@ def decide(evidence: Evidence, settings: Dataset) -> Verdict:
     elif losses:
         reason = f"it is worse than {evidence.champion} ({'; '.join(map(str, losses))})"
     else:
-        is_better = any(each.gain > 2 * each.error for each in gains.values())
+        is_better = any(each.is_ahead(2) for each in gains.values())
         figures = "; ".join(map(str, overall[:2] or of_parts)) or "no labelled picture tells them apart"
         reason = f"it is {'better' if is_better else 'no worse'} than {evidence.champion} ({figures})"
     promote = not contradictions and not losses

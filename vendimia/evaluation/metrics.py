@@ -17,7 +17,7 @@ OUTCOMES = "outcomes.parquet"  # in a trained candidate's folder
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Outcome:
-    """A model's prediction for one labelled picture."""
+    """A model's prediction for one picture. That of a heap has no label."""
 
     hash: str
     group: str
@@ -34,7 +34,9 @@ class Outcome:
     drawn: bool = False  # at random, by the queue
     # For a training picture: whether these are the answers of the head solved without its group.
     cross_validated: bool = False
-    representative: bool = True  # false where only the easier training pictures are cross-validated
+    representative: bool = (
+        True  # false if only the easier training pictures are cross-validated, or its class's only group
+    )
     likelihood: float = 0.0  # the probability that it gave the label
     # The out-of-fold guess, and by how much its score beats the given label's.
     audit_label: str = ""

@@ -26,6 +26,10 @@ class Means:
         """How far the second model is ahead."""
         return self.second - self.first
 
+    def is_ahead(self, errors: float = 1) -> bool:
+        """Whether the second model leads by more than so many standard errors. One picture is exactly one."""
+        return self.gain > errors * self.error + 1e-9
+
 
 def compare(pairs: Pairs, measure: Callable[[Outcome], float] = attrgetter("is_right")) -> Means:
     """The error is that of a permutation test, which swaps the two models' answers for whole groups."""

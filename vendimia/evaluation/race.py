@@ -98,19 +98,19 @@ def balanced_sample(examples: Sequence[Example], sizes: Mapping[str, tuple[int, 
 def judge(trials: Mapping[str, Trial]) -> tuple[str | None, dict[str, str]]:
     """The leader, and why each candidate that is dropped is out. `trials` are in order of cost, the cheapest first.
 
-    A costlier candidate takes the lead if it is right more often by a standard error, and is dropped otherwise.
+    A costlier candidate takes the lead if it is right more often by over a standard error, and is dropped otherwise.
     A cheaper one goes on beside the leader, as it would win a tie, unless it is two standard errors behind.
     """
     leaders, dropped = list(trials)[:1], {}
     for name in list(trials)[1:]:
         means = compare(in_common(trials[leaders[-1]].outcomes, trials[name].outcomes))
-        if means.gain > means.error:
+        if means.is_ahead():
             leaders.append(name)
         else:
             figures = f"{means.second:.1%} right on the sample, to {means.first:.1%}"
-            dropped[name] = f"it costs more than {leaders[-1]}, and is not clearly better ({figures})"
+            dropped[name] = f"not clearly better than {leaders[-1]} ({figures})"
     for name in leaders[:-1]:
         means = compare(in_common(trials[name].outcomes, trials[leaders[-1]].outcomes))
-        if means.gain > 2 * means.error:
+        if means.is_ahead(2):
             dropped[name] = f"{100 * means.gain:.1f} points behind {leaders[-1]} on the sample"
     return leaders[-1] if leaders else None, dropped

@@ -25,7 +25,7 @@ def choose_winner(outcomes: Mapping[str, Outcomes], gflops: Mapping[str, float])
     novel = new_in_kind(list(outcomes.values()))
     slices = {name: [rows[row] for row in novel if rows[row].may_decide] for name, rows in outcomes.items()}
     for name in (name for name in by_cost if score[name] >= best - SLICE_TIE):
-        if (pairs := in_common(slices[winner], slices[name])) and (means := compare(pairs)).gain > means.error:
+        if (pairs := in_common(slices[winner], slices[name])) and compare(pairs).is_ahead():
             winner, why = name, "ties on validation, and is better on the pictures that are new in kind"
     return winner, why
 

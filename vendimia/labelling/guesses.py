@@ -145,8 +145,8 @@ class Guesses:
 
     @cached_property
     def _temperature(self) -> float:
-        points = self.fit.points
-        return calibrate(self.fit.task, self._left_out, points.codes, points.weights, np.zeros(len(self.columns)))[0]
+        fit, rarity = self.fit, np.zeros(len(self.columns))
+        return calibrate(fit.task, self._left_out, fit.points.codes, 1.0 * fit.has_peers, rarity).temperature
 
     @cached_property
     def _margins(self) -> NDArray:

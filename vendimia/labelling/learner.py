@@ -39,7 +39,8 @@ class Learner:
         self.version = pool.registry.champion or pool.registry.find("latest")
         self.bundle = store.bundle(workspace, pool.name, self.version).migrated(workspace.cache)
         self._model = load_model(self.bundle)
-        self._networks = (self._model.broad if isinstance(self._model, Cascade) else self._model).networks
+        networks = (self._model.broad if isinstance(self._model, Cascade) else self._model).networks
+        self._networks = networks if self.bundle.is_few_shot else networks[:1]  # a heap's features are all cached
         self._kernel = MeanKernel([each.head.kernel for each in self._networks])
         self._today = renames.since(workspace, pool.name, self.version, pool.classes)
         self._embedded: dict[str, NDArray] = {}  # the networks' embeddings and then the prior, side by side
@@ -95,9 +96,9 @@ class Learner:
     def _to_fit(self, labelled: Sequence[Labelled], task: Task) -> list[Labelled]:
         """The random sample first, then what the queue chose, then each class in turn."""
         usable = [each for each in labelled if not self.pool.is_held_out(each.entry.hash)]
-        if not self.bundle.is_few_shot:  # of the source's pictures, its landmarks are those whose features are cached
-            is_landmark = np.isin(short_hashes(each.entry.hash for each in usable), self.bundle.centres.hashes)
-            usable = [each for each, hit in zip(usable, is_landmark, strict=True) if hit or each.batch]
+        if not self.bundle.is_few_shot:  # of the source's pictures, its centres are those whose features are cached
+            is_centre = np.isin(short_hashes(each.entry.hash for each in usable), self.bundle.centres.hashes)
+            usable = [each for each, hit in zip(usable, is_centre, strict=True) if hit or each.batch]
         turns = [usable[row] for row in in_turns(task.codes([each.label for each in usable]), np.ones(len(usable)))]
         return sorted(turns, key=lambda each: (each.picked != DRAWN, not each.picked, not each.batch))[:MAX_LABELS]
 

@@ -27,7 +27,7 @@ from vendimia.models.head import CENTRES, NAMES
 from vendimia.models.spec import BackboneSpec
 from vendimia.models.stand_ins import FORGOTTEN, NOBODY, vouched_sha256
 from vendimia.models.task import SingleLabel, Task
-from vendimia.models.unlearning import PER_LANDMARK, unlearnt
+from vendimia.models.unlearning import PER_CENTRE, unlearnt
 
 FORMAT = 3
 CARD, HEAD = "bundle.json", "head.safetensors"
@@ -118,7 +118,7 @@ class Bundle:
             return tensors
         if not (remains := ~np.isin(centres.hashes, head[FORGOTTEN])).any():
             raise UserError("All the pictures that this model learnt from have been forgotten: use another version.")
-        return tensors | {key: tensors[key][remains] for key in (CENTRES, *PER_LANDMARK) if key in tensors}
+        return tensors | {key: tensors[key][remains] for key in (CENTRES, *PER_CENTRE) if key in tensors}
 
     @property
     def task(self) -> Task:

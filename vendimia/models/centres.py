@@ -1,6 +1,6 @@
-"""The kernel's Nyström landmarks on disk: most of a frozen model's head, and nearly the same in the next version.
+"""The kernel's centres on disk: most of a frozen model's head, and nearly the same in the next version.
 
-Each shard of pictures has its landmarks in one of 256 files. New pictures come in new shards, so most files keep
+Each shard of pictures has its centres in one of 256 files. New pictures come in new shards, so most files keep
 their bytes and DVC does not store or upload them again.
 """
 
@@ -35,7 +35,7 @@ class Centres:
         return hashlib.sha256(self.values.tobytes()).hexdigest()
 
     def write(self, folder: Path, shards: Sequence[str]) -> None:
-        """`shards` names the shard of each landmark's picture."""
+        """`shards` names the shard of each centre's picture."""
         for file in set(files := np.array([shard[:2] for shard in shards])):
             rows = files == file
             data = safetensors.numpy.save({key: getattr(self, key)[rows] for key in _COLUMNS})

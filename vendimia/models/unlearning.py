@@ -1,10 +1,10 @@
 """Refit a kernel head without some pictures, so that it answers nearly as before and no longer encodes their vectors.
 
-To drop a landmark is not enough. The head's mean is a sum over the training vectors, and its weights solve equations
+To drop a centre is not enough. The head's mean is a sum over the training vectors, and its weights solve equations
 in them, so either gives a missing vector back to whoever has the others. So both are made anew from the remaining
-landmarks alone. All that passes from the old head to the new is its score on each of those, rounded coarsely.
+centres alone. All that passes from the old head to the new is its score on each of those, rounded coarsely.
 
-Shapes: M landmarks, of which R remain; D embedding values; K classes.
+Shapes: M centres, of which R remain; D embedding values; K classes.
 """
 
 from collections.abc import Mapping
@@ -17,16 +17,16 @@ from vendimia.models.head import CENTRES, SMOOTH_RIDGE, Head, Kernel, scale_of
 from vendimia.models.stand_ins import FORGOTTEN, NOBODY
 
 WEIGHTS, SMOOTH, STRETCH, MEAN, SCALE = (f"kernel.{key}" for key in ("weights", "smooth", "stretch", "mean", "scale"))
-PER_LANDMARK = (WEIGHTS, SMOOTH, STRETCH)  # the tensors with a row for each landmark
+PER_CENTRE = (WEIGHTS, SMOOTH, STRETCH)  # the tensors with a row for each centre
 SCORE_STEP = 1 / 16  # scores lie between about 0 and 1, and one picture moves most of them by far less than this
-RIDGE = 1e-3  # keeps near-copies among the landmarks from amplifying the rounding
+RIDGE = 1e-3  # keeps near-copies among the centres from amplifying the rounding
 PROXIES = 8
 
 
 def unlearnt(head: Mapping[str, NDArray], centres: Centres, hashes: NDArray[np.uint64]) -> dict[str, NDArray]:
     """The head's tensors without these pictures, and without any whose vectors `centres` already lacks.
 
-    The tensors keep their shapes: a landmark that is gone has rows of zeros.
+    The tensors keep their shapes: a centre that is gone has rows of zeros.
     """
     gone = np.unique(np.concatenate([hashes, centres.forgotten, head.get(FORGOTTEN, NOBODY)]))
     remains = ~np.isin(centres.hashes, gone)
@@ -47,9 +47,9 @@ def unlearnt(head: Mapping[str, NDArray], centres: Centres, hashes: NDArray[np.u
 
 
 def _scores(kernel: Kernel, centres: Centres, remains: NDArray[np.bool_], weights: NDArray) -> NDArray:
-    """What the old head answers on the remaining landmarks, (R, K).
+    """What the old head answers on the remaining centres, (R, K).
 
-    Another clone may have erased a vector that this head still uses. The landmarks where its term is most missed,
+    Another clone may have erased a vector that this head still uses. The centres where its term is most missed,
     which are its neighbours, then share its weight.
     """
     basis, is_erased = kernel.basis()[remains], np.isin(centres.hashes, centres.forgotten)

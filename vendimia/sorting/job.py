@@ -149,7 +149,7 @@ class Sorting:
         if wording.today(decision.label, decision) != decision.label:
             return True
         if known or decision.by != MODEL:
-            return known != Known(decision.label, decision.by)
+            return known != Known(decision.label, decision.by) or decision.status == UNSURE  # a label is never unsure
         return decision.model != self.model or decision.identity not in ("", self.version.identity)
 
     def _decided(

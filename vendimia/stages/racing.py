@@ -42,8 +42,9 @@ def race(context: Context) -> None:
 
     reasons = _screens(context, examples, [key for key in entrants if key not in failed], budget)
     refinements = [key for key in refinements if key not in reasons and key not in failed]
-    racers = sorted((key for key in params.racers(name) if key not in reasons and key not in failed), key=budget.least)
-    if len(racers) < 2 and not refinements:
+    racers = [key for key in params.racers(name) if key not in reasons and key not in failed]
+    racers = sorted((key for key in racers if budget.least(key) <= budget.left), key=budget.least)
+    if len(racers) < 2 and not any(params.candidates[key].refines in racers for key in refinements):
         racers = []
 
     trials = tried([key for key in racers if budget.take_trial(key, reserve=budget.least(key))])
@@ -77,7 +78,9 @@ def _reason_not_to_refine(
     context: Context, key: str, leader: str | None, trials: dict[str, Trial], budget: Budget
 ) -> str | None:
     """Why a refinement gets no trial. If there is no reason, its trial is taken from the budget."""
-    if not leader or leader != context.params.candidates[key].refines:
+    if not leader:
+        return OVER_BUDGET if budget.left < math.inf else "no candidate was tried that it could refine"
+    if leader != context.params.candidates[key].refines:
         return f"it refines {context.params.candidates[key].refines}, which does not lead the race"
     if (right := accuracy(trials[leader].outcomes)) >= (rules.GOOD_ENOUGH if budget.left == math.inf else 1):
         return f"{leader} already gets {right:.1%} on the sample"

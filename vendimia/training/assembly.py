@@ -82,7 +82,7 @@ def _cascade_outcomes(job: Job, screen: TrainedModel, bars: Thresholds, broad: F
     is_fair[seen] = broad.notes["cross_validated"]
     # Without the pictures that it passes on, the screen's cross-validated answers would flatter the cascade.
     is_whole = is_fair[notes["cross_validated"]].all()
-    notes["representative"] = is_whole | np.array([each.split != TRAIN for each in job.examples])
+    notes["representative"] &= is_whole | np.array([each.split != TRAIN for each in job.examples])
     notes["cross_validated"] &= is_fair
     return _outcomes(job, answers, notes)
 
@@ -140,13 +140,18 @@ def _embedded(networks: Sequence[TrainedNetwork], streams: Sequence[Iterable[NDA
             logits.append(trained.dense.logits(features[0]) if trained.dense else np.empty((len(chunk), 0)))
     is_later = [each.split != TRAIN for each in job.examples] + [True] * len(job.augmented)
     places = np.argsort(np.argsort(is_later, kind="stable"))
-    widths = [each.shape[1] for each in parts]
+    widths, sample = [each.shape[1] for each in parts], np.flatnonzero([e.split in (HEAP, TRAIN) for e in job.examples])
     pooled = [each.job.spec.pooled(width) for each, width in zip(networks, widths, strict=True)]
+    names = (
+        None
+        if job.names is None
+        else zero_shot(job, np.asarray(embeddings[places[sample[:HEAP_SAMPLE]]])[:, : pooled[0]])
+    )
     return Embedded(
         embeddings=embeddings[places],
         widths=widths,
         pooled=pooled,
         dense=trained.dense,
         dense_logits=logits[places],
-        names=None if job.names is None else zero_shot(job, np.asarray(embeddings[:HEAP_SAMPLE])[:, : pooled[0]]),
+        names=names,
     )

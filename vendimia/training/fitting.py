@@ -74,14 +74,16 @@ def fit_heads(job: Job, embedded: Embedded, *, is_screen: bool = False) -> Fit:
     centres = np.union1d(learnt[regression.rows], np.flatnonzero(heap)[:HEAP_CENTRES])
     own, *partners = _heads(embedded, regression, points[centres], is_learnt := np.isin(centres, learnt))
     if not is_screen:
-        stretch = _stretch(own.pooled_kernel.centres, points.groups[centres])
-        own = replace(own, stretch=stretch, smooth=_padded(_smooth(own, regression), is_learnt))
+        own = replace(own, stretch=_stretch(own.pooled_kernel.centres, points.groups[centres]))
 
-    is_apart = heap.copy()  # from the centres of its own group
-    is_apart[trains] = regression.leaves_out[: len(trains)]
+    # Whether each is kept apart from the centres of its own group, and whether its answer says anything about others.
+    is_apart, is_typical = heap.copy(), np.ones(count, bool)
+    is_apart[trains], is_typical[trains] = regression.leaves_out[: len(trains)], regression.has_peers[: len(trains)]
     similarity, distance = _nearness(own, points[:count], points.groups[centres], is_apart)
-    outlying = np.quantile(similarity[is_apart | (splits == VAL)] if is_apart.any() else -1, Unsure().outliers)
-    heads = [replace(own, reach=round(1 - REACH * (1 - outlying), 4)), *partners]
+    if not is_screen and not embedded.names and (usual := similarity[is_apart | (splits == VAL)]).size:
+        reach = round(1 - REACH * (1 - np.quantile(usual, Unsure().outliers)), 4)
+        own = replace(own, smooth=_padded(_smooth(own, regression), is_learnt), reach=reach)
+    heads = [own, *partners]
 
     scores, as_stored = DiskArray(job.cache), [Head.read(head.tensors()) for head in heads]
     for rows in in_parts(np.arange(count)):
@@ -101,7 +103,7 @@ def fit_heads(job: Job, embedded: Embedded, *, is_screen: bool = False) -> Fit:
     labellers = np.array([example.labelled_by for example in job.examples], object)
     is_fair = is_apart & ~heap & (labellers != MODEL) & (candidate.is_solved and is_kernel)
     # Corrections were picked for being hard, but a heap may have no other labels.
-    rows = np.flatnonzero((splits == VAL) | (is_fair & ((labellers != PERSON) | (job.names is not None))))
+    rows = np.flatnonzero((splits == VAL) | (is_fair & is_typical & ((labellers != PERSON) | (job.names is not None))))
     rows = rows[: enough_to_calibrate(len(task.classes))]
     shares = points.weights[rows] / np.array([job.repeats(job.examples[row]) for row in rows.tolist()])
     rarity = None if dense else _rarity(job, points[trains])
@@ -117,7 +119,13 @@ def fit_heads(job: Job, embedded: Embedded, *, is_screen: bool = False) -> Fit:
         logits=logits,
         support=support,
         similarity=similarity,
-        notes={"distance": distance, "cross_validated": is_fair, "audit_label": guesses, "suspicion": margins},
+        notes={
+            "distance": distance,
+            "cross_validated": is_fair,
+            "representative": is_typical,
+            "audit_label": guesses,
+            "suspicion": margins,
+        },
     )
 
 

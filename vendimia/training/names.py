@@ -22,9 +22,9 @@ ANYTHING = "a photo."  # stands for `none of these`
 SCALE = 112.7  # SigLIP 2's own, from cosines to logits
 # A name must beat ANYTHING by this share of what names usually beat it by in the heap, within these logits.
 MARGIN, MARGIN_LIMITS = 0.5, (2.0, 5.0)
-# Some of a heap is of its classes. Where even its best pictures lead by less than this, the names are poor, and
-# ANYTHING is handicapped by the difference.
-CLEAR_LEAD = 6.0
+# ANYTHING has a handicap of so many logits, and lies at least CLEAR_LEAD behind the names on the heap's best pictures:
+# some of a heap is of its classes, so if none seems to be, the names are poor.
+HANDICAP, CLEAR_LEAD = 2.0, 8.0
 
 
 def zero_shot(job: Job, heap: NDArray) -> Names:
@@ -37,9 +37,9 @@ def zero_shot(job: Job, heap: NDArray) -> Names:
     phrases = [ANYTHING if name == NONE else ", ".join(filter(None, (name, more))) for name, more in parts]
     logits = unit(heap) @ (vectors := SCALE * _embedded(job, phrases).T)
     leads = logits[:, ~is_none].max(1) - logits[:, is_none].max(1)
-    handicap = min(0, np.quantile(leads, 0.99, method="higher") - CLEAR_LEAD)
-    margin = np.clip(MARGIN * np.quantile(leads[leads > handicap], 0.75), *MARGIN_LIMITS) - handicap
-    return Names(vectors, is_none * round(handicap, 2), margin=is_none * round(margin, 2))
+    bias = min(-HANDICAP, np.quantile(leads, 0.99, method="higher") - CLEAR_LEAD)
+    margin = np.clip(MARGIN * np.quantile(leads[leads > bias], 0.75), *MARGIN_LIMITS) - bias
+    return Names(vectors, is_none * round(bias, 2), margin=is_none * round(margin, 2))
 
 
 def _own_file(job: Job) -> Path | None:
@@ -47,7 +47,7 @@ def _own_file(job: Job) -> Path | None:
 
 
 def _has_text_tower(job: Job) -> bool:
-    if job.candidate.pooling != "own" or not job.candidate.pretrained:
+    if job.candidate.pooling not in ("own", "layers") or not job.candidate.pretrained:
         return False
     if not (file := _own_file(job)):
         return job.candidate.architecture in OPEN_CLIP

@@ -155,6 +155,12 @@ class Regression:
         """Whether each point's group is small enough for that, (N,). The others have the whole fit's scores."""
         return np.bincount(self.points.groups)[self.points.groups] <= MAX_LEFT_OUT
 
+    @property
+    def has_peers(self) -> NDArray:
+        """Whether another group has each point's label, (N,). If not, its left-out scores are bound to be wrong."""
+        kinds = np.unique(self.points.codes, axis=0, return_inverse=True)[1]
+        return np.asarray(np.bincount(np.unique([kinds, self.points.groups], axis=1)[0].astype(int))[kinds] > 1)
+
     def covariance(self, points: Points) -> NDArray:
         """What the labels leave open about these points, (N, N). It takes a fit whose points are all centres."""
         explained = self.kernel.basis(embeddings := np.asarray(points.embeddings)) @ self._inverse_factor.T
