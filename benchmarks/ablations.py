@@ -16,10 +16,9 @@ from unittest import mock
 
 import numpy as np
 from common import pictures, read_labels
-from suite import TUNED_ON, source
+from suite import TUNED_ON, mean_score, source
 
 from vendimia.config.params import TEMPLATE, load_params
-from vendimia.evaluation.metrics import macro_f1
 from vendimia.features.extraction import cache_of
 from vendimia.files import file_hash
 from vendimia.images.decode import decode
@@ -81,7 +80,7 @@ def score(name, rows, embeddings):
     fitted = fit(embeddings, codes, [row.get("group") or row["file"] for row in rows], pooled=POOLED)
     guesses, sizes = fitted.answers(np.arange(len(rows))).probabilities.argmax(1), Counter(codes)
     weights = np.array([1 / sizes[code] if name == "cifar-tail" else 1 for code in codes])
-    return (np.average(guesses == codes, weights=weights) + macro_f1(codes, guesses, weights)) / 2
+    return mean_score(fitted.task.metrics(codes, guesses, weights))
 
 
 def main(data, scratch):

@@ -5,22 +5,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
-from sklearn.metrics import f1_score
+from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 from tests.outcomes import answers, outcomes
 from vendimia.config.schema import Unsure
 from vendimia.evaluation.calibration import calibrate, thresholds_for
-from vendimia.evaluation.metrics import accuracy_interval, calibration_error, group_f1, macro_f1
+from vendimia.evaluation.metrics import accuracy_interval, calibration_error, group_f1
 from vendimia.evaluation.paired import compare, in_common
 from vendimia.evaluation.selection import choose_winner
 from vendimia.models.task import SingleLabel
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("abcd")), min_size=1))
-def test_macro_f1_is_scikit_learns(pairs):
+def test_the_metrics_are_scikit_learns(pairs):
     truth, guesses = zip(*pairs, strict=True)
-    expected = f1_score(truth, guesses, labels=sorted(set(truth)), average="macro", zero_division=0)
-    assert macro_f1(truth, guesses) == pytest.approx(expected)
+    found, classes = SingleLabel.metrics(truth, guesses), sorted(set(truth))
+    expected = precision_recall_fscore_support(truth, guesses, labels=classes, average=None, zero_division=0)
+    for key, values in zip(("precision", "recall", "f1"), expected, strict=False):
+        assert found[key] == pytest.approx(dict(zip(classes, values, strict=True)))
+    assert (found["accuracy"], found["macro_f1"]) == pytest.approx((accuracy_score(truth, guesses), expected[2].mean()))
 
 
 def test_the_interval_is_wilsons_and_widens_when_mistakes_come_in_groups():

@@ -16,11 +16,10 @@ from vendimia.errors import UserError
 from vendimia.evaluation.verdict import AT_LEAST, Check
 from vendimia.files import read_json
 from vendimia.layout import Workspace
-from vendimia.report.results import result_of
 from vendimia.tables import read_rows
 from vendimia.watching import runs
 from vendimia.watching.status import status_of
-from vendimia.workspace import promotion
+from vendimia.workspace import promotion, store
 from vendimia.workspace.registry import Registry
 from vendimia.workspace.standing import MAX_HELD, held_back
 
@@ -111,9 +110,9 @@ def test_class_names_do_not_take_away_a_learnt_none_of_these(tmp_path):
     workspace, settings = Workspace.at(tmp_path / "ws"), heaps.settings(heaps.write_model(tmp_path / "model"))
     run_here(workspace, *bench.TINY, source=str(tmp_path / "heap"), name="colours", only="tiny")
     run_here(workspace, *settings, name="colours", classes=heaps.LISTED, only="heap")
-    result = result_of(workspace, "colours", changed=True)
-    assert (result.version, result.champion) == ("v2.0.0", "v1.0.0")
-    assert "no class 'none of these' any more" in problems(workspace, "colours")[0]
+    model = store.open_model(workspace, "colours")
+    answers = {(each.label, each.status) for each in model.predict(sorted(tmp_path.glob("heap/none of these/*")))}
+    assert (model.version, answers) == ("v2.0.0", {("none of these", "ok")})
 
 
 def test_a_refused_option_is_not_saved_and_fails_no_night(workspace):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from vendimia.data.balance import group_weights
 from vendimia.data.records import HEAP, PERSON, SET, SOURCE, TEST, TRAIN, VAL
@@ -64,23 +64,14 @@ class Outcome:
 Outcomes = Sequence[Outcome]
 
 
-def macro_f1(truth: ArrayLike, predicted: ArrayLike, weights: NDArray | None = None) -> float:
-    """Over the classes that occur in `truth`."""
-    classes, indices = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
-    true, guess = np.split(indices, 2)
-    weights = np.ones(len(true)) if weights is None else weights
-    counts = ((true, weights), (guess, weights), (true, weights * (true == guess)))
-    actual, claimed, hits = (np.bincount(index, values, len(classes)) for index, values in counts)
-    return float(np.mean(2 * hits[actual > 0] / (actual + claimed)[actual > 0]))
-
-
 def weights_of(outcomes: Sequence[Outcome]) -> NDArray:
     return group_weights([outcome.group for outcome in outcomes])
 
 
 def group_f1(outcomes: Sequence[Outcome]) -> float:
     """The macro-F1 that decisions use, in which a large group weighs no more than a usual one."""
-    return macro_f1([each.label for each in outcomes], [each.predicted for each in outcomes], weights_of(outcomes))
+    truth, answers = [each.label for each in outcomes], [each.predicted for each in outcomes]
+    return float(SingleLabel.metrics(truth, answers, weights_of(outcomes))["macro_f1"])
 
 
 def accuracy(outcomes: Sequence[Outcome]) -> float:

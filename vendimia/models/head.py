@@ -188,6 +188,6 @@ class Head:
         own, *others = outputs
         if not others:
             return own
-        mean = own.logits + self.partner * (others[0].logits - own.logits)
-        scores = xp.where(own.similarity[:, None] < self.reach, own.logits, mean)
+        mean = own.logits + float(self.partner) * (others[0].logits - own.logits)
+        scores = xp.where(own.similarity[:, None] < float(self.reach), own.logits, mean)
         return Outputs(scores, xp.amax(scores, 1), own.similarity)

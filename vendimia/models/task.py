@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from vendimia.models.head import Array, softmax
 
@@ -63,19 +63,26 @@ class SingleLabel:
         return [self.classes[code] for code in codes.tolist()]
 
     @staticmethod
-    def metrics(truth: Sequence[str], answers: Sequence[str]) -> dict[str, Any]:
-        """Accuracy and macro-F1, and each class's recall, precision and F1, over the classes that occur in `truth`."""
-        from sklearn.metrics import precision_recall_fscore_support
+    def metrics(truth: ArrayLike, answers: ArrayLike, weights: NDArray | None = None) -> dict[str, Any]:
+        """Accuracy and macro-F1, and the recall, precision and F1 of each class that occurs in `truth`.
 
-        classes = sorted(set(truth))
-        precision, recall, f1, _ = precision_recall_fscore_support(
-            truth, answers, labels=classes, average=None, zero_division=0
-        )
-        by_class = {"recall": recall, "precision": precision, "f1": f1}
+        They equal scikit-learn's, which is too slow to import for a small night.
+        """
+        classes, indices = np.unique(np.concatenate([truth, answers]), return_inverse=True)
+        true, guess = np.split(indices, 2)
+        weights = np.ones(len(true)) if weights is None else weights
+        counts = ((true, weights), (guess, weights), (true, weights * (true == guess)))
+        actual, claimed, hits = (np.bincount(index, values, len(classes))[np.unique(true)] for index, values in counts)
+        by_class = {
+            "recall": hits / actual,
+            "precision": hits / claimed.clip(1e-12),
+            "f1": 2 * hits / (actual + claimed),
+        }
+        names = classes[np.unique(true)].tolist()
         return {
-            "accuracy": float(np.mean(np.array(truth) == np.array(answers))),
-            "macro_f1": float(f1.mean()),
-            **{key: dict(zip(classes, values.tolist(), strict=True)) for key, values in by_class.items()},
+            "accuracy": float(hits.sum() / actual.sum()),
+            "macro_f1": float(by_class["f1"].mean()),
+            **{key: dict(zip(names, values.tolist(), strict=True)) for key, values in by_class.items()},
         }
 
 

@@ -16,7 +16,6 @@ from torch import nn
 from vendimia import progress
 from vendimia.config.schema import Candidate
 from vendimia.errors import UserError
-from vendimia.evaluation.metrics import macro_f1
 from vendimia.models.task import Task
 from vendimia.parallel import chunks
 from vendimia.training import device as devices
@@ -148,10 +147,11 @@ class Loop:
         with torch.no_grad(), devices.mixed_precision(self.device):
             logits = torch.cat([self.network(inputs).float() for inputs, _ in batches]).cpu()
         task, targets = self.learner.task, torch.tensor([row.target for row in rows])
+        truth, answers = targets.numpy(), task.decide(logits).numpy()
         return {
             "loss": _finite(task.training_loss(logits, targets)).item() / len(rows),
-            "accuracy": (task.decide(logits) == targets).double().mean().item(),
-            "macro_f1": macro_f1(targets.numpy(), task.decide(logits).numpy(), np.array([row.share for row in rows])),
+            "accuracy": task.metrics(truth, answers)["accuracy"],
+            "macro_f1": task.metrics(truth, answers, np.array([row.share for row in rows]))["macro_f1"],
         }
 
     @cached_property
