@@ -48,7 +48,7 @@ def calls(monkeypatch):
     for owner, name in ((job, "trial"), (Engine, "run_trunk"), (pretrained, "serialised")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real, name=name, **k: seen.append(name) or real(*a, **k))
-    monkeypatch.setattr(job, "seconds_of", lambda *args: 1)
+    monkeypatch.setattr(job, "_seconds", lambda *args: 1)
     return seen
 
 

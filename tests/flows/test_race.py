@@ -44,7 +44,7 @@ def test_the_race_and_the_budget_leave_candidates_out_and_say_why(verdicts):
     slow = "candidates.slow={architecture: resnet18, recipe: scratch, size: 512, presets: r}"
     said = verdicts(candidates, slow, "speed=100", budget="80s")
     assert said["good"] == "winner"
-    assert re.fullmatch(r"dropped: [\d.]+ points behind good on the sample", said["blind"])
+    assert said["blind"].startswith("dropped: not clearly better than good")
     assert said["finer"] == "skipped: it refines blind, which does not lead the race"
     assert re.fullmatch(r"skipped: it does not fit in the budget; alone it needs about \d+m", said["slow"])
 

@@ -126,7 +126,8 @@ def test_a_threshold_that_is_set_back_takes_effect(workspace):
     assert (run_here(workspace), Registry(workspace, "leaves").champion.version) == ([], "v2.0.0")
 
 
-def test_an_earlier_model_that_an_undo_leads_back_to_is_gated_again(workspace, tmp_path):
+def test_an_earlier_model_that_an_undo_leads_back_to_is_gated_again(workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr("vendimia.evaluation.gate.TIE", 0.05)  # one picture moves two of so few answers
     run_here(workspace, *bench.NEVER_UNSURE)  # or one picture would move the share that is ok by more than a tie
     draw_set(tmp_path / "new", {"healthy": 1}, first=100)
     (tmp_path / "labels.csv").write_text(f"file,label\n{next(tmp_path.glob('new/*/*'))},healthy\n")

@@ -14,8 +14,9 @@ from vendimia.evaluation.metrics import Outcome, weights_of
 from vendimia.models.bundle import Thresholds
 from vendimia.models.task import Task
 
-# A regression's scores usually need about this temperature. To stray from it by a factor of e costs so much log loss.
-USUAL_TEMPERATURE, STRAYING = 0.12, 4
+# A regression's scores need about this temperature on any data set. To stray from it by a factor of e costs FIRM log
+# loss, or one more mistake among a few pictures would move the unsure share by ten points. Other priors are LOOSE.
+USUAL_TEMPERATURE, FIRM, LOOSE = 0.12, 20, 4
 # Where supports spread widely, as with hundreds of classes, the default bar doubts only this share of right answers.
 NEEDLESS_DOUBTS = 0.05
 TRUSTED_MISTAKES = 20  # the calibration counts for as much as so many mistakes that came as expected
@@ -41,13 +42,15 @@ def calibrate(task: Task, logits: NDArray, codes: NDArray, weights: NDArray, rar
     """
     from scipy.optimize import minimize  # slow to import, and the driver never needs it
 
-    usual, lift = (0.0, np.zeros(logits.shape[1])) if rarity is None else (np.log(USUAL_TEMPERATURE), rarity)
+    usual, hold, lift = np.log(USUAL_TEMPERATURE), FIRM, rarity
+    if lift is None:
+        usual, hold, lift = 0.0, LOOSE, np.zeros(logits.shape[1])
     tempered = weights * np.exp((task.targets(codes) * lift).max(1) / 2)
     tempered *= weights.sum() / max(tempered.sum(), 1e-9)
 
     def loss(values: NDArray) -> float:
         scaled = logits * np.exp(values[1] * lift - values[0])
-        return task.loss(scaled, codes, tempered) + STRAYING * ((values[0] - usual) ** 2 + values[1] ** 2)
+        return task.loss(scaled, codes, tempered) + hold * (values[0] - usual) ** 2 + LOOSE * values[1] ** 2
 
     best = minimize(loss, [usual, 0], method="L-BFGS-B", bounds=[(-7, 7), (0, 1)])
     return Calibration(float(f"{np.exp(best.x[0]):.4g}"), np.exp(round(best.x[1], 3) * lift), best.fun)

@@ -20,7 +20,7 @@ from vendimia.errors import TransientError, UserError
 from vendimia.evaluation.drift import WINDOWS, Answer
 from vendimia.layout import Workspace
 from vendimia.listing import files_in, is_system_file
-from vendimia.models.classifier import OK, UNFAMILIAR, UNREADABLE
+from vendimia.models.classifier import OK, UNFAMILIAR, UNREADABLE, UNSURE
 from vendimia.parallel import chunks, ordered_map
 from vendimia.sorting import deciding, filing
 from vendimia.sorting.deciding import Decided
