@@ -4,7 +4,7 @@ BIN := .venv/bin
 CONDA_CREATE := micromamba create --yes --quiet --override-channels --channel conda-forge
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup java demo lint test test-gpu tools drills bench bench-gpu
+.PHONY: setup java demo lint pytest test test-gpu tools drills bench bench-gpu
 
 setup: .venv/installed java
 
@@ -31,9 +31,13 @@ lint: setup
 	$(BIN)/cfn-lint infra/cloudformation.yaml
 
 # The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source again.
-test: lint
+pytest: setup
 	$(BIN)/python -m compileall -q vendimia flows tasks
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# mypy uses one core for minutes, so it runs beside the tests.
+test: setup
+	$(MAKE) --no-print-directory -j 2 lint pytest
 	@if $(BIN)/python -c 'from vendimia.machine import has_gpu; exit(not has_gpu())'; then $(MAKE) test-gpu; fi
 
 # Installs nothing, so that it works without a network. It uses .venv if there is one, and otherwise $(PYTHON).

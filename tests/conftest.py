@@ -34,6 +34,11 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, or one worker would end the run alone."""
+    items.sort(key=lambda item: item.path.name not in ("test_month.py", "test_sync.py", "test_forgetting.py"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_homes(tmp_path_factory):
     os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect-home"))

@@ -122,6 +122,7 @@ def test_g5_is_only_asked_for_where_the_user_says_so(stack, moto_url):
     assert types[-2:] == [["g4dn.xlarge", "g4dn.2xlarge"], ["g4dn.xlarge", "g5.xlarge"]]
 
 
+@pytest.mark.drill
 def test_the_race_runs_on_batch_and_a_later_job_computes_only_new_pictures(
     workspace, leaves, stack, bucket, scheduler, moto_url, tmp_path, monkeypatch
 ):

@@ -115,6 +115,7 @@ def test_the_loser_of_a_race_is_renumbered_gated_and_published(first, leaves, tm
     assert (settings["seed"], settings["size"]) == (1, 24)
 
 
+@pytest.mark.drill
 def test_a_renumbered_version_that_is_worse_is_held_even_if_the_gate_was_cut_short(first, tmp_path, monkeypatch):
     run_here(first, *bench.HOPELESS, only="hopeless")
     promote(first, "2")
@@ -164,6 +165,7 @@ def test_a_rollback_that_comes_later_than_the_other_clones_promotion_stands(firs
 
 
 @pytest.mark.usefixtures("seeds_tie")
+@pytest.mark.drill
 def test_a_conflict_that_needs_a_person_changes_no_tag_and_its_advice_works(first, tmp_path):
     second = clone(tmp_path, "second")
     run_here(first, "seed=1")
@@ -181,6 +183,7 @@ def test_a_conflict_that_needs_a_person_changes_no_tag_and_its_advice_works(firs
     assert registry_of(clone(tmp_path, "fresh")) == ([*theirs, before[0][1], theirs[1]], 4)
 
 
+@pytest.mark.drill
 def test_both_clones_keep_their_stages_and_their_ledgers_entries(first, leaves, tmp_path):
     source = shutil.copytree(leaves, tmp_path / "source")
     run_here(first, source=str(source), name="leaves")
@@ -200,6 +203,7 @@ def test_both_clones_keep_their_stages_and_their_ledgers_entries(first, leaves, 
     assert set(clones) <= set(read_document(clones["second"].root / "dvc.yaml")["stages"])
 
 
+@pytest.mark.drill
 def test_a_version_deleted_from_the_remote_is_kept_here_and_not_published_again(first, tmp_path):
     run_here(first, *bench.HOPELESS, only="hopeless")
     sync.push(first)
@@ -271,6 +275,7 @@ def test_a_git_remote_that_stalls_is_a_transient_fault(first, monkeypatch):
             sync.pull(first)
 
 
+@pytest.mark.drill
 def test_promote_gets_past_a_champion_that_was_published_without_its_data(first, tmp_path):
     second = clone(tmp_path, "second")
     run_here(second, "tiny.size=24")
@@ -301,6 +306,7 @@ def test_a_version_that_arrives_during_the_push_is_no_undo(first, tmp_path, monk
 
 
 @pytest.mark.usefixtures("seeds_tie")
+@pytest.mark.drill
 def test_an_undo_survives_a_race_to_push(first, tmp_path, monkeypatch):
     run_here(first, "seed=1", push=True)
     second = clone(tmp_path, "second")
