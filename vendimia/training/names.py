@@ -24,7 +24,7 @@ SCALE = 112.7  # SigLIP 2's own, from cosines to logits
 MARGIN, MARGIN_LIMITS = 0.5, (2.0, 5.0)
 # ANYTHING has a handicap of so many logits, and lies at least CLEAR_LEAD behind the names on the heap's best pictures:
 # some of a heap is of its classes, so if none seems to be, the names are poor.
-HANDICAP, CLEAR_LEAD = 2.0, 8.0
+HANDICAP, CLEAR_LEAD = 3.0, 9.0
 
 
 def zero_shot(job: Job, heap: NDArray) -> Names:
