@@ -19,6 +19,7 @@ from vendimia.files import file_hash
 from vendimia.flows import launch
 from vendimia.layout import Workspace
 from vendimia.tables import read_rows
+from vendimia.watching.status import status_of
 from vendimia.workspace.registry import Registry
 
 ROUNDS, KILLS, FIRST = {"folder": 2, "s3": 1}, 5, 20
@@ -55,7 +56,7 @@ def test_nothing_of_the_picture_remains_and_all_of_the_others_do(tmp_path, bucke
     traces.share(ours, remote)
     bench.vendimia(ours, "run")
     started = time.monotonic()
-    bench.vendimia(theirs := traces.clone(ours, "clone"), "run", "--set", "seed=1")
+    bench.vendimia(theirs := traces.clone(ours, "clone"), "run", "--set", "tiny.regularisation=0.06")
     seconds, needles = time.monotonic() - started, []
 
     for _ in range(ROUNDS[kind]):
@@ -88,7 +89,8 @@ def test_nothing_of_the_picture_remains_and_all_of_the_others_do(tmp_path, bucke
 
         for workspace in (theirs, ours):
             bench.vendimia(workspace, "run")
-            bench.vendimia(workspace, "status")
+            # On so few pictures the gate may hold a model back, which is no fault of the forgetting.
+            assert [each for each in status_of(workspace, "leaves").problems if "held back" not in each] == []
         assert traces.holders(needles, ours.root, theirs.root, remote) == []
 
     fresh, gone = traces.clone(ours, "fresh"), forgotten.hashes(ours)

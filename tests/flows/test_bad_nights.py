@@ -16,6 +16,7 @@ from vendimia.errors import UserError
 from vendimia.evaluation.verdict import AT_LEAST, Check
 from vendimia.files import read_json
 from vendimia.layout import Workspace
+from vendimia.report.results import result_of
 from vendimia.tables import read_rows
 from vendimia.watching import runs
 from vendimia.watching.status import status_of
@@ -169,3 +170,15 @@ def test_a_run_that_cannot_even_record_its_failure_fails_status(workspace, monke
 def test_export_refuses_a_format_that_it_does_not_write(trained, tmp_path):
     assert "writes ONNX, not .tflite" in vendimia(trained, "export", "leaves", tmp_path / "x.tflite", ok=False).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_model_that_learns_none_of_these_gets_credit_for_it(workspace, tmp_path):
+    heaps.draw(heap := tmp_path / "heap", 4)
+    vendimia(workspace, "sort", "leaves", heap, tmp_path / "sorted")
+    (folder := tmp_path / "sorted/None").mkdir()
+    for file in list(tmp_path.glob("sorted/*/*.png")):
+        file.rename(folder / file.name)
+    vendimia(workspace, "feedback", "leaves", tmp_path / "sorted")
+    run_here(workspace)
+    assert "none of these" in store.open_model(workspace, "leaves").classes
+    assert "is better than v1.0.0" in result_of(workspace, "leaves", changed=True).verdict

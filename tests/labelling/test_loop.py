@@ -277,13 +277,13 @@ def test_a_name_typed_without_its_accent_is_that_class(named):
 
 
 def test_whether_labels_still_help_counts_only_those_that_the_prior_lacks(named):
-    for count in (20, 20):
+    for _ in range(2):
         assert Sitting(named, "colours").guesses().change is None
-        answer(named, asked(named, count))
+        answer(named, [row for row in asked(named, 120) if "grey" not in row["file"]][:20])
     guesses = Sitting(named, "colours").guesses()
     assert guesses.change == 0
     assert replace(guesses, audit=dict.fromkeys(each.entry.hash for each in guesses.labelled)).change is None
-    answer(named, asked(named, 20), lambda file: "Stone" if "grey" in file else heaps.truth(file))
+    answer(named, [row for row in asked(named, 120) if "grey" in row["file"]][:20], lambda file: "Stone")
     assert Sitting(named, "colours").guesses().change > 0.01
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from vendimia.data.records import HEAP, NO_LABEL, OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
+from vendimia.data.records import HEAP, NO_LABEL, NONE, OK, SAVED, SPLITS, TEST, TRAIN, VAL, SourceFile
 from vendimia.data.shards import Pictures
 from vendimia.data.split import LABELLED_ELSEWHERE, LEAK
 from vendimia.tables import write_csv
@@ -74,7 +74,7 @@ def summarise(rows: Sequence[SourceFile]) -> list[str]:
     sentences += [f"Not scored: {count:,} {why}." for why, count in unscored.items()]
 
     for split in (VAL, TEST):
-        if absent := sorted(labels - {row.label for row in used if row.split == split}):
+        if absent := sorted(labels - {NONE} - {row.label for row in used if row.split == split}):
             sentences.append(f"The {split} split has no pictures of {', '.join(absent)}, so it cannot score them.")
     before = Counter(row.label for row in used if row.split == TRAIN)
     after = Counter(row.label for row in used if row.split == TRAIN for _ in range(row.repeats))

@@ -10,6 +10,7 @@ from vendimia.config.schema import Dataset
 from vendimia.data.records import NONE, TEST, TRAIN, VAL
 
 UNSURE_FOLDER, DECISIONS = "_unsure", "decisions.csv"  # what `sort` puts beside the classes' folders
+_NONE_WORDS = ("none", "none of these", "none of them", "none of the above", "_none", "no class", "other")
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "trainval", "entrenamiento"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "validacion"), VAL),
@@ -87,6 +88,11 @@ def label_key(label: str) -> str:
     """Equal for spellings of one class. Single letters keep their case, as 'a' and 'A' may be two classes."""
     label = tidy(label)
     return label.casefold() if len(label) > 1 else label
+
+
+def none_spellings(classes: Iterable[str]) -> dict[str, str]:
+    """The label for each word that people use for a picture of no class: `none of these`, as these classes spell it."""
+    return dict.fromkeys(_NONE_WORDS, next((each for each in classes if label_key(each) == NONE), NONE))
 
 
 def named_classes(dataset: Dataset) -> dict[str, str]:

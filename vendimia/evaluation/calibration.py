@@ -42,7 +42,7 @@ def calibrate(task: Task, logits: NDArray, codes: NDArray, weights: NDArray, rar
     """
     from scipy.optimize import minimize  # slow to import, and the driver never needs it
 
-    usual, hold, lift = np.log(USUAL_TEMPERATURE), FIRM, rarity
+    usual, hold, lift = float(np.log(USUAL_TEMPERATURE)), FIRM, rarity
     if lift is None:
         usual, hold, lift = 0.0, LOOSE, np.zeros(logits.shape[1])
     tempered = weights * np.exp((task.targets(codes) * lift).max(1) / 2)

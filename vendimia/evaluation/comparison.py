@@ -194,11 +194,10 @@ class Comparison:
 
     @cached_property
     def _answers(self) -> dict[tuple[str, str], Outcome]:
-        """All of the champion's fair answers, by hash and today's split. It may not know `none of these`."""
+        """All of the champion's fair answers, by hash and today's split."""
         examples = (each for each in self.examples if each.split in (TRAIN, VAL) and each.hash in self._remembered)
         remembered = {(each.hash, each.split): self._remembered[each.hash] for each in examples}
-        fresh = (each for each in self._fresh if each.label != NONE or NONE in self._names)
-        answers = remembered | {(each.hash, each.split): each for each in fresh}
+        answers = remembered | {(each.hash, each.split): each for each in self._fresh}
         if self.champion.bundle.has_none_column:  # its guess was a class even where that column won
             answers |= {key: replace(each, predicted=NONE) for key, each in answers.items() if (each.support or 0) < 0}
         return answers

@@ -23,8 +23,8 @@ def outcomes_of(examples: Sequence[Example], task: Task, answers: Answers, **mor
         "likelihood": task.likelihood(answers.probabilities, task.codes([each.label for each in examples])),
         "confidence": answers.confidence,
         "screened": np.broadcast_to(answers.screened, len(examples)),
-        "support": np.where(np.isnan(answers.support), None, answers.support),  # type: ignore[call-overload]
-        "similarity": np.where(np.isnan(answers.similarity), None, answers.similarity),  # type: ignore[call-overload]
+        "support": np.where(np.isnan(answers.support), None, answers.support),
+        "similarity": np.where(np.isnan(answers.similarity), None, answers.similarity),
         **more,
     }
     known = ("hash", "group", "split", "label", "labelled_by", "drawn")

@@ -16,8 +16,8 @@ from vendimia.data.columns import known as known_columns
 from vendimia.data.feedback import Batch, Change, Label
 from vendimia.data.label_tables import Table
 from vendimia.data.lookup import Files
-from vendimia.data.names import FILE_COLUMNS, LABEL_COLUMNS, label_key, letters, listed, tidy
-from vendimia.data.records import CHOSEN, DRAWN, NONE, PERSON, SUSPECTED
+from vendimia.data.names import FILE_COLUMNS, LABEL_COLUMNS, label_key, letters, listed, none_spellings, tidy
+from vendimia.data.records import CHOSEN, DRAWN, PERSON, SUSPECTED
 from vendimia.errors import UserError
 from vendimia.images.decode import Unreadable, decode
 from vendimia.labelling.guesses import AT_RANDOM, DOUBTED_LABEL
@@ -30,7 +30,6 @@ from vendimia.workspace.guard import exclusive
 from vendimia.workspace.notes import editing_notes, read_notes
 
 # What people type, unless a class has that name.
-_NONE_WORDS = ("none", "none of these", "none of them", "none of the above", "_none", "no class", "other")
 _SKIP_WORDS = ("", "skip", "?", "-", "unsure", "_unsure")
 
 
@@ -54,7 +53,7 @@ def take(workspace: Workspace, name: str, location: str, *, checked: bool, dry_r
         if not checked:
             _check_not_guesses(table, files, answers, hashlib.sha256(data).hexdigest() in notes.printed)
         spellings = {label_key(each): each for each in (*(k.label for k in known.values()), *pool.classes)}
-        spellings = dict.fromkeys(_SKIP_WORDS, "") | dict.fromkeys(_NONE_WORDS, NONE) | spellings
+        spellings = dict.fromkeys(_SKIP_WORDS, "") | none_spellings(spellings.values()) | spellings
         classes = set(spellings.values()) | set(pool.dataset.rename)
         loosely = {_loose(each): each for each in sorted(classes - {""})}
         given = [spellings.setdefault(label_key(c), loosely.get(_loose(c), tidy(c))) for c in table.columns[answers]]

@@ -36,7 +36,7 @@ def unlearnt(head: Mapping[str, NDArray], centres: Centres, hashes: NDArray[np.u
         new[STRETCH] = head[STRETCH] * remains
     if remains.any():
         vectors = centres.values[remains].astype(np.float32)
-        new |= {MEAN: vectors.mean(0), SCALE: scale_of(vectors.std(0), head.get("kernel.pooled"))}
+        new |= {MEAN: vectors.mean(0), SCALE: scale_of(vectors.std(0), int(head.get("kernel.pooled", 0)))}
         old, refitted = Head.read({**head, CENTRES: centres.values}), Head.read({**head, **new, CENTRES: vectors})
         scores = np.round(_scores(old.kernel, centres, remains, old.weights) / SCORE_STEP) * SCORE_STEP
         fits = {WEIGHTS: (refitted.kernel, RIDGE), SMOOTH: (refitted.pooled_kernel, SMOOTH_RIDGE)}

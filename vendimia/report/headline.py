@@ -42,7 +42,7 @@ def never_right(*scored: Mapping[str, Any]) -> list[str]:
 
 
 def _test_sentences(classes: Sequence[str], metrics: Mapping[str, Any]) -> list[str]:
-    unscored = [label for label in classes if label not in metrics[TEST]["recall"]]
+    unscored = [label for label in classes if label not in (*metrics[TEST]["recall"], NONE)]
     return [
         accuracy_sentence(metrics[TEST], "test pictures"),
         *[f"No test picture shows {listed(unscored)}."] * bool(unscored),

@@ -10,7 +10,7 @@ from vendimia import progress, storage
 from vendimia.config.params import known_dataset, load_params
 from vendimia.data import feedback
 from vendimia.data.feedback import Batch, Change, Label
-from vendimia.data.names import UNSURE_FOLDER, label_key
+from vendimia.data.names import UNSURE_FOLDER, label_key, none_spellings
 from vendimia.data.records import MIN_PER_CLASS, MODEL, PERSON
 from vendimia.errors import UserError, describe, is_disk_full
 from vendimia.layout import Workspace
@@ -128,7 +128,8 @@ def _labels_by_folder(
 ) -> dict[str, str]:
     """The label that each known folder stands for, by `folder_key`."""
     spellings = [*(each.label for each in earlier.values()), *(each.label for each in decisions), *classes]
-    return {folder_key(folder_of(label)): label for label in dict.fromkeys(spellings) if label} | {UNSURE_FOLDER: ""}
+    known = {folder_key(folder_of(label)): label for label in dict.fromkeys(spellings) if label}
+    return none_spellings(known.values()) | known | {UNSURE_FOLDER: ""}
 
 
 def _label(folder: str, by_folder: Mapping[str, str], earlier: Mapping[str, Label], file: FoundFile, by: str) -> Label:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
@@ -201,9 +201,9 @@ class Regression:
         """
         penalty[np.diag_indices(len(penalty))] += 1e-5
         penalty *= self.ridge
-        moments = 0.0
+        moments: Any = 0.0
         for part in self.points.chunks():
-            basis = (root := np.sqrt(part.weights)[:, None]) * self.kernel.basis(part.embeddings)
+            basis = (root := np.sqrt(part.weights)[:, None]) * self.kernel.basis(np.asarray(part.embeddings))
             scipy.linalg.blas.dsyrk(1, basis.T, 1, penalty.T, lower=True, overwrite_c=True)
             moments += basis.T @ (root * self._wanted(part))
         inverse_factor = _inverse_factor(penalty)
@@ -211,7 +211,7 @@ class Regression:
 
         def residuals(rows: NDArray, blocks: list[NDArray]) -> NDArray:
             part = self.points[rows].loaded()
-            root, basis = np.sqrt(part.weights)[:, None], self.kernel.basis(part.embeddings)
+            root, basis = np.sqrt(part.weights)[:, None], self.kernel.basis(np.asarray(part.embeddings))
             found = root * (self._wanted(part) - basis @ solved)
             levers = root * scipy.linalg.blas.strmm(1, single, basis.T, lower=True, overwrite_b=True).T
             for block in blocks:
