@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 
 from vendimia import progress
 from vendimia.files import read_json
@@ -12,14 +13,18 @@ from vendimia.tasks import steps
 
 @contextmanager
 def logged() -> Iterator[None]:
-    """Copy progress messages into the flow run's log."""
+    """Copy progress messages into the flow run's log.
+
+    They also come from threads, which lack the flow's settings. There Prefect would start a temporary server of its
+    own for them, which may outlive the run and hold its output open.
+    """
     from prefect import get_run_logger
 
-    logger = get_run_logger()
+    logger, context = get_run_logger(), copy_context()
 
     def log(event: progress.Event) -> None:
         if event.done == event.total:
-            logger.info("%s%s", event.text, ": done" if event.total else "")
+            context.copy().run(logger.info, "%s%s", event.text, ": done" if event.total else "")
 
     with progress.listening(log):
         yield

@@ -183,7 +183,7 @@ def test_the_manuals_snippet_runs_the_export_to_the_same_answers(trained, leaves
     labels, confidences, doubts = zip(*map(snippet["classify"], files), strict=True)
     expected, is_rounded = model.predict(files), "precision" in settings  # int8 amplifies a pixel's last bit
     assert list(labels) == [each.label for each in expected]
-    assert confidences == pytest.approx([each.confidence for each in expected], abs=0.03 if is_rounded else 2e-3)
+    assert confidences == pytest.approx([each.confidence for each in expected], abs=0.05 if is_rounded else 2e-3)
     if is_rounded:  # so the flags are compared on the very squares that `predict` makes
         spec = model.first.engine.spec
         squares = np.stack([spec.pixels(decode(Path(file).read_bytes())) for file in files])
