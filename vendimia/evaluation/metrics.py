@@ -34,9 +34,8 @@ class Outcome:
     drawn: bool = False  # at random, by the queue
     # For a training picture: whether these are the answers of the head solved without its group.
     cross_validated: bool = False
-    representative: bool = (
-        True  # false if only the easier training pictures are cross-validated, or its class's only group
-    )
+    # False where only the easier training pictures are cross-validated, and for a class's only training group.
+    representative: bool = True
     likelihood: float = 0.0  # the probability that it gave the label
     # The out-of-fold guess, and by how much its score beats the given label's.
     audit_label: str = ""

@@ -99,7 +99,7 @@ def _outcomes(job: Job, answers: Callable[[NDArray], Answers], notes: Mapping[st
 
 def _blend(job: Job, checkpoint: str, scratch: Path, *, final: bool, is_screen: bool = False) -> TrainedModel:
     """One network with its partner, under one regression."""
-    whole, turns = job.views(range(1)), itertools.count()
+    whole, turns = job, itertools.count()
     job = replace(job, examples=[e for e in job.examples if e.split != HEAP or next(turns) < HEAP_SAMPLE])
     networks, streams = [], []
     for each in [job, job.member(PARTNER)] if PARTNER in job.members else [job]:
@@ -107,7 +107,7 @@ def _blend(job: Job, checkpoint: str, scratch: Path, *, final: bool, is_screen: 
         # The queue and `sort` read a whole heap's features from the cache, and so they must be the CPU's.
         features = held_out = each.features(trained, exact=job.names is not None)
         if job.names is not None:
-            features.fill(whole)
+            features.fill(whole.views(range(1)))
         if final and not features.cached.is_exact:
             held_out = each.features(trained, exact=True)
         networks.append(TrainedNetwork(each, trained, held_out))

@@ -123,15 +123,15 @@ class Regression:
         # Single precision is twice as fast. Its rounding only perturbs the pictures, but would make this indefinite.
         penalty = kernel.around(centres, np.float64).basis()
         solve = self._exact if len(points) <= count else self._nystrom
-        self._solved, self._residuals_of = solve(penalty)
+        solved, self._residuals_of = solve(penalty)
         self._scratch, self.prior_weight = scratch, 0.0
-        if self._solved.shape[1] > len(task.classes):
+        if solved.shape[1] > len(task.classes):
             parts = (np.split(part, 2, axis=1) for part in in_parts(self._residuals))
             products = sum(
                 (np.array([(labels * prior).sum(), (prior**2).sum()]) for labels, prior in parts), [TRUST] * 2
             )
             self.prior_weight = float(np.clip(products[0] / products[1], 0, 1))
-        self.weights = self._less_prior(self._solved)  # (M, K)
+        self.weights = self._less_prior(solved)  # (M, K)
 
     @cached_property
     def _residuals(self) -> DiskArray:
